@@ -1,0 +1,1 @@
+"""A fleet of small devices learns one nonlinear predictor on a few bits per sample."""

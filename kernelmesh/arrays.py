@@ -1,0 +1,37 @@
+"""Array types, and their form inside model files and snapshots."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from kernelmesh.v1 import model_pb2
+
+Floats = NDArray[np.float64]
+Singles = NDArray[np.float32]
+Integers = NDArray[np.int64]
+Arrays = dict[str, NDArray[Any]]
+
+_DTYPES = frozenset({"<f8", "<f4", "<i8", "|u1", "|b1"})
+
+
+def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> list[model_pb2.NamedArray]:
+    packed = []
+    for name, array in sorted(arrays.items()):
+        if array.dtype.str not in _DTYPES:
+            raise TypeError(f"array {name} has type {array.dtype}, which cannot be stored")
+        message = model_pb2.Array(dtype=array.dtype.str, shape=array.shape, data=array.tobytes())
+        packed.append(model_pb2.NamedArray(name=name, array=message))
+    return packed
+
+
+def unpack_arrays(packed: Iterable[model_pb2.NamedArray]) -> Arrays:
+    """Return read-only arrays. Raises ValueError if one does not match its declared form."""
+    arrays = {}
+    for named in packed:
+        array = named.array
+        if array.dtype not in _DTYPES:
+            raise ValueError(f"array {named.name!r} has the unknown type {array.dtype!r}")
+        arrays[named.name] = np.frombuffer(array.data, array.dtype).reshape(tuple(array.shape))
+    return arrays

@@ -1,0 +1,1 @@
+"""The simulator, baselines, studies and the local demo."""

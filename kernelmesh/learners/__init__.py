@@ -1,0 +1,1 @@
+"""The methods that a node can run, behind one interface."""

@@ -1,0 +1,172 @@
+"""The interface between a method and the fleet member that runs it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields
+from typing import Any, Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from kernelmesh.arrays import Arrays, Floats, Integers
+from kernelmesh.learners.settings import Settings, parse_settings, settings_to_json
+from kernelmesh.model.batch import Batch
+from kernelmesh.model.file import Model
+from kernelmesh.model.schema import Schema
+from kernelmesh.stateful import Stateful
+from kernelmesh.wire.update import Contribution, Increment, Layout
+
+Shared = TypeVar("Shared")
+
+
+@dataclass(frozen=True, slots=True)
+class Forecast:
+    """Predictions for some rows, in the target's own units or as class indices."""
+
+    values: Floats  # (rows,) what the node serves
+    shared_values: Floats  # (rows,) the shared model alone
+    interval: Floats | None = None  # (rows, 2) a 90% interval, for regression
+    probabilities: Floats | None = None  # (rows, classes)
+
+    def __getitem__(self, rows: slice | Integers) -> "Forecast":
+        return Forecast(*(part if part is None else part[rows] for part in self.parts()))
+
+    def parts(self) -> list[Any]:
+        return [getattr(self, field.name) for field in fields(self)]
+
+    @staticmethod
+    def join(forecasts: Sequence["Forecast"]) -> "Forecast":
+        if len(forecasts) == 1:
+            return forecasts[0]
+        columns = zip(*(forecast.parts() for forecast in forecasts), strict=True)
+        parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
+        return Forecast(*parts)
+
+
+@dataclass(frozen=True, slots=True)
+class Seat:
+    """What sets one learner apart from the others in its fleet."""
+
+    name: str
+    rng: np.random.Generator
+    position: tuple[float, float] | None = None  # latitude and longitude, in degrees
+
+
+class Note(NamedTuple):
+    """Bytes for one neighbour, or for all if `to` is None. A note may be lost."""
+
+    to: str | None
+    body: bytes
+
+
+class Gauge(NamedTuple):
+    """Exported as the metric `kernelmesh_<name>`, with `label` as its `part` if not empty."""
+
+    name: str
+    label: str
+    value: float
+
+
+class Standing(NamedTuple):
+    samples: int
+    weight: float  # share of the shared model, from 0 to 1
+    suspect: bool = False
+
+
+class Learner(Stateful, ABC):
+    """One node's side of a method. Inputs and labels are in the form that Batch describes.
+
+    A method with a Pooling overrides `follow` and `propose`. One that talks only to its
+    neighbours overrides `greet`, `part`, `hear` and `speak`.
+    """
+
+    # Publish nothing more until a link has acknowledged the last update.
+    awaits_acknowledgement = False
+    # Rises each time the learner forgets, which is when a snapshot is worth taking early.
+    forgettings = 0
+
+    @abstractmethod
+    def predict(self, inputs: Floats) -> Forecast:
+        """Predict any number of rows, zero too, and change nothing."""
+
+    @abstractmethod
+    def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+        """Predict each row without its own or any later label, and learn from all of them.
+
+        There are from 1 to `stride()` rows, each with a label. `served` is given when the labels
+        came late, and holds the predictions made when the inputs came.
+        """
+
+    def stride(self) -> int:
+        """The most rows to learn before the next chance to publish or speak."""
+        return 1
+
+    def gauges(self) -> list[Gauge]:
+        return []
+
+    def follow(self, shared: Any) -> None:
+        """Adopt the Pooling's shared model. Called before first use, and after `restore`."""
+
+    def propose(self, published: Contribution, paused: bool) -> Increment | None:
+        """Return a change to this node's contribution, which will then be published.
+
+        Called after each `learn`, unless a budget or an acknowledgement holds it back. Once the
+        stream has paused it is called with `paused` true, and again after each change to the
+        shared model.
+        """
+        return None
+
+    def greet(self, neighbour: str) -> None:
+        """A link has come up."""
+
+    def part(self, neighbour: str) -> None:
+        """A link has gone down."""
+
+    def hear(self, neighbour: str, note: bytes) -> None:
+        """Take in a neighbour's note. Raises PeerError, with nothing changed, if malformed."""
+
+    def speak(self) -> list[Note]:
+        """Hand over the notes made since the last call."""
+        return []
+
+
+class Pooling(ABC, Generic[Shared]):
+    """How a method turns the ledger into its shared model.
+
+    It holds no state, and gives finite results for any contribution that the layout can decode.
+    Contributions come sorted by origin, so that every member sums them in one order.
+    """
+
+    layout: Layout
+    total_layout: Layout  # of the fusion centre's stream
+
+    @abstractmethod
+    def pool(self, contributions: tuple[Contribution, ...]) -> Shared:
+        """Combine any number of contributions, zero too."""
+
+    @abstractmethod
+    def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]: ...
+
+    @abstractmethod
+    def summarise(
+        self, contributions: tuple[Contribution, ...], published: Contribution
+    ) -> Increment | None:
+        """At a fusion centre: move the published total toward the true one, if worth the bits."""
+
+    @abstractmethod
+    def read_total(self, total: Contribution) -> Shared:
+        """At a node: the shared model that a fusion centre has published."""
+
+
+@dataclass(frozen=True)
+class Method:
+    name: str
+    settings: type[Settings]
+    # Draws and fits what the fleet must agree on, from a sample whose labels may be missing.
+    prepare: Callable[[Schema, Batch, Any], Arrays]
+    learner: Callable[[Model, Seat], Learner]
+    pooling: Callable[[Model], Pooling[Any]] | None = None
+
+    def build_model(self, schema: Schema, sample: Batch, options: Mapping[str, object]) -> Model:
+        settings = parse_settings(self.settings, options)
+        arrays = self.prepare(schema, sample, settings)
+        return Model(schema, self.name, settings_to_json(settings), arrays)

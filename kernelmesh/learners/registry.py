@@ -1,0 +1,16 @@
+"""The methods that a node can run. Each is imported only when asked for."""
+
+from importlib import import_module
+
+from kernelmesh.errors import InputError
+from kernelmesh.learners.base import Method
+
+DEFAULT_METHOD = "consensus"
+LIVE_METHODS = ("consensus", "omkl", "halk")
+
+
+def live_method(name: str) -> Method:
+    if name not in LIVE_METHODS:
+        raise InputError(f"a node cannot run the method {name!r}; it has {', '.join(LIVE_METHODS)}")
+    method: Method = import_module(f"kernelmesh.learners.{name}").METHOD
+    return method

@@ -1,0 +1,12 @@
+"""Sizes past which input is refused. docs/promises.md states them for users."""
+
+MAX_BATCH_ROWS = 10_000
+MAX_MESSAGE_BYTES = 4 << 20
+MAX_INPUTS = 2_048
+MAX_CLASSES = 64
+MAX_CATEGORIES = 256
+MAX_ORIGINS = 4_096
+MAX_PENDING_LABELS = 10_000
+MAX_PRODUCERS = 1_024
+MAX_NAME_LENGTH = 64
+MAX_MODEL_BYTES = 256 << 20

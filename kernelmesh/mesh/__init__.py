@@ -1,0 +1,1 @@
+"""The ledger, the link protocol and the fleet members built on them, as state machines."""

@@ -1,0 +1,185 @@
+from google.protobuf import struct_pb2 as _struct_pb2
+from kernelmesh.v1 import model_pb2 as _model_pb2
+from google.protobuf.internal import containers as _containers
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class DescribeRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class Description(_message.Message):
+    __slots__ = ("schema", "method", "model_digest")
+    SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    schema: _model_pb2.Schema
+    method: str
+    model_digest: str
+    def __init__(self, schema: _Optional[_Union[_model_pb2.Schema, _Mapping]] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ...) -> None: ...
+
+class PackedRows(_message.Message):
+    __slots__ = ("inputs", "labels", "ids", "model_digest")
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    inputs: bytes
+    labels: bytes
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    model_digest: str
+    def __init__(self, inputs: _Optional[bytes] = ..., labels: _Optional[bytes] = ..., ids: _Optional[_Iterable[str]] = ..., model_digest: _Optional[str] = ...) -> None: ...
+
+class Samples(_message.Message):
+    __slots__ = ("records", "packed", "producer", "sequence", "return_predictions")
+    RECORDS_FIELD_NUMBER: _ClassVar[int]
+    PACKED_FIELD_NUMBER: _ClassVar[int]
+    PRODUCER_FIELD_NUMBER: _ClassVar[int]
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    RETURN_PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    records: _containers.RepeatedCompositeFieldContainer[_struct_pb2.Struct]
+    packed: PackedRows
+    producer: str
+    sequence: int
+    return_predictions: bool
+    def __init__(self, records: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ..., packed: _Optional[_Union[PackedRows, _Mapping]] = ..., producer: _Optional[str] = ..., sequence: _Optional[int] = ..., return_predictions: bool = ...) -> None: ...
+
+class Rejection(_message.Message):
+    __slots__ = ("row", "reason")
+    ROW_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
+    row: int
+    reason: str
+    def __init__(self, row: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
+
+class Predictions(_message.Message):
+    __slots__ = ("values", "labels", "lower", "upper", "probabilities")
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    LOWER_FIELD_NUMBER: _ClassVar[int]
+    UPPER_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.RepeatedScalarFieldContainer[float]
+    labels: _containers.RepeatedScalarFieldContainer[str]
+    lower: _containers.RepeatedScalarFieldContainer[float]
+    upper: _containers.RepeatedScalarFieldContainer[float]
+    probabilities: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, values: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[str]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class Receipt(_message.Message):
+    __slots__ = ("accepted", "learned", "duplicate", "rejections", "predictions")
+    ACCEPTED_FIELD_NUMBER: _ClassVar[int]
+    LEARNED_FIELD_NUMBER: _ClassVar[int]
+    DUPLICATE_FIELD_NUMBER: _ClassVar[int]
+    REJECTIONS_FIELD_NUMBER: _ClassVar[int]
+    PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    accepted: int
+    learned: int
+    duplicate: bool
+    rejections: _containers.RepeatedCompositeFieldContainer[Rejection]
+    predictions: Predictions
+    def __init__(self, accepted: _Optional[int] = ..., learned: _Optional[int] = ..., duplicate: bool = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ...) -> None: ...
+
+class StatusRequest(_message.Message):
+    __slots__ = ("brief",)
+    BRIEF_FIELD_NUMBER: _ClassVar[int]
+    brief: bool
+    def __init__(self, brief: bool = ...) -> None: ...
+
+class PeerStatus(_message.Message):
+    __slots__ = ("name", "updates_behind", "silent_seconds")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_BEHIND_FIELD_NUMBER: _ClassVar[int]
+    SILENT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    updates_behind: int
+    silent_seconds: float
+    def __init__(self, name: _Optional[str] = ..., updates_behind: _Optional[int] = ..., silent_seconds: _Optional[float] = ...) -> None: ...
+
+class ContributionStatus(_message.Message):
+    __slots__ = ("origin", "samples", "updates", "weight", "suspect", "retired", "via")
+    ORIGIN_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    WEIGHT_FIELD_NUMBER: _ClassVar[int]
+    SUSPECT_FIELD_NUMBER: _ClassVar[int]
+    RETIRED_FIELD_NUMBER: _ClassVar[int]
+    VIA_FIELD_NUMBER: _ClassVar[int]
+    origin: str
+    samples: int
+    updates: int
+    weight: float
+    suspect: bool
+    retired: bool
+    via: str
+    def __init__(self, origin: _Optional[str] = ..., samples: _Optional[int] = ..., updates: _Optional[int] = ..., weight: _Optional[float] = ..., suspect: bool = ..., retired: bool = ..., via: _Optional[str] = ...) -> None: ...
+
+class Status(_message.Message):
+    __slots__ = ("name", "method", "model_digest", "samples", "peers_connected", "origins", "shared_digest", "payload_bits", "loss", "network_loss", "wire_bytes", "messages_sent", "messages_received", "cpu_seconds", "busy", "settling", "problems", "peers", "contributions", "gauges")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    METHOD_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    SAMPLES_FIELD_NUMBER: _ClassVar[int]
+    PEERS_CONNECTED_FIELD_NUMBER: _ClassVar[int]
+    ORIGINS_FIELD_NUMBER: _ClassVar[int]
+    SHARED_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    PAYLOAD_BITS_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    NETWORK_LOSS_FIELD_NUMBER: _ClassVar[int]
+    WIRE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_SENT_FIELD_NUMBER: _ClassVar[int]
+    MESSAGES_RECEIVED_FIELD_NUMBER: _ClassVar[int]
+    CPU_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    BUSY_FIELD_NUMBER: _ClassVar[int]
+    SETTLING_FIELD_NUMBER: _ClassVar[int]
+    PROBLEMS_FIELD_NUMBER: _ClassVar[int]
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    CONTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
+    GAUGES_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    method: str
+    model_digest: str
+    samples: int
+    peers_connected: int
+    origins: int
+    shared_digest: str
+    payload_bits: int
+    loss: float
+    network_loss: float
+    wire_bytes: int
+    messages_sent: int
+    messages_received: int
+    cpu_seconds: float
+    busy: bool
+    settling: bool
+    problems: _containers.RepeatedScalarFieldContainer[str]
+    peers: _containers.RepeatedCompositeFieldContainer[PeerStatus]
+    contributions: _containers.RepeatedCompositeFieldContainer[ContributionStatus]
+    gauges: _containers.RepeatedCompositeFieldContainer[Gauge]
+    def __init__(self, name: _Optional[str] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ..., samples: _Optional[int] = ..., peers_connected: _Optional[int] = ..., origins: _Optional[int] = ..., shared_digest: _Optional[str] = ..., payload_bits: _Optional[int] = ..., loss: _Optional[float] = ..., network_loss: _Optional[float] = ..., wire_bytes: _Optional[int] = ..., messages_sent: _Optional[int] = ..., messages_received: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., busy: bool = ..., settling: bool = ..., problems: _Optional[_Iterable[str]] = ..., peers: _Optional[_Iterable[_Union[PeerStatus, _Mapping]]] = ..., contributions: _Optional[_Iterable[_Union[ContributionStatus, _Mapping]]] = ..., gauges: _Optional[_Iterable[_Union[Gauge, _Mapping]]] = ...) -> None: ...
+
+class Gauge(_message.Message):
+    __slots__ = ("name", "label", "value")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    label: str
+    value: float
+    def __init__(self, name: _Optional[str] = ..., label: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+
+class RetireRequest(_message.Message):
+    __slots__ = ("name", "force")
+    NAME_FIELD_NUMBER: _ClassVar[int]
+    FORCE_FIELD_NUMBER: _ClassVar[int]
+    name: str
+    force: bool
+    def __init__(self, name: _Optional[str] = ..., force: bool = ...) -> None: ...
+
+class RetireReply(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...

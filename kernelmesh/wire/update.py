@@ -1,0 +1,113 @@
+"""Contributions, the increments that change them, and the bytes that carry both.
+
+Everything here is an integer, so members that hold the same updates hold the same contributions,
+bit for bit, on any processor. Each method says what one unit is worth.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelmesh.arrays import Integers
+from kernelmesh.errors import PeerError
+from kernelmesh.wire.bits import BitReader, BitWriter
+from kernelmesh.wire.codes import read_codes, write_codes
+
+# Small enough that a sum over the largest fleet fits in 63 bits.
+MAX_MAGNITUDE = 1 << 50
+_EXPONENT_BITS = 6
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Contribution:
+    """What one origin adds to the shared model. Never changed in place."""
+
+    figures: tuple[int, ...]  # counts and health, as the method defines them
+    vector: Integers
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Increment:
+    """Replaces the figures, and adds `step * codes` to each block of the vector."""
+
+    figures: tuple[int, ...]
+    steps: tuple[int, ...]  # one per block, each from Layout.round_step
+    codes: Integers
+
+
+class Layout:
+    """The shape of one method's contributions, and their encoding.
+
+    An update is a kind bit, a sequence number, each figure's change, and then steps and codes.
+    """
+
+    def __init__(self, figures: int, blocks: tuple[int, ...], step_bits: int = 2) -> None:
+        self.blocks = blocks
+        self.size = sum(blocks)
+        self.empty = Contribution((0,) * figures, np.zeros(self.size, np.int64))
+        self.max_bytes = 16 * (figures + len(blocks) + 2) + 9 * self.size
+        self._step_bits = step_bits
+
+    def round_step(self, units: float) -> int:
+        """Round up to a step that can be sent: at least 1, with `step_bits` of mantissa."""
+        step = int(np.ceil(min(max(units, 1), MAX_MAGNITUDE)))
+        shift = max(0, step.bit_length() - 1 - self._step_bits)
+        return -(-step >> shift) << shift
+
+    def encode(self, sequence: int, base: Contribution, increment: Increment) -> bytes:
+        writer = _start(False, sequence, base.figures, increment.figures)
+        for step in increment.steps:
+            if step != self.round_step(step):
+                raise ValueError(f"step {step} did not come from round_step")
+            exponent = step.bit_length() - 1
+            writer.fixed(exponent, _EXPONENT_BITS)
+            writer.fixed((step - (1 << exponent) << self._step_bits) >> exponent, self._step_bits)
+        write_codes(writer, increment.codes)
+        return writer.to_bytes()
+
+    def encode_whole(self, sequence: int, contribution: Contribution) -> bytes:
+        writer = _start(True, sequence, self.empty.figures, contribution.figures)
+        write_codes(writer, contribution.vector)
+        return writer.to_bytes()
+
+    def peek(self, body: bytes) -> tuple[bool, int]:
+        """Return whether an update is a whole contribution, and its sequence number."""
+        return _read_start(BitReader(body[:16]))
+
+    def apply(self, base: Contribution, body: bytes) -> Contribution:
+        """Return the contribution after an update. A whole one ignores `base`."""
+        if len(body) > self.max_bytes:
+            raise PeerError(f"an update has {len(body)} bytes; the most is {self.max_bytes}")
+        reader = BitReader(body)
+        whole, _ = _read_start(reader)
+        if whole:
+            base = self.empty
+        figures = tuple(figure + reader.signed() for figure in base.figures)
+        steps = [1 if whole else self._read_step(reader) for _ in self.blocks]
+        codes = read_codes(reader, self.size)
+        reader.finish()
+        scales = np.array(steps).repeat(self.blocks)
+        # Checked in floating point, where the product cannot wrap around.
+        largest = np.abs(base.vector + codes * scales.astype(float)).max(initial=0)
+        if max(largest, *map(abs, figures), 0) > MAX_MAGNITUDE:
+            raise PeerError("an update holds a value that is out of range")
+        return Contribution(figures, base.vector + codes * scales)
+
+    def _read_step(self, reader: BitReader) -> int:
+        exponent = reader.fixed(_EXPONENT_BITS)
+        if 1 << exponent > MAX_MAGNITUDE:
+            raise PeerError("an update holds a step that is out of range")
+        return (1 << exponent) + (reader.fixed(self._step_bits) << exponent >> self._step_bits)
+
+
+def _start(whole: bool, sequence: int, old: tuple[int, ...], new: tuple[int, ...]) -> BitWriter:
+    writer = BitWriter()
+    writer.fixed(whole, 1)
+    writer.natural(sequence - 1)
+    for before, after in zip(old, new, strict=True):
+        writer.signed(after - before)
+    return writer
+
+
+def _read_start(reader: BitReader) -> tuple[bool, int]:
+    return bool(reader.fixed(1)), reader.natural() + 1
