@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -28,10 +28,11 @@ class Forecast:
     probabilities: Floats | None = None  # (rows, classes)
 
     def __getitem__(self, rows: slice | Integers) -> "Forecast":
-        return Forecast(*(part if part is None else part[rows] for part in self.parts()))
+        parts: list[Any] = [None if part is None else part[rows] for part in self.parts()]
+        return Forecast(*parts)
 
     def parts(self) -> list[Any]:
-        return [getattr(self, field.name) for field in fields(self)]
+        return [self.values, self.shared_values, self.interval, self.probabilities]
 
     @staticmethod
     def join(forecasts: Sequence["Forecast"]) -> "Forecast":
@@ -165,6 +166,8 @@ class Method:
     prepare: Callable[[Schema, Batch, Any], Arrays]
     learner: Callable[[Model, Seat], Learner]
     pooling: Callable[[Model], Pooling[Any]] | None = None
+    # The simulator and the demo deal one row per node between exchanges, as the method assumes.
+    lockstep: bool = True
 
     def build_model(self, schema: Schema, sample: Batch, options: Mapping[str, object]) -> Model:
         settings = parse_settings(self.settings, options)

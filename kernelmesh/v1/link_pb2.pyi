@@ -17,18 +17,18 @@ ROLE_SPOKE: Role
 ROLE_CENTRE: Role
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "model_digest", "name", "role", "run")
+    __slots__ = ("protocol", "model_digest", "name", "role", "incarnation")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
-    RUN_FIELD_NUMBER: _ClassVar[int]
+    INCARNATION_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     model_digest: bytes
     name: str
     role: Role
-    run: int
-    def __init__(self, protocol: _Optional[int] = ..., model_digest: _Optional[bytes] = ..., name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., run: _Optional[int] = ...) -> None: ...
+    incarnation: int
+    def __init__(self, protocol: _Optional[int] = ..., model_digest: _Optional[bytes] = ..., name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class Version(_message.Message):
     __slots__ = ("origin", "incarnation", "sequence")
@@ -51,21 +51,23 @@ class Update(_message.Message):
     def __init__(self, origin: _Optional[str] = ..., incarnation: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("hello", "updates", "wanted", "muted", "acknowledge", "acknowledged", "notes", "refusal")
+    __slots__ = ("hello", "updates", "versions", "muted", "unmuted", "acknowledge", "acknowledged", "notes", "refusal")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
-    WANTED_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
     MUTED_FIELD_NUMBER: _ClassVar[int]
+    UNMUTED_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGE_FIELD_NUMBER: _ClassVar[int]
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     updates: _containers.RepeatedCompositeFieldContainer[Update]
-    wanted: _containers.RepeatedCompositeFieldContainer[Version]
-    muted: _containers.RepeatedScalarFieldContainer[str]
+    versions: _containers.RepeatedCompositeFieldContainer[Version]
+    muted: _containers.RepeatedScalarFieldContainer[int]
+    unmuted: _containers.RepeatedScalarFieldContainer[int]
     acknowledge: bool
     acknowledged: int
     notes: _containers.RepeatedScalarFieldContainer[bytes]
     refusal: str
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., updates: _Optional[_Iterable[_Union[Update, _Mapping]]] = ..., wanted: _Optional[_Iterable[_Union[Version, _Mapping]]] = ..., muted: _Optional[_Iterable[str]] = ..., acknowledge: bool = ..., acknowledged: _Optional[int] = ..., notes: _Optional[_Iterable[bytes]] = ..., refusal: _Optional[str] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., updates: _Optional[_Iterable[_Union[Update, _Mapping]]] = ..., versions: _Optional[_Iterable[_Union[Version, _Mapping]]] = ..., muted: _Optional[_Iterable[int]] = ..., unmuted: _Optional[_Iterable[int]] = ..., acknowledge: bool = ..., acknowledged: _Optional[int] = ..., notes: _Optional[_Iterable[bytes]] = ..., refusal: _Optional[str] = ...) -> None: ...

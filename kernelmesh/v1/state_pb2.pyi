@@ -30,12 +30,14 @@ class ReplicaState(_message.Message):
     def __init__(self, incarnation: _Optional[int] = ..., contributions: _Optional[_Iterable[_Union[_link_pb2.Update, _Mapping]]] = ..., payload_bits: _Optional[int] = ...) -> None: ...
 
 class ProducerState(_message.Message):
-    __slots__ = ("producer", "sequence")
+    __slots__ = ("producer", "sequence", "window")
     PRODUCER_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    WINDOW_FIELD_NUMBER: _ClassVar[int]
     producer: str
     sequence: int
-    def __init__(self, producer: _Optional[str] = ..., sequence: _Optional[int] = ...) -> None: ...
+    window: int
+    def __init__(self, producer: _Optional[str] = ..., sequence: _Optional[int] = ..., window: _Optional[int] = ...) -> None: ...
 
 class Snapshot(_message.Message):
     __slots__ = ("format", "name", "model_digest", "replica", "arrays", "producers")

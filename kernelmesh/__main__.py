@@ -1,0 +1,3 @@
+from kernelmesh.cli.main import main
+
+main()

@@ -1,0 +1,31 @@
+"""The entry point. Each command is a module of this package, imported only when it is used."""
+
+from importlib import import_module
+
+import click
+
+from kernelmesh.runtime.process import run_command
+
+COMMANDS = (
+    *("demo", "simulate", "init", "enroll"),
+    *("feed", "predict", "status", "retire"),
+    *("accuracy", "reproduce", "gulf"),
+)
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return import_module(f"kernelmesh.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="kernelmesh")
+def kernelmesh() -> None:
+    """Learn one predictor across a fleet of small devices, on a few bits per sample."""
+
+
+def main() -> None:
+    run_command(lambda: kernelmesh)

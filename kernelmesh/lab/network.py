@@ -1,0 +1,113 @@
+"""A fleet in one process, on a virtual clock, with links that are instant and never fail."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from kernelmesh.errors import InputError
+from kernelmesh.lab.topology import edges, node_names
+from kernelmesh.learners.base import Method, Pooling, Seat
+from kernelmesh.learners.settings import settings_of
+from kernelmesh.mesh.centre import Centre
+from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.member import Member
+from kernelmesh.mesh.node import Node
+from kernelmesh.mesh.timing import Timing
+from kernelmesh.model.file import Model
+
+
+class Network:
+    def __init__(
+        self,
+        model: Model,
+        method: Method,
+        nodes: int,
+        topology: str | None,
+        positions: tuple[tuple[float, float], ...] = (),
+    ) -> None:
+        """With no topology, the nodes have no links."""
+        self.now = 0.0
+        timing = Timing()
+        pooling = _remembering(method.pooling(model), nodes) if method.pooling else None
+        rngs = np.random.default_rng(settings_of(model, method.settings).seed).spawn(nodes + 1)
+        seats = [
+            Seat(name, rngs[index], positions[index] if positions else None)
+            for index, name in enumerate(node_names(nodes))
+        ]
+        has_centre = topology == "fusion"
+        self.nodes = [Node(model, method, seat, timing, has_centre, pooling) for seat in seats]
+        self.members: list[Member] = [*self.nodes]
+        if has_centre:
+            if pooling is None:
+                raise InputError(f"{method.name} shares no model, so it cannot use a fusion centre")
+            self.members.append(Centre(model, pooling, timing, rngs[-1]))
+        self.stopped: set[Member] = set()
+        self._far_ends: dict[Link, tuple[Member, Link]] = {}
+        for dialler, acceptor in edges(topology, nodes) if topology else ():
+            self.link(self.members[dialler], self.members[acceptor])
+        self.run_for(2 * timing.announce_s)
+
+    def link(self, dialler: Member, acceptor: Member) -> None:
+        near, far = dialler.connect(self.now, True), acceptor.connect(self.now, False)
+        self._far_ends |= {near: (acceptor, far), far: (dialler, near)}
+
+    def stop(self, member: Member) -> None:
+        """Take a member away for good, as if it had lost power and its peers had noticed."""
+        self.members.remove(member)
+        self.stopped.add(member)
+        for link in member.links:
+            peer, far = self._far_ends[link]
+            peer.disconnect(far, self.now)
+
+    def payload_bits(self) -> int:
+        return sum(member.replica.origin.payload_bits for member in (*self.members, *self.stopped))
+
+    def messages(self) -> int:
+        return sum(member.replica.frames_sent for member in (*self.members, *self.stopped))
+
+    def run_for(self, seconds: float) -> None:
+        """Deliver frames and run timers."""
+        end = self.now + seconds
+        while True:
+            self._deliver()
+            deadline = min(member.deadline for member in self.members)
+            if deadline > end:
+                self.now = end
+                return
+            self.now = max(self.now, deadline)
+            for member in self.members:
+                if member.deadline <= self.now:
+                    member.tick(self.now)
+
+    def settle(self) -> None:
+        """Run until no node has anything left to publish."""
+        self.run_for(1.0)
+        while waiting := [n.deadline for n in self.nodes if n.settling and n not in self.stopped]:
+            self.run_for(max(1.0, min(waiting) - self.now))
+
+    def _deliver(self) -> None:
+        now = self.now
+        while senders := [member for member in self.members if member.ready]:
+            for sender in senders:
+                for link in list(sender.ready):
+                    receiver, far = self._far_ends[link]
+                    frame = sender.next_frame(link, now)
+                    if link.closed:
+                        receiver.disconnect(far, now)
+                    elif frame is not None:
+                        receiver.receive(far, frame, now)
+
+
+def _remembering(pooling: Pooling[Any], nodes: int) -> Pooling[Any]:
+    """Nodes that hold the same updates compute the same things, so do each once for all."""
+    cached: Iterable[tuple[object, str, int]] = [
+        *((layout, "apply", 8 * nodes) for layout in {pooling.layout, pooling.total_layout}),
+        *((layout, "peek", 8 * nodes) for layout in {pooling.layout, pooling.total_layout}),
+        (pooling, "pool", 4),
+        (pooling, "read_total", 4),
+    ]
+    for owner, name, size in cached:
+        setattr(owner, name, lru_cache(size)(getattr(owner, name)))
+    return pooling

@@ -1,0 +1,49 @@
+"""The fusion centre: holds its nodes' contributions, and publishes one stream of their total."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from kernelmesh.learners.base import Pooling
+from kernelmesh.mesh.member import Member
+from kernelmesh.mesh.names import CENTRE
+from kernelmesh.mesh.timing import Timing
+from kernelmesh.model.file import Model
+from kernelmesh.v1.link_pb2 import ROLE_CENTRE
+
+
+class Centre(Member):
+    pooling: Pooling[Any]
+
+    def __init__(
+        self, model: Model, pooling: Pooling[Any], timing: Timing, rng: np.random.Generator
+    ) -> None:
+        super().__init__(model, pooling, CENTRE, ROLE_CENTRE, 0, timing, rng)
+        self._summarised_revision = 0
+
+    @property
+    def gathering(self) -> bool:
+        return self._due_at < math.inf
+
+    def _act(self, now: float) -> None:
+        changes = self.ledger.revision - self._summarised_revision
+        if not changes or self.replica.origin.silenced:
+            self._due_at = math.inf
+            return
+        self._due_at = min(self._due_at, now + self.timing.gather_s)
+        # After one update per node, a round is complete and waiting would only add delay.
+        if self._due_at <= now or changes == len(self.links.by_name):
+            self._summarise()
+
+    def _summarise(self) -> None:
+        origins = [origin for origin in self.ledger.contributors() if origin != CENTRE]
+        published = self.replica.origin.contribution
+        increment = self.pooling.summarise(self.ledger.contributions(origins), published)
+        if increment is not None:
+            self.replica.publish(increment)
+        for link in self.links:
+            if link.must_answer:
+                self.links.wake(link)
+        self._summarised_revision = self.ledger.revision
+        self._due_at = math.inf

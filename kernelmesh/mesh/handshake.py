@@ -1,0 +1,45 @@
+"""Who may link with whom."""
+
+from collections.abc import Container
+
+from kernelmesh.errors import PeerError
+from kernelmesh.mesh.names import CENTRE, is_name
+from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, ROLE_SPOKE, Hello
+
+PROTOCOL = 1
+_PARTNER = {ROLE_PEER: ROLE_PEER, ROLE_SPOKE: ROLE_CENTRE, ROLE_CENTRE: ROLE_SPOKE}
+_DESCRIPTION = {
+    ROLE_PEER: "a node that takes --peer links",
+    ROLE_SPOKE: "a node that uses --fusion",
+    ROLE_CENTRE: "a fusion centre",
+}
+
+
+def check_hello(
+    ours: Hello, theirs: Hello, certified_name: str | None, retired: Container[str]
+) -> None:
+    """Raise a PeerError whose words make sense at both ends."""
+    us, them = ours.name, theirs.name
+    if not is_name(them):
+        raise PeerError(f"the link did not start with a valid name: {them[:80]!r}")
+    if theirs.protocol != ours.protocol:
+        raise PeerError(
+            f"{them} speaks protocol {theirs.protocol} and {us} speaks {ours.protocol}; "
+            "upgrade the older one"
+        )
+    if theirs.model_digest != ours.model_digest:
+        raise PeerError(
+            f"{them} has model file {theirs.model_digest[:32].hex()} and {us} has "
+            f"{ours.model_digest.hex()}; give both the same file"
+        )
+    if certified_name not in (None, them):
+        raise PeerError(f"{them} holds the certificate of {certified_name}; enroll it by its name")
+    if theirs.role != _PARTNER[ours.role] or (them == CENTRE) != (theirs.role == ROLE_CENTRE):
+        raise PeerError(
+            f"{them} is {_DESCRIPTION.get(theirs.role, 'of an unknown kind')}, and cannot link "
+            f"with {us}, which is {_DESCRIPTION[ours.role]}"
+        )
+    if them == us:
+        raise PeerError(f"both ends of the link are called {us}; each node needs its own name")
+    if them in retired:
+        raise PeerError(f"{them} has been retired; enroll that device under a new name")

@@ -1,0 +1,91 @@
+"""A member's open links: which have something to send, and which have been silent too long."""
+
+import math
+from collections.abc import Iterator
+
+from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.timing import Timing
+
+# The end that accepted a link probes later, so that normally only one end does.
+_ACCEPTOR_PATIENCE = 1.1
+
+
+class Links:
+    def __init__(self, timing: Timing) -> None:
+        self.now = 0.0
+        self.deadline = math.inf  # no timer is due before this
+        self.ready: dict[Link, None] = {}  # those that the caller should ask for a frame
+        self.by_name: dict[str, list[Link]] = {}  # two members may each have dialled the other
+        self._timing = timing
+        self._open: dict[Link, None] = {}
+
+    def __iter__(self) -> Iterator[Link]:
+        """The links whose Hello has been accepted."""
+        return iter([link for link in self._open if link.name])
+
+    def add(self, link: Link) -> None:
+        self._open[link] = None
+        link.expires_at = self.call_at(self.now + self._timing.answer_s)
+        if link.dialled:
+            self.ready[link] = None
+
+    def name(self, link: Link, name: str) -> None:
+        link.name = name
+        self.by_name.setdefault(name, []).append(link)
+        self.call_at(self._probe_at(link))
+
+    def remove(self, link: Link) -> None:
+        link.closed = True
+        del self._open[link]
+        # The caller learns of the closure by asking for a frame.
+        self.ready[link] = None
+        if link.name:
+            self.by_name[link.name].remove(link)
+            if not self.by_name[link.name]:
+                del self.by_name[link.name]
+
+    def heard(self, link: Link) -> None:
+        link.frames_received += 1
+        link.heard_at = self.now
+        link.expires_at = math.inf
+
+    def wake(self, link: Link) -> None:
+        self.ready[link] = None
+        # Writes to a dead link succeed, so only an answer shows that the peer is there.
+        if self.now - link.heard_at >= self._timing.silence_s:
+            self.ask(link)
+
+    def wake_later(self, link: Link, delay_s: float) -> None:
+        link.flush_at = self.call_at(min(link.flush_at, self.now + delay_s))
+
+    def ask(self, link: Link) -> None:
+        if link.expires_at == math.inf:
+            link.must_ask = True
+            link.expires_at = self.call_at(self.now + self._timing.answer_s)
+            self.ready[link] = None
+
+    def call_at(self, time: float) -> float:
+        self.deadline = min(self.deadline, time)
+        return time
+
+    def tick(self) -> list[Link]:
+        """Run the timers that are due, and return the links whose answer is overdue."""
+        self.deadline = math.inf
+        overdue = []
+        for link in self._open:
+            if link.expires_at <= self.now:
+                overdue.append(link)
+                continue
+            if link.flush_at <= self.now:
+                link.flush_at = math.inf
+                self.wake(link)
+            if self._probe_at(link) <= self.now:
+                self.ask(link)
+            waiting = link.expires_at < math.inf
+            self.call_at(min(link.flush_at, link.expires_at if waiting else self._probe_at(link)))
+        return overdue
+
+    def _probe_at(self, link: Link) -> float:
+        return link.heard_at + self._timing.heartbeat_s * (
+            1 if link.dialled else _ACCEPTOR_PATIENCE
+        )

@@ -1,0 +1,216 @@
+"""What a node and a fusion centre have in common: a replica, its links, and a snapshot."""
+
+import math
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar
+
+import numpy as np
+
+from kernelmesh.arrays import pack_arrays, unpack_arrays
+from kernelmesh.errors import InputError, PeerError, StorageError
+from kernelmesh.learners.base import Pooling
+from kernelmesh.mesh.budget import CONNECTION_BYTES, Budget
+from kernelmesh.mesh.ledger import RETIRED
+from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.names import CENTRE, check_node_name
+from kernelmesh.mesh.replica import Replica
+from kernelmesh.mesh.timing import Timing
+from kernelmesh.model.file import Model
+from kernelmesh.stateful import Stateful
+from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE, Frame, Role, Update
+from kernelmesh.v1.state_pb2 import ReplicaState, Snapshot
+from kernelmesh.wire.update import Layout
+
+SNAPSHOT_FORMAT = 1
+# Methods without a ledger still spread retirements.
+_NO_LAYOUT = Layout(0, ())
+
+
+class RefusedError(PeerError):
+    """The peer closed the link, and said why."""
+
+
+class Member(Stateful, ABC):
+    """The caller sends `next_frame` for each link in `ready`, and calls `tick` at `deadline`."""
+
+    STATE: ClassVar[tuple[str, ...]] = ("budget",)
+
+    def __init__(
+        self,
+        model: Model,
+        pooling: Pooling[Any] | None,
+        name: str,
+        role: Role,
+        bytes_per_hour: int,
+        timing: Timing,
+        rng: np.random.Generator,
+    ) -> None:
+        self.model = model
+        self.pooling = pooling
+        self.name = name
+        self.timing = timing
+        self.budget = Budget(bytes_per_hour)
+        self.replica = Replica(name, role, model.digest, self._layout_of, self.budget, timing, rng)
+        self.ledger = self.replica.ledger
+        self.links = self.replica.links
+        self.ready = self.links.ready
+        self._due_at = math.inf  # when `_act` must next be called
+
+    @property
+    def deadline(self) -> float:
+        return min(self.links.deadline, self._due_at)
+
+    def can_afford_link(self, now: float) -> bool:
+        return self.budget.room(now, for_updates=True) >= CONNECTION_BYTES
+
+    def connect(self, now: float, dialled: bool, certified_name: str | None = None) -> Link:
+        self.links.now = now
+        link = Link(dialled, certified_name, now)
+        self.links.add(link)
+        self._close_if_barred(link)
+        return link
+
+    def disconnect(self, link: Link, now: float, refusal: str = "") -> None:
+        """Close a link. Its last frame, if the caller still asks for one, gives the refusal."""
+        self.links.now = now
+        if link.closed:
+            return
+        link.refusal = link.reason = refusal
+        self.links.remove(link)
+        self.replica.routes.link_down(link)
+        if link.name and link.name not in self.links.by_name:
+            self._parted(link.name)
+
+    def receive(self, link: Link, frame: Frame, now: float) -> None:
+        """Raises PeerError, having closed the link, if the frame is bad or is a refusal."""
+        self.links.now = now
+        if link.closed:
+            return
+        if frame.refusal:
+            self.disconnect(link, now)
+            raise RefusedError("".join(filter(str.isprintable, frame.refusal[:400])))
+        neighbours, retired = len(self.links.by_name), len(self.ledger.retired)
+        try:
+            self.replica.receive(link, frame)
+            if len(self.links.by_name) > neighbours:
+                self._greeted(link.name)
+            for note in frame.notes:
+                self._heard(link.name, note)
+        except PeerError as error:
+            self.disconnect(link, now, str(error))
+            raise
+        finally:
+            if self.replica.origin.silenced or len(self.ledger.retired) > retired:
+                self._close_barred_links()
+            self._act(now)
+
+    def next_frame(self, link: Link, now: float) -> Frame | None:
+        self.links.now = now
+        return self.replica.next_frame(link)
+
+    def tick(self, now: float) -> None:
+        self.links.now = now
+        self._act(now)
+        if self.links.deadline <= now:
+            for link in self.replica.tick():
+                self.disconnect(link, now, f"no answer came in {self.timing.answer_s:g} s")
+
+    def retire(self, name: str, now: float) -> None:
+        self.links.now = now
+        if check_node_name(name) == self.name:
+            raise InputError(f"{name} cannot retire itself; ask any other node")
+        self.replica.retire(name)
+        self._close_barred_links()
+        self._act(now)
+
+    def shared_digest(self) -> str:
+        if self.replica.role == ROLE_PEER:
+            return self.ledger.digest(self.ledger.entries)
+        return self.ledger.digest(self.ledger.entries.keys() & {CENTRE})
+
+    def save(self) -> Snapshot:
+        origin = self.replica.origin
+        contributions = [
+            Update(origin=name, incarnation=entry.version.incarnation, body=self.ledger.whole(name))
+            for name, entry in self.ledger.entries.items()
+        ]
+        return Snapshot(
+            format=SNAPSHOT_FORMAT,
+            name=self.name,
+            model_digest=self.model.digest,
+            replica=ReplicaState(
+                incarnation=origin.version.incarnation,
+                contributions=contributions,
+                payload_bits=origin.payload_bits,
+            ),
+            arrays=pack_arrays(self.snapshot()),
+        )
+
+    def load(self, snapshot: Snapshot) -> None:
+        """Restore a new member. Replay its journal next, and then call `restart`."""
+        self._check_snapshot(snapshot)
+        for update in snapshot.replica.contributions:
+            if self._belongs(update):
+                self.ledger.merge(update.origin, update.incarnation, update.body)
+        self.replica.origin.resume(snapshot.replica.incarnation)
+        self.replica.origin.payload_bits = snapshot.replica.payload_bits
+        self.restore(unpack_arrays(snapshot.arrays))
+
+    def restart(self) -> None:
+        """Take a new incarnation. Save it before making any link."""
+        if not self.replica.origin.silenced:
+            self.replica.origin.reincarnate()
+
+    @abstractmethod
+    def _act(self, now: float) -> None:
+        """Publish what is due, and set `_due_at`. Called after every event."""
+
+    def _greeted(self, neighbour: str) -> None:
+        pass
+
+    def _parted(self, neighbour: str) -> None:
+        pass
+
+    def _heard(self, neighbour: str, note: bytes) -> None:
+        pass
+
+    def _layout_of(self, origin: str) -> Layout:
+        if self.pooling is None:
+            return _NO_LAYOUT
+        return self.pooling.total_layout if origin == CENTRE else self.pooling.layout
+
+    def _close_barred_links(self) -> None:
+        for link in self.links:
+            self._close_if_barred(link)
+
+    def _close_if_barred(self, link: Link) -> None:
+        # A silenced clone leaves the graph: its neighbours would take its name's updates from it.
+        if refusal := self.replica.origin.silenced:
+            self.disconnect(link, self.links.now, refusal)
+        elif link.name in self.ledger.retired:
+            self.disconnect(link, self.links.now, f"{link.name} has been retired")
+
+    def _belongs(self, update: Update) -> bool:
+        """A node may have moved between peers and a centre since it saved the update."""
+        if update.incarnation == RETIRED:
+            return True
+        if self.replica.role == ROLE_SPOKE:
+            return update.origin in (self.name, CENTRE)
+        return self.name == CENTRE or update.origin != CENTRE
+
+    def _check_snapshot(self, snapshot: Snapshot) -> None:
+        if snapshot.format != SNAPSHOT_FORMAT:
+            raise StorageError(
+                f"the state has format {snapshot.format}, and this release reads "
+                f"{SNAPSHOT_FORMAT}; upgrade kernelmesh"
+            )
+        if snapshot.name != self.name:
+            raise StorageError(
+                f"the state belongs to {snapshot.name}, not {self.name}; use that name, or an "
+                "empty state directory"
+            )
+        if snapshot.model_digest != self.model.digest:
+            raise StorageError(
+                f"the state was learned with model file {snapshot.model_digest.hex()}, not "
+                f"{self.model.digest.hex()}; use that file, or an empty state directory"
+            )

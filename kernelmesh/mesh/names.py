@@ -1,0 +1,24 @@
+"""Names of fleet members, which also appear in certificates, metrics and logs."""
+
+import re
+
+from kernelmesh.errors import InputError
+from kernelmesh.limits import MAX_NAME_LENGTH
+
+CENTRE = "fusion"
+_NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_NAME_LENGTH - 1}}}")
+
+
+def is_name(text: str) -> bool:
+    return _NAME.fullmatch(text) is not None
+
+
+def check_node_name(name: str) -> str:
+    if not is_name(name):
+        raise InputError(
+            f"{name[:80]!r} is not a valid name: use up to {MAX_NAME_LENGTH} letters, digits, "
+            "dots, dashes and underscores, starting with a letter or digit"
+        )
+    if name == CENTRE:
+        raise InputError(f"the name {CENTRE!r} belongs to the fusion centre")
+    return name

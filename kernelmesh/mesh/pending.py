@@ -1,0 +1,54 @@
+"""Samples that were predicted, and whose labels may still come."""
+
+import json
+from collections import OrderedDict
+
+import numpy as np
+
+from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.learners.base import Forecast
+from kernelmesh.limits import MAX_PENDING_LABELS
+from kernelmesh.model.batch import Batch
+from kernelmesh.stateful import Stateful, pack_json
+
+_PARTS = ("values", "shared_values", "interval", "probabilities")
+
+
+class Pending(Stateful):
+    """Past its limit the oldest sample gives way, since most samples may never get a label."""
+
+    def __init__(self) -> None:
+        self._rows: OrderedDict[str, tuple[Floats, Forecast]] = OrderedDict()
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __contains__(self, sample_id: str) -> bool:
+        return sample_id in self._rows
+
+    def add(self, batch: Batch, forecast: Forecast) -> None:
+        for row, sample_id in enumerate(batch.ids):
+            if sample_id:
+                # Indexing by array copies, so one row does not keep its whole batch alive.
+                place = np.array([row])
+                self._rows[sample_id] = batch.inputs[place], forecast[place]
+                self._rows.move_to_end(sample_id)
+        while len(self._rows) > MAX_PENDING_LABELS:
+            self._rows.popitem(last=False)
+
+    def take(self, sample_id: str) -> tuple[Floats, Forecast]:
+        return self._rows.pop(sample_id)
+
+    def snapshot(self) -> Arrays:
+        if not self._rows:
+            return {}
+        inputs, forecasts = zip(*self._rows.values(), strict=True)
+        parts = zip(_PARTS, Forecast.join(forecasts).parts(), strict=True)
+        arrays = {name: part for name, part in parts if part is not None}
+        return arrays | {"ids": pack_json(list(self._rows)), "inputs": np.concatenate(inputs)}
+
+    def restore(self, arrays: Arrays) -> None:
+        if arrays:
+            ids = tuple(json.loads(arrays["ids"].tobytes()))
+            forecast = Forecast(**{name: arrays[name] for name in _PARTS if name in arrays})
+            self.add(Batch(arrays["inputs"], np.full(len(ids), np.nan), ids), forecast)

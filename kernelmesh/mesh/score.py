@@ -1,0 +1,25 @@
+"""The error of predictions that were made before their labels were known."""
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.base import Forecast
+from kernelmesh.stateful import Stateful
+
+
+def losses(values: Floats, labels: Floats, classifying: bool) -> Floats:
+    """Each row's squared error, or 1 if its class is wrong."""
+    return (values != labels).astype(float) if classifying else (values - labels) ** 2
+
+
+class Score(Stateful):
+    STATE = ("samples", "loss", "network_loss")
+
+    def __init__(self, classifying: bool) -> None:
+        self.samples = 0
+        self.loss = 0.0
+        self.network_loss = 0.0
+        self._classifying = classifying
+
+    def add(self, forecast: Forecast, labels: Floats) -> None:
+        self.samples += len(labels)
+        self.loss += float(losses(forecast.values, labels, self._classifying).sum())
+        self.network_loss += float(losses(forecast.shared_values, labels, self._classifying).sum())
