@@ -1,0 +1,121 @@
+"""Turns rows of any units into finite columns of about unit size."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.model.schema import Kind, Schema
+
+CLIP = 8.0
+_DAY_S = 86_400
+_TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, 7 * _DAY_S])
+# A value this many times further from the median than the 2% and 98% quantiles is a fault.
+_FAULT_REACH = 12.0
+_FEWEST_ROWS_TO_SPOT_A_COUNTER = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Spread:
+    """Where a column lies, judged without its missing values and its spikes."""
+
+    mean: float = 0.0
+    deviation: float = 1.0
+    median: float = 0.0
+    absolute_deviation: float = 1.0  # the mean distance from the median
+
+    @classmethod
+    def of(cls, column: Floats) -> "Spread":
+        values = np.sort(np.clip(column[~np.isnan(column)], -1e100, 1e100))
+        if not len(values):
+            return cls()
+        median = float(np.median(values))
+        tail = max(1, len(values) // 50) if len(values) >= 5 else 0
+        reach = max(median - values[tail], values[-1 - tail] - median)
+        if reach > 0:
+            values = values[np.abs(values - median) <= _FAULT_REACH * reach]
+        deviation = float(values.std())
+        if deviation <= 1e-12 * abs(median) + 1e-100:
+            # It may yet move, so keep it, on the only scale that there is to go by.
+            size = max(abs(median), 1.0)
+            return cls(median, size, median, size)
+        return cls(float(values.mean()), deviation, median, float(np.abs(values - median).mean()))
+
+
+class Scaler:
+    """The columns are the numbers, then each category's indicators, then each time's phases."""
+
+    def __init__(self, schema: Schema, centres: Floats, gains: Floats) -> None:
+        kinds = np.array([each.kind for each in schema.inputs])
+        self.numbers = np.flatnonzero(kinds == Kind.NUMBER)
+        self._times = np.flatnonzero(kinds == Kind.TIME)
+        sizes = [
+            len(each.categories) if each.kind == Kind.CATEGORY else 0 for each in schema.inputs
+        ]
+        self._sources = np.repeat(np.arange(len(sizes)), sizes)
+        self._categories = np.concatenate([np.arange(size) for size in sizes])
+        self.width = len(self.numbers) + len(self._sources) + 4 * len(self._times)
+        self._only_numbers = len(self.numbers) == len(kinds)
+        self._centres = centres
+        self._gains = gains
+
+    @classmethod
+    def fit(cls, schema: Schema, sample_inputs: Floats) -> "Scaler":
+        scaler = cls(schema, np.zeros(0), np.zeros(0))
+        columns = scaler._expand(sample_inputs).T
+        numbers = columns[: len(scaler.numbers)]
+        spreads = [Spread.of(column) for column in numbers]
+        # A row id or a clock only ever leaves the range that was learned, so it gets no weight.
+        ignored = np.array([_is_counter(column) for column in numbers], bool)
+        gains = np.array([1 / spread.deviation for spread in spreads])
+        if ignored.sum() < len(schema.inputs):
+            gains[ignored] = 0.0
+        # A change of category moves a row as far as a typical change in a number does.
+        shares = [Spread.of(column).mean for column in columns[len(numbers) :]]
+        indicators, phases = len(scaler._sources), 4 * len(scaler._times)
+        return cls(
+            schema,
+            np.array([*(spread.mean for spread in spreads), *shares[:indicators], *[0.0] * phases]),
+            np.array([*gains, *[2**0.5] * (indicators + phases)]),
+        )
+
+    @classmethod
+    def from_arrays(cls, schema: Schema, arrays: Arrays) -> "Scaler":
+        return cls(schema, arrays["scaling.centres"], arrays["scaling.gains"])
+
+    def arrays(self) -> Arrays:
+        return {"scaling.centres": self._centres, "scaling.gains": self._gains}
+
+    def standardise(self, inputs: Floats) -> Floats:
+        """Return (rows, width) values within ±CLIP. What is missing lies at the centre, 0."""
+        columns = self.unclipped(inputs)
+        return np.clip(columns, -CLIP, CLIP, out=columns)
+
+    def unclipped(self, inputs: Floats) -> Floats:
+        """As `standardise`, but a value may be of any size, or infinite."""
+        with np.errstate(over="ignore"):
+            columns = (self._expand(inputs) - self._centres) * self._gains
+        columns[np.isnan(columns)] = 0.0
+        return columns
+
+    def _expand(self, inputs: Floats) -> Floats:
+        if self._only_numbers:
+            return inputs
+        indices = inputs[:, self._sources]
+        indicators = np.where(np.isnan(indices), np.nan, indices == self._categories)
+        angles = (inputs[:, self._times, None] * _TURNS_PER_SECOND).reshape(
+            len(inputs), 2 * len(self._times)
+        )
+        return np.hstack([inputs[:, self.numbers], indicators, np.sin(angles), np.cos(angles)])
+
+
+def _is_counter(column: Floats) -> bool:
+    """Whether a column keeps rising, and holds whole numbers or what could be an epoch time."""
+    values = column[~np.isnan(column)]
+    if len(values) < _FEWEST_ROWS_TO_SPOT_A_COUNTER:
+        return False
+    rises, falls = values[1:] > values[:-1], values[1:] < values[:-1]
+    if np.median(values) > 1e9 and (values[len(values) // 2 :] > np.median(values)).mean() > 0.9:
+        return True
+    is_whole = bool((values == np.round(values)).all())
+    return is_whole and rises.sum() >= _FEWEST_ROWS_TO_SPOT_A_COUNTER - 1 and not falls.any()
