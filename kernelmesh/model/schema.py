@@ -3,7 +3,12 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
+from kernelmesh.errors import InputError
+from kernelmesh.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_INPUTS
 from kernelmesh.v1 import model_pb2
+
+# The reserved key by which a label that comes late finds its sample.
+SAMPLE_ID = "sample_id"
 
 
 class Kind(StrEnum):
@@ -18,6 +23,9 @@ class Input:
     kind: Kind = Kind.NUMBER
     categories: tuple[str, ...] = ()
 
+    def __post_init__(self) -> None:
+        _check_size(len(self.categories), MAX_CATEGORIES, f"categories of {self.name!r}")
+
 
 @dataclass(frozen=True, slots=True)
 class Schema:
@@ -26,6 +34,19 @@ class Schema:
     # In the user's own spelling. Empty for regression.
     classes: tuple[str, ...] = ()
     missing_codes: tuple[str, ...] = ()
+
+    def __post_init__(self) -> None:
+        _check_size(len(self.inputs), MAX_INPUTS, "inputs")
+        _check_size(len(self.classes), MAX_CLASSES, f"classes of {self.target!r}")
+        taken = {SAMPLE_ID}
+        for name in (*self.names, self.target):
+            if name in taken:
+                raise InputError(f"the name {name!r} is reserved or used twice; rename it")
+            taken.add(name)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(each.name for each in self.inputs)
 
     @property
     def task(self) -> str:
@@ -48,3 +69,8 @@ class Schema:
         return cls(
             tuple(inputs), message.target, tuple(message.classes), tuple(message.missing_codes)
         )
+
+
+def _check_size(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise InputError(f"there are {count:,} {what}, and the limit is {limit:,}")

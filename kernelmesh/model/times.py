@@ -1,0 +1,115 @@
+"""Dates and times, as seconds since 1970 on the sensor's own wall clock.
+
+A time zone is dropped, not applied: what matters to a sensor is the hour where it stands.
+"""
+
+import re
+from datetime import date
+
+_DAY_SECONDS = 86_400
+_FIRST_DAY = date(1970, 1, 1).toordinal()
+# The year 5138 in seconds, and 1973 in milliseconds.
+_LARGEST_EPOCH = 1e11
+_MONTH_NAMES = (
+    "january february march april may june july august september october november december"
+)
+_MONTHS = {
+    name[:length]: number
+    for number, name in enumerate(_MONTH_NAMES.split(), 1)
+    for length in (3, 4, len(name))
+}
+_WEEKDAY = re.compile(r"^(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? ")
+_ZONE = r"(?: ?(?:z|utc|gmt|[a-z]{1,3}[sd]?t))?(?: ?[+-]\d\d(?::?\d\d)?)?"
+_CLOCK = re.compile(
+    r"(?:^|(?<=\d)t|,? (?:at |- )?|_)(?P<hour>\d\d?)"
+    r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
+    r"|\.(?P<dotted_minute>\d\d)\.(?P<dotted_second>\d\d)|(?= ?[ap]\.?m))"
+    rf"(?: ?(?P<half>[ap])\.?m\.?)?{_ZONE}(?P<year> \d{{4}})?$"
+)
+_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)[t_ -](\d\d)(\d\d)(\d\d)z?")
+_YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
+# Day and month in either order. Matches at the start of a time, with or without a clock.
+YEAR_LAST = re.compile(r"\s*(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+_DOTTED = re.compile(r"(\d\d?)\. ?(\d\d?)\. ?(\d{4}|\d\d)")
+_DAY_NAMED = re.compile(r"(\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?([a-z]+)\.?,?[-/ ]?(\d{4}|\d\d)")
+_NAMED_DAY = re.compile(r"([a-z]+)\.?[-/ ](\d\d?)(?:st|nd|rd|th)?,?[-/ ](\d{4})")
+_NOT_A_TIME = "is not a time such as 2026-03-14 09:26:53"
+
+
+class AmbiguousDateError(ValueError):
+    """Day and month could be either way round."""
+
+
+def seconds_from_epoch(count: float) -> float:
+    """Read a count of seconds, milliseconds, microseconds or nanoseconds, by its size."""
+    for unit in (1.0, 1e3, 1e6, 1e9):
+        if abs(count) < _LARGEST_EPOCH * unit:
+            return count / unit
+    raise ValueError(_NOT_A_TIME)
+
+
+def parse_time(text: str) -> float:
+    """Read lower-case text. A date alone is its midnight, and a clock alone is on day 0."""
+    if len(text) > 64:
+        raise ValueError(_NOT_A_TIME)
+    if compact := _COMPACT.fullmatch(text):
+        text = "{}-{}-{} {}:{}:{}".format(*compact.groups())
+    text = _WEEKDAY.sub("", text)
+    clock = _CLOCK.search(text)
+    if clock is None:
+        return _midnight(text)
+    day = text[: clock.start()] + (clock["year"] or "")
+    if not day and clock["dotted_minute"] and not _could_be_dotted_clock(clock):
+        return _midnight(text)
+    return (_midnight(day) if day else 0.0) + _seconds_into_day(clock)
+
+
+def _could_be_dotted_clock(clock: re.Match[str]) -> bool:
+    """18.00.00 is a clock and 31.12.24 a date. 10.03.24 is either, so only a column can tell."""
+    first, second = int(clock["hour"]), int(clock["dotted_minute"])
+    if 1 <= first < 24 and 1 <= second <= 12:
+        raise AmbiguousDateError("could be a date or a time of day; write 2026-03-14 or 09:26:53")
+    return first < 24
+
+
+def _seconds_into_day(clock: re.Match[str]) -> float:
+    hour = int(clock["hour"])
+    minute = int(clock["minute"] or clock["dotted_minute"] or 0)
+    second = float((clock["second"] or clock["dotted_second"] or "0").replace(",", "."))
+    if clock["half"] and hour <= 12:
+        hour = hour % 12 + (12 if clock["half"] == "p" else 0)
+    seconds = hour * 3600 + minute * 60 + second
+    if minute > 59 or second >= 61 or seconds > _DAY_SECONDS:
+        raise ValueError(_NOT_A_TIME)
+    return seconds
+
+
+def _midnight(text: str) -> float:
+    month: str | int
+    if match := _YEAR_FIRST.fullmatch(text):
+        year, _, month, day = match.groups()
+    elif match := YEAR_LAST.fullmatch(text):
+        day, _, month, year = match.groups()
+        if int(month) > 12:
+            day, month = month, day
+        elif int(day) <= 12 and int(day) != int(month):
+            raise AmbiguousDateError("could have the day or the month first; write year-month-day")
+    elif match := _DOTTED.fullmatch(text):
+        day, month, year = match.groups()
+    elif match := _DAY_NAMED.fullmatch(text):
+        day, month, year = match[1], _MONTHS.get(match[2], 0), match[3]
+    elif match := _NAMED_DAY.fullmatch(text):
+        day, month, year = match[2], _MONTHS.get(match[1], 0), match[3]
+    else:
+        raise ValueError(_NOT_A_TIME)
+    try:
+        days = date(full_year(year), int(month), int(day)).toordinal() - _FIRST_DAY
+    except ValueError:
+        raise ValueError(_NOT_A_TIME) from None
+    return float(days * _DAY_SECONDS)
+
+
+def full_year(digits: str) -> int:
+    """Two digits are read as POSIX reads them: 69 is 1969, and 68 is 2068."""
+    year = int(digits)
+    return year if len(digits) > 2 else year + (1900 if year >= 69 else 2000)
