@@ -1,0 +1,141 @@
+"""Gradient descent on a node's own function, pulled toward its neighbours': HALK and GPPM."""
+
+from abc import abstractmethod
+from typing import Annotated, ClassVar
+
+import numpy as np
+from msgspec import Meta
+
+from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.learners.base import Forecast, Gauge, Learner, Note, Seat
+from kernelmesh.learners.halk.dictionary import Dictionary
+from kernelmesh.learners.halk.exchange import Exchange, Inquiry
+from kernelmesh.learners.halk.notes import LARGEST
+from kernelmesh.learners.halk.units import Units, fit_units
+from kernelmesh.learners.settings import Settings
+from kernelmesh.model.batch import Batch
+from kernelmesh.model.file import Model
+from kernelmesh.model.schema import Schema
+
+# Rows predicted at once, which bounds the memory taken by their kernel values.
+_BLOCK_ROWS = 1024
+_BANDWIDTH_PER_ROOT_WIDTH = 0.6
+
+
+class DescentSettings(Settings, frozen=True, kw_only=True):
+    bandwidth: Annotated[
+        float, Meta(ge=0, le=1e30, description="the kernel's sigma; 0 takes 0.6 √(inputs)")
+    ] = 0.0
+    step: Annotated[
+        float, Meta(ge=0, le=1e3, description="the first step; 0 takes 0.5, or 4 for classes")
+    ] = 0.0
+    decay: Annotated[
+        float, Meta(ge=0, le=1, description="a node's t-th step is step / t^decay")
+    ] = 0.25
+    step_floor: Annotated[
+        float, Meta(ge=0, le=1, description="the share of the first step that decay stops at")
+    ] = 0.1
+    ridge: Annotated[float, Meta(ge=0, le=1, description="lambda, on the kernel norm")] = 1e-5
+    parsimony: Annotated[
+        float, Meta(ge=0, le=1e6, description="K; more gives fewer atoms and a coarser function")
+    ] = 0.04
+    max_atoms: Annotated[int, Meta(ge=1, le=2048, description="the dictionary's cap")] = 200
+    radius_km: Annotated[
+        float, Meta(gt=0, le=1e5, description="nodes further apart are not neighbours")
+    ] = 1000.0
+    scale_inputs: Annotated[bool, Meta(description="standardise and clip the inputs")] = True
+    scale_labels: Annotated[bool, Meta(description="standardise and clip a numeric target")] = True
+
+
+def prepare(schema: Schema, sample: Batch, settings: DescentSettings) -> Arrays:
+    return fit_units(schema, sample, settings.scale_inputs, settings.scale_labels)
+
+
+class Descent(Learner):
+    """A sample's step waits for the neighbours' answers, but only until the next sample comes.
+
+    In lock step every answer is in time, which gives the published round. An answer that comes
+    after its step has been taken pulls on the function in a step of its own.
+    """
+
+    STATE: ClassVar[tuple[str, ...]] = ("function", "samples", "_point", "_value", "_slope", "_due")
+
+    def __init__(self, model: Model, seat: Seat, settings: DescentSettings) -> None:
+        self._settings = settings
+        self._units = Units(model)
+        width = self._units.width
+        bandwidth = settings.bandwidth or _BANDWIDTH_PER_ROOT_WIDTH * width**0.5
+        self.function = Dictionary(width, max(bandwidth, 1 / LARGEST), settings.max_atoms)
+        self.exchange = Exchange(width, seat.position, settings.radius_km)
+        self.samples = 0
+        # The logistic loss curves an eighth as much as the squared loss.
+        self._first_step = settings.step or (4.0 if model.schema.classes else 0.5)
+        # The latest sample: its point, the function and the loss's slope there, and its query.
+        self._point, self._value, self._slope = np.zeros(width), 0.0, 0.0
+        self._inquiry = Inquiry(self._point, set())
+        self._due = False  # its step has not been taken
+
+    @abstractmethod
+    def _pull(self, value: float, answers: dict[str, float], step: float) -> float:
+        """What the neighbours' values at a point add to the slope of the loss there."""
+
+    @abstractmethod
+    def _budget(self, step: float) -> float:
+        """How far KOMP may move the function after a step of this size."""
+
+    def predict(self, inputs: Floats) -> Forecast:
+        points = self._units.points(inputs)
+        blocks = np.split(points, range(_BLOCK_ROWS, len(points), _BLOCK_ROWS))
+        return self._units.forecast(np.concatenate([self.function(block) for block in blocks]))
+
+    def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+        self._take_due_step()
+        points = self._units.points(inputs)
+        scores = self.function(points)
+        self.samples += 1
+        self._point, self._value = points[0], scores.item()
+        self._slope = self._units.loss.slope(scores, self._units.targets(labels)).item()
+        self._inquiry, self._due = self.exchange.ask(self._point), True
+        if not self._inquiry.awaited:
+            self._take_due_step()
+        return self._units.forecast(scores)
+
+    def gauges(self) -> list[Gauge]:
+        return [Gauge("dictionary_size", "", len(self.function))]
+
+    def greet(self, neighbour: str) -> None:
+        self.exchange.greet(neighbour)
+
+    def part(self, neighbour: str) -> None:
+        self.exchange.part(neighbour)
+
+    def hear(self, neighbour: str, note: bytes) -> None:
+        self.exchange.hear(neighbour, note)
+
+    def speak(self) -> list[Note]:
+        notes = self.exchange.speak(self.function)
+        for inquiry in self.exchange.take_answered():
+            if inquiry.answers and not (inquiry is self._inquiry and self._due):
+                value = self.function(inquiry.point[None]).item()
+                self._descend(inquiry.point, value, 0.0, inquiry.collect())
+        if not self._inquiry.awaited:
+            self._take_due_step()
+        return notes
+
+    def _step(self) -> float:
+        settings = self._settings
+        return self._first_step * max(self.samples**-settings.decay, settings.step_floor)
+
+    def _take_due_step(self) -> None:
+        if self._due:
+            self._due = False
+            self.function.shrink(max(0.0, 1 - self._step() * self._settings.ridge))
+            self._descend(self._point, self._value, self._slope, self._inquiry.collect())
+
+    def _descend(
+        self, point: Floats, value: float, slope: float, answers: dict[str, float]
+    ) -> None:
+        step = self._step()
+        weight = -step * (slope + self._pull(value, answers, step))
+        # A step set too large diverges, and must do so without overflowing.
+        self.function.add(point, min(max(weight, -LARGEST), LARGEST), self._budget(step))
