@@ -3,7 +3,19 @@ import os
 # Before numpy loads: tests run side by side, and idle BLAS threads spin.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 
+import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def fleet(tmp_path):
+    from tests.support.fleet import Fleet
+
+    fleet = Fleet(tmp_path)
+    yield fleet
+    fleet.close()
+    for process in fleet.processes:
+        assert not process.popen or "Traceback" not in process.log(), process.log()

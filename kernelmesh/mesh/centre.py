@@ -22,10 +22,6 @@ class Centre(Member):
         super().__init__(model, pooling, CENTRE, ROLE_CENTRE, 0, timing, rng)
         self._summarised_revision = 0
 
-    @property
-    def gathering(self) -> bool:
-        return self._due_at < math.inf
-
     def _act(self, now: float) -> None:
         changes = self.ledger.revision - self._summarised_revision
         if not changes or self.replica.origin.silenced:

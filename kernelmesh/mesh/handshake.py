@@ -7,6 +7,8 @@ from kernelmesh.mesh.names import CENTRE, is_name
 from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, ROLE_SPOKE, Hello
 
 PROTOCOL = 1
+# Lets every node be given the same list of peers.
+LINK_TO_SELF = "that address is this node's own"
 _PARTNER = {ROLE_PEER: ROLE_PEER, ROLE_SPOKE: ROLE_CENTRE, ROLE_CENTRE: ROLE_SPOKE}
 _DESCRIPTION = {
     ROLE_PEER: "a node that takes --peer links",
@@ -39,6 +41,8 @@ def check_hello(
             f"{them} is {_DESCRIPTION.get(theirs.role, 'of an unknown kind')}, and cannot link "
             f"with {us}, which is {_DESCRIPTION[ours.role]}"
         )
+    if them == us and theirs.incarnation == ours.incarnation:
+        raise PeerError(LINK_TO_SELF)
     if them == us:
         raise PeerError(f"both ends of the link are called {us}; each node needs its own name")
     if them in retired:

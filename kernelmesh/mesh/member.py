@@ -60,6 +60,11 @@ class Member(Stateful, ABC):
     def deadline(self) -> float:
         return min(self.links.deadline, self._due_at)
 
+    @property
+    def settling(self) -> bool:
+        """Whether the member will look for something to publish without any further event."""
+        return self._due_at < math.inf
+
     def can_afford_link(self, now: float) -> bool:
         return self.budget.room(now, for_updates=True) >= CONNECTION_BYTES
 
@@ -127,6 +132,10 @@ class Member(Stateful, ABC):
         if self.replica.role == ROLE_PEER:
             return self.ledger.digest(self.ledger.entries)
         return self.ledger.digest(self.ledger.entries.keys() & {CENTRE})
+
+    def milestones(self) -> tuple[int, ...]:
+        """Changes when something has happened that is worth an early snapshot."""
+        return self.replica.origin.version.incarnation, len(self.ledger.retired)
 
     def save(self) -> Snapshot:
         origin = self.replica.origin

@@ -61,10 +61,6 @@ class Node(Member):
         self._pauses_at = math.inf
         self._may_publish_at = -math.inf
 
-    @property
-    def settling(self) -> bool:
-        return self._due_at < math.inf
-
     def predict(self, inputs: Floats) -> Forecast:
         self._follow()
         return self.learner.predict(inputs)
@@ -83,6 +79,9 @@ class Node(Member):
             forecasts.append(self._learn(batch.inputs[rows], batch.labels[rows], now))
         order = np.argsort(np.concatenate([others, rows]))
         return Outcome(Forecast.join(forecasts)[order], len(rows))
+
+    def milestones(self) -> tuple[int, ...]:
+        return *super().milestones(), self.learner.forgettings
 
     def save(self) -> Snapshot:
         snapshot = super().save()

@@ -26,3 +26,13 @@ class Timing:
     # While the stream is paused, the least time between two steps toward agreement. Lowering it
     # settles sooner, on more updates.
     settle_s: float = 0.15
+
+    @classmethod
+    def with_heartbeat(cls, heartbeat_s: float) -> "Timing":
+        """A short heartbeat also shortens the other waits that find a dead peer."""
+        usual = cls()
+        return cls(
+            heartbeat_s=heartbeat_s,
+            silence_s=min(usual.silence_s, heartbeat_s),
+            answer_s=min(usual.answer_s, 5 * heartbeat_s),
+        )

@@ -57,18 +57,20 @@ class Rejection(_message.Message):
     def __init__(self, row: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Predictions(_message.Message):
-    __slots__ = ("values", "labels", "lower", "upper", "probabilities")
+    __slots__ = ("values", "labels", "lower", "upper", "probabilities", "shared_values")
     VALUES_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     LOWER_FIELD_NUMBER: _ClassVar[int]
     UPPER_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    SHARED_VALUES_FIELD_NUMBER: _ClassVar[int]
     values: _containers.RepeatedScalarFieldContainer[float]
     labels: _containers.RepeatedScalarFieldContainer[str]
     lower: _containers.RepeatedScalarFieldContainer[float]
     upper: _containers.RepeatedScalarFieldContainer[float]
     probabilities: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, values: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[str]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ...) -> None: ...
+    shared_values: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, values: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[str]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., shared_values: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ("accepted", "learned", "duplicate", "rejections", "predictions")

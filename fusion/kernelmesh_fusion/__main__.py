@@ -1,0 +1,3 @@
+from kernelmesh_fusion.main import main
+
+main()

@@ -1,0 +1,34 @@
+"""The options of `kernelmesh-fusion`, and the service that they make."""
+
+from typing import Any
+
+import click
+import numpy as np
+import uvloop
+
+from kernelmesh.mesh.centre import Centre
+from kernelmesh.runtime.options import service_options
+from kernelmesh.runtime.rpc import MemberRpc
+from kernelmesh.runtime.service import Config, Service
+from kernelmesh.runtime.startup import start_up
+
+
+@click.command("kernelmesh-fusion")
+@service_options
+@click.version_option(package_name="kernelmesh")
+def command(**options: Any) -> None:
+    """Run a fusion centre, which nodes name with --fusion.
+
+    It sends every node one stream of changes to the shared model, so a node's traffic does not
+    grow with the fleet. If its state is lost, the nodes give it back.
+    """
+    model, method, timing, config = start_up(**options, has_centre=True)
+    assert method.pooling is not None
+    uvloop.run(
+        _serve(Centre(model, method.pooling(model), timing, np.random.default_rng()), config)
+    )
+
+
+async def _serve(centre: Centre, config: Config) -> None:
+    service = Service(centre, config)
+    await service.run(MemberRpc(service))

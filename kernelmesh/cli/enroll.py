@@ -1,0 +1,51 @@
+"""`kernelmesh enroll`."""
+
+from pathlib import Path
+
+import click
+
+from kernelmesh.errors import InputError
+from kernelmesh.mesh.names import CENTRE, check_node_name
+from kernelmesh.runtime.authority import Authority
+from kernelmesh.runtime.tls import ROLES
+
+
+@click.command("enroll")
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.option(
+    "--fleet",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="fleet",
+    show_default=True,
+    help="Where the fleet's authority and certificates are kept.",
+)
+@click.option(
+    "--role",
+    type=click.Choice(list(ROLES)),
+    default="node",
+    show_default=True,
+    help="A reader gets predictions and status. A feeder also sends samples, and an admin also "
+    "retires devices. Only a node can link to others.",
+)
+@click.option(
+    "--days", type=click.IntRange(1, 36500), help="Expire after this long.  [default: never]"
+)
+@click.option("--renew", is_flag=True, help="Replace certificates that already exist.")
+def command(names: tuple[str, ...], fleet: Path, role: str, days: int | None, renew: bool) -> None:
+    """Make certificates for a fleet, or for a device that joins it later.
+
+    Each NAME gets a directory to copy to its device and pass as --tls. Enroll a fusion centre as
+    `fusion`. The authority's key stays in FLEET/_authority: keep it private, and back it up.
+
+    \b
+      kernelmesh enroll kitchen garage roof
+      kernelmesh enroll laptop --role admin
+    """
+    for name in names:
+        if name != CENTRE:
+            check_node_name(name)
+    authority = Authority(fleet)
+    if not renew and (taken := [name for name in names if authority.is_enrolled(name)]):
+        raise InputError(f"{fleet} already has {', '.join(taken)}; pass --renew to replace")
+    for name in dict.fromkeys(names):
+        click.echo(authority.enroll(name, role, days))

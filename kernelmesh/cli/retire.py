@@ -1,0 +1,25 @@
+"""`kernelmesh retire`."""
+
+from pathlib import Path
+
+import click
+
+from kernelmesh.runtime.address import Address
+from kernelmesh.runtime.calls import TIMEOUT_S, calling
+from kernelmesh.runtime.options import client_options
+from kernelmesh.v1.node_pb2 import RetireRequest
+
+
+@click.command("retire")
+@click.argument("name")
+@client_options
+@click.option("--force", is_flag=True, help="Retire a name that the node has never heard of.")
+def command(name: str, node: Address, tls: Path | None, force: bool) -> None:
+    """Remove a device from the fleet for good.
+
+    Its contribution leaves every node's model, and its certificate is refused from then on. This
+    cannot be undone: to bring the device back, enroll it under a new name.
+    """
+    with calling(node, tls) as stub:
+        stub.Retire(RetireRequest(name=name, force=force), timeout=TIMEOUT_S)
+    click.echo(f"Retired {name}.")

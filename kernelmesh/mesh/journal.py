@@ -1,0 +1,55 @@
+"""What makes a member survive a crash: a snapshot, and a journal of the samples since."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from kernelmesh.mesh.member import Member
+from kernelmesh.mesh.node import Node
+from kernelmesh.model.batch import Batch
+from kernelmesh.v1.state_pb2 import JournalEntry, Snapshot
+
+
+class Store(Protocol):
+    """Each write is atomic, and is on disk when it returns. A failure raises StorageError."""
+
+    def load(self) -> tuple[bytes | None, Iterable[bytes]]:
+        """Return the snapshot, if there is one, and the journal."""
+
+    def append(self, entries: Sequence[bytes]) -> None: ...
+
+    def checkpoint(self, snapshot: bytes) -> None:
+        """Replace the snapshot and empty the journal."""
+
+
+class Submission(NamedTuple):
+    batch: Batch
+    producer: str = ""
+    sequence: int = 0
+
+    def to_bytes(self) -> bytes:
+        entry = JournalEntry(rows=self.batch.pack(), producer=self.producer, sequence=self.sequence)
+        return entry.SerializeToString()
+
+    def is_repeat(self, node: Node) -> bool:
+        return node.producers.has(self.producer, self.sequence)
+
+    def mark_learned(self, node: Node) -> None:
+        node.producers.add(self.producer, self.sequence)
+
+
+def recover(member: Member, store: Store, now: float) -> None:
+    """Bring a new member to the state it had when it stopped, under a new incarnation."""
+    snapshot, journal = store.load()
+    member.links.now = now
+    if snapshot is not None:
+        member.load(Snapshot.FromString(snapshot))
+    if isinstance(member, Node):
+        for data in journal:
+            entry = JournalEntry.FromString(data)
+            batch = Batch.unpack(entry.rows, len(member.model.schema.inputs))
+            submission = Submission(batch, entry.producer, entry.sequence)
+            # A write that was reported as failed, and so retried, may have reached the disk.
+            if not submission.is_repeat(member):
+                member.learn(batch, now)
+                submission.mark_learned(member)
+    member.restart()

@@ -1,0 +1,148 @@
+"""Drives a member from the event loop: frames in, frames out, and one timer."""
+
+import asyncio
+import logging
+import math
+import time
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+import grpc
+
+from kernelmesh.errors import PeerError
+from kernelmesh.mesh.handshake import LINK_TO_SELF
+from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.member import Member, RefusedError
+from kernelmesh.runtime.logs import Complaints
+from kernelmesh.runtime.meter import WireMeter
+from kernelmesh.v1.link_pb2 import Frame
+
+log = logging.getLogger(__name__)
+
+# How long a refusal may take to reach the peer.
+_FAREWELL_S = 1.0
+
+
+class FrameStream(Protocol):
+    """Either end of a gRPC stream."""
+
+    async def read(self) -> Any: ...
+
+    async def write(self, frame: Frame, /) -> None: ...
+
+
+@dataclass
+class _Signals:
+    has_frame: asyncio.Event = field(default_factory=asyncio.Event)
+    closed: asyncio.Future[None] = field(default_factory=asyncio.Future)
+
+
+class Driver:
+    FAILURES = ("rejected", "refused_by_peer", "closed")
+
+    def __init__(self, member: Member, meter: WireMeter) -> None:
+        self.member = member
+        self.meter = meter
+        self.failures: Counter[str] = Counter()  # links that ended badly, by cause
+        self.complaints = Complaints(log)
+        self._signals: dict[Link, _Signals] = {}
+        self._timer: asyncio.TimerHandle | None = None
+        self._timer_at = math.inf
+
+    def pump(self) -> None:
+        """Call after anything that may have given the member something to send."""
+        member = self.member
+        for link in list(member.ready):
+            signals = self._signals.get(link)
+            if signals is None:
+                del member.ready[link]
+                continue
+            signals.has_frame.set()
+            if link.closed and not signals.closed.done():
+                signals.closed.set_result(None)
+        if silenced := member.replica.origin.silenced:
+            self.complaints.warn(silenced, f"Left the fleet: {silenced}.")
+        if member.deadline < self._timer_at:
+            if self._timer:
+                self._timer.cancel()
+            self._timer_at = member.deadline
+            delay_s = max(0.001, self._timer_at - time.monotonic())
+            self._timer = asyncio.get_running_loop().call_later(delay_s, self._tick)
+
+    def close(self) -> None:
+        for link in list(self._signals):
+            self.member.disconnect(link, time.monotonic())
+        self.pump()
+
+    async def carry(self, stream: FrameStream, dialled: bool, certified_name: str | None) -> None:
+        """Run a link until it ends. Raises PeerError if either end refused the other."""
+        member = self.member
+        link = member.connect(time.monotonic(), dialled, certified_name)
+        signals = self._signals[link] = _Signals()
+        self.pump()
+        # Two writes at once would kill the stream, and a timeout on a read would cancel the call.
+        reader = asyncio.create_task(self._read(stream, link))
+        writer = asyncio.create_task(self._write(stream, link, signals))
+        try:
+            await asyncio.wait([reader, writer, signals.closed], return_when="FIRST_COMPLETED")
+            if link.reason:
+                await asyncio.wait([writer], timeout=_FAREWELL_S)
+                # Cancelling the call now could discard the refusal, so let the peer hang up.
+                await asyncio.sleep(_FAREWELL_S / 10 if dialled else 0)
+        finally:
+            reader.cancel()
+            writer.cancel()
+            self.meter.read()
+            member.disconnect(link, time.monotonic())
+            del self._signals[link]
+            self.pump()
+            outcomes = await asyncio.gather(reader, writer, return_exceptions=True)
+        self._report(link, outcomes)
+
+    async def _read(self, stream: FrameStream, link: Link) -> None:
+        while (frame := await stream.read()) is not grpc.aio.EOF:
+            if frame is None:
+                self.member.disconnect(link, time.monotonic(), "a frame could not be decoded")
+                return
+            try:
+                self.member.receive(link, frame, time.monotonic())
+            finally:
+                self.pump()
+
+    async def _write(self, stream: FrameStream, link: Link, signals: _Signals) -> None:
+        while not link.closed or link.refusal:
+            await signals.has_frame.wait()
+            signals.has_frame.clear()
+            frame = self.member.next_frame(link, time.monotonic())
+            if link in self.member.ready or self.member.deadline < self._timer_at:
+                self.pump()
+            if frame is not None:
+                await stream.write(frame)
+                self.meter.sent(frame.ByteSize())
+
+    def _tick(self) -> None:
+        self._timer, self._timer_at = None, math.inf
+        self.member.tick(time.monotonic())
+        self.pump()
+
+    def _report(self, link: Link, outcomes: tuple[BaseException | None, ...]) -> None:
+        errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+        for error in errors:
+            if isinstance(error, PeerError):
+                if str(error) != LINK_TO_SELF:
+                    cause = "refused_by_peer" if isinstance(error, RefusedError) else "rejected"
+                    self.failures[cause] += 1
+                raise error
+        for error in errors:
+            if isinstance(error, grpc.RpcError):
+                if not link.name:
+                    raise error
+            elif not isinstance(error, grpc.aio.BaseError | asyncio.InvalidStateError):
+                log.error("A link failed unexpectedly; please report this.", exc_info=error)
+        if link.reason:
+            self.failures["closed"] += 1
+            self.complaints.warn(
+                link.reason + link.name,
+                f"Closed the link to {link.name or 'a peer'}: {link.reason}.",
+            )

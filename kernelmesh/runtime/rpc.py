@@ -1,0 +1,95 @@
+"""The gRPC calls that a node and a fusion centre both answer."""
+
+import functools
+import logging
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, Any
+
+import grpc
+
+from kernelmesh.errors import InputError, KernelmeshError, OverloadError, PeerError, StorageError
+from kernelmesh.mesh.handshake import LINK_TO_SELF
+from kernelmesh.runtime.logs import Complaints
+from kernelmesh.runtime.tls import Action, ForbiddenError, Identity
+from kernelmesh.v1 import node_pb2 as api
+from kernelmesh.v1.link_pb2_grpc import MeshServicer
+from kernelmesh.v1.node_pb2_grpc import NodeServicer
+
+if TYPE_CHECKING:
+    from kernelmesh.runtime.service import Service
+
+    Context = grpc.aio.ServicerContext[Any, Any]
+else:
+    Context = grpc.aio.ServicerContext
+
+_Handler = Callable[[Any, Any, Context], Coroutine[Any, Any, Any]]
+_CODES = {
+    InputError: grpc.StatusCode.INVALID_ARGUMENT,
+    ForbiddenError: grpc.StatusCode.PERMISSION_DENIED,
+    OverloadError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    StorageError: grpc.StatusCode.FAILED_PRECONDITION,
+}
+
+
+def guarded(action: Action) -> Callable[[_Handler], _Handler]:
+    """Check the caller's certificate first, and turn our errors into gRPC statuses."""
+
+    def decorate(handler: _Handler) -> _Handler:
+        @functools.wraps(handler)
+        async def call(self: "MemberRpc", request: Any, context: Context) -> Any:
+            try:
+                self.service.authorise(self.caller(context), action)
+                return await handler(self, request, context)
+            except KernelmeshError as error:
+                codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+                await context.abort(next(codes, grpc.StatusCode.UNKNOWN), str(error)[:2000])
+
+        return call
+
+    return decorate
+
+
+class MemberRpc(NodeServicer, MeshServicer):
+    def __init__(self, service: "Service") -> None:
+        self.service = service
+        self._complaints = Complaints(logging.getLogger(__name__))
+
+    def caller(self, context: Context) -> Identity | None:
+        if self.service.config.credentials is None:
+            return None
+        properties = context.auth_context()
+        (name,) = properties["x509_common_name"]
+        alternatives = properties.get("x509_subject_alternative_name", ())
+        return Identity.of(name.decode(), (each.decode() for each in alternatives))
+
+    @guarded(Action.LINK)
+    async def Link(self, _: object, context: Context) -> None:
+        driver, caller = self.service.driver, self.caller(context)
+        driver.meter.watch(int(context.peer().rpartition(":")[2]), accepted=True)
+        try:
+            await driver.carry(context, dialled=False, certified_name=caller and caller.name)
+        except PeerError as error:
+            if str(error) != LINK_TO_SELF:
+                self._complaints.warn(str(error), f"A link was refused: {error}.")
+
+    @guarded(Action.READ)
+    async def Describe(self, _: api.DescribeRequest, context: Context) -> api.Description:
+        model = self.service.member.model
+        return api.Description(
+            schema=model.schema.pack(), method=model.method, model_digest=model.digest.hex()
+        )
+
+    @guarded(Action.READ)
+    async def GetStatus(self, request: api.StatusRequest, context: Context) -> api.Status:
+        return self.service.status(request.brief)
+
+    @guarded(Action.RETIRE)
+    async def Retire(self, request: api.RetireRequest, context: Context) -> api.RetireReply:
+        await self.service.retire(request.name, request.force)
+        return api.RetireReply()
+
+    @guarded(Action.READ)
+    async def Learn(self, request: api.Samples, context: Context) -> Any:
+        raise InputError("this is a fusion centre; send samples and ask for predictions at a node")
+
+    LearnStream = Predict = Learn

@@ -1,0 +1,44 @@
+"""Turns a service's options into what it runs on."""
+
+from pathlib import Path
+from typing import NamedTuple
+
+from kernelmesh.errors import InputError
+from kernelmesh.learners.base import Method
+from kernelmesh.learners.registry import live_method
+from kernelmesh.mesh.timing import Timing
+from kernelmesh.model.file import Model
+from kernelmesh.runtime.address import Address
+from kernelmesh.runtime.logs import configure_logging
+from kernelmesh.runtime.model_file import read_model
+from kernelmesh.runtime.service import Config
+from kernelmesh.runtime.tls import Credentials
+
+
+class Startup(NamedTuple):
+    model: Model
+    method: Method
+    timing: Timing
+    config: Config
+
+
+def start_up(
+    model: Path,
+    state: Path,
+    listen: Address,
+    metrics: Address | None,
+    tls: Path | None,
+    heartbeat: float,
+    log_level: str,
+    stop_with_stdin: bool,
+    dial: tuple[Address, ...] = (),
+    has_centre: bool = False,
+) -> Startup:
+    configure_logging(log_level)
+    loaded = read_model(model)
+    method = live_method(loaded.method)
+    if has_centre and method.pooling is None:
+        raise InputError(f"{method.name} shares no model, so it cannot use a fusion centre")
+    credentials = Credentials.load(tls) if tls else None
+    config = Config(state, listen, metrics, credentials, dial, stop_with_stdin)
+    return Startup(loaded, method, Timing.with_heartbeat(heartbeat), config)

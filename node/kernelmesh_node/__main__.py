@@ -1,0 +1,3 @@
+from kernelmesh_node.main import main
+
+main()

@@ -1,0 +1,68 @@
+"""The options of `kernelmesh-node`, and the service that they make."""
+
+from contextlib import AsyncExitStack
+from typing import Any
+
+import click
+import numpy as np
+import uvloop
+
+from kernelmesh.learners.base import Seat
+from kernelmesh.mesh.node import Node
+from kernelmesh.runtime.address import Address
+from kernelmesh.runtime.options import AddressType, option, service_options
+from kernelmesh.runtime.service import Config, Service
+from kernelmesh.runtime.startup import start_up
+from kernelmesh_node.intake import Intake
+from kernelmesh_node.rpc import NodeRpc
+
+
+def _parse_position(_: object, __: object, text: str | None) -> tuple[float, float] | None:
+    if text is None:
+        return None
+    try:
+        latitude, longitude = map(float, text.split(","))
+    except ValueError:
+        raise click.BadParameter("write two numbers, as in 48.85,2.35") from None
+    if not (abs(latitude) <= 90 and abs(longitude) <= 360):
+        raise click.BadParameter("latitude goes from -90 to 90, and longitude from -360 to 360")
+    return latitude, longitude
+
+
+@click.command("kernelmesh-node")
+@option("--name", required=True, help="This node's name, unique in its fleet.")
+@service_options
+@option("--peer", type=AddressType(), multiple=True, help="Link to this node. May be repeated.")
+@option("--fusion", type=AddressType(), help="Link to this fusion centre, and to no peers.")
+@option(
+    "--position", metavar="LAT,LON", callback=_parse_position, help="Where this node is, for halk."
+)
+@click.version_option(package_name="kernelmesh")
+def command(
+    name: str,
+    peer: tuple[Address, ...],
+    fusion: Address | None,
+    position: tuple[float, float] | None,
+    **options: Any,
+) -> None:
+    """Run a node: it learns from its own samples, and shares what it learns with its fleet.
+
+    A link needs naming at one end only, and updates are relayed, so a new node can join by naming
+    any one node that is already there.
+    """
+    if peer and fusion:
+        raise click.UsageError("a node has peers or a fusion centre, not both")
+    dial = (fusion,) if fusion else tuple(dict.fromkeys(peer))
+    model, method, timing, config = start_up(**options, dial=dial, has_centre=bool(fusion))
+    seat = Seat(name, np.random.default_rng(), position)
+    uvloop.run(_serve(Node(model, method, seat, timing, has_centre=bool(fusion)), config))
+
+
+async def _serve(node: Node, config: Config) -> None:
+    service = Service(node, config)
+    intake = Intake(node, service)
+
+    async def start(stack: AsyncExitStack) -> None:
+        service.spawn(intake.run())
+
+    await service.run(NodeRpc(service, intake), start)

@@ -1,0 +1,96 @@
+"""One real node, through gRPC."""
+
+import subprocess
+
+import grpc
+import numpy as np
+import pytest
+from google.protobuf.struct_pb2 import Struct
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
+    ProtoReflectionDescriptorDatabase,
+)
+
+from kernelmesh.limits import MAX_BATCH_ROWS
+from kernelmesh.v1 import node_pb2 as api
+from tests.support.fleet import make_batch
+
+
+def records(*rows):
+    structs = [Struct() for _ in rows]
+    for struct, row in zip(structs, rows, strict=True):
+        struct.update(row)
+    return api.Samples(records=structs, return_predictions=True)
+
+
+def test_learns_singly_in_batches_and_as_a_stream(fleet):
+    node = fleet.add("a")
+    assert node.stub.Learn(records({"a": 1, "b": "0.5", "y": 1.2})).learned == 1
+    assert node.learn(make_batch(500)).learned == 500
+    stream = (api.Samples(packed=make_batch(50, seed).pack()) for seed in range(1, 11))
+    assert [receipt.learned for receipt in node.stub.LearnStream(stream)] == [50] * 10
+    assert node.status().samples == node.metric("kernelmesh_samples_total") == 1001
+    assert node.error_on(make_batch(200, seed=50)) < 0.1
+
+
+def test_bad_rows_are_named_and_counted_and_the_rest_are_learned(fleet):
+    node = fleet.add("a")
+    receipt = node.stub.Learn(records({"a": "warm", "y": 1}, {"a": 1, "y": 2}, {"a": 1}))
+    assert (receipt.accepted, receipt.learned, len(receipt.predictions.values)) == (2, 1, 2)
+    assert [(each.row, "warm" in each.reason) for each in receipt.rejections] == [(0, True)]
+    assert node.metric("kernelmesh_rejected_samples_total", field="a") == 1
+
+    with pytest.raises(grpc.RpcError, match=f"at most {MAX_BATCH_ROWS} rows"):
+        node.learn(make_batch(MAX_BATCH_ROWS + 1))
+    with pytest.raises(grpc.RpcError, match="whole rows of 2"):
+        node.stub.Learn(api.Samples(packed=api.PackedRows(inputs=bytes(24))))
+    assert node.status().samples == 1
+
+
+def test_a_late_label_is_scored_against_the_earlier_prediction_even_after_a_crash(fleet):
+    node = fleet.add("a")
+    (early,) = node.stub.Learn(records({"a": 1, "b": 1, "sample_id": "x"})).predictions.values
+    node.learn(make_batch(300))
+    node.kill()
+    loss = node.start().status().loss
+    receipt = node.stub.Learn(records({"sample_id": "x", "y": 7}, {"sample_id": "z", "y": 7}))
+    assert (receipt.learned, [each.row for each in receipt.rejections]) == (1, [1])
+    assert node.status().loss - loss == pytest.approx((7 - early) ** 2)
+
+
+def test_kill_9_keeps_what_was_acknowledged_and_a_retry_is_learned_once(fleet):
+    node = fleet.add("a")
+    for sequence in (1, 3):
+        node.learn(make_batch(200, sequence), producer="p", sequence=sequence)
+    node.kill()
+    assert node.start().status().samples == 400
+    assert node.learn(make_batch(200, 3), producer="p", sequence=3).duplicate
+    assert node.learn(make_batch(200, 2), producer="p", sequence=2).learned == 200
+    assert node.status().samples == 600
+    assert node.error_on(make_batch(200, seed=50)) < 0.1
+
+
+def test_sigterm_stops_cleanly_and_the_model_comes_back(fleet):
+    node = fleet.add("a")
+    node.learn(make_batch(400))
+    assert node.stop() == 0
+    assert node.start().status().samples == 400
+    assert np.isfinite(node.predict(make_batch(5)).values).all()
+    assert node.error_on(make_batch(200, seed=50)) < 0.1
+
+
+def test_serves_health_and_reflection(fleet):
+    node = fleet.add("a")
+    reply = health_pb2_grpc.HealthStub(node.channel).Check(health_pb2.HealthCheckRequest())
+    assert reply.status == health_pb2.HealthCheckResponse.SERVING
+    assert "kernelmesh.v1.Node" in ProtoReflectionDescriptorDatabase(node.channel).get_services()
+
+
+@pytest.mark.parametrize(
+    ("shared", "message"), [("state", "another process is using"), ("address", "port is taken")]
+)
+def test_a_second_process_is_refused(fleet, shared, message):
+    first, second = fleet.add("a"), fleet.add("a", start=False)
+    setattr(second, shared, getattr(first, shared))
+    run = subprocess.run(second.command(), capture_output=True, text=True, timeout=60)
+    assert (run.returncode, message in run.stderr, run.stderr.count("\n")) == (1, True, 1)
