@@ -1,0 +1,1 @@
+"""Published rivals and yardsticks. They run in the simulator only."""

@@ -1,0 +1,73 @@
+"""Every row in one place: exact ridge regression on the consensus features, refitted each row."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners import consensus
+from kernelmesh.learners.base import Forecast, Learner, Note, Seat
+from kernelmesh.model.features import Features
+from kernelmesh.model.file import Model
+
+_BLOCK_ROWS = 64
+_LARGEST_TARGET = 1e6  # in deviations
+
+
+class PooledRidge(Learner):
+    """Recursive least squares. Its notes are the raw rows, so that it pays for moving them."""
+
+    STATE = ("covariance", "weights")
+
+    def __init__(self, model: Model, seat: Seat) -> None:
+        self._features = Features(model.schema, model.arrays)
+        self._basis = model.arrays["basis"]
+        self._centre, self._scale = model.arrays["target"]
+        self._classes = len(model.schema.classes)
+        self.covariance = np.diag(1 / model.arrays["prior"].astype(float))
+        self.weights = np.zeros((len(self.covariance), max(1, self._classes)))
+        self._notes: list[Note] = []
+
+    def predict(self, inputs: Floats) -> Forecast:
+        return self._forecast(self._whitened(inputs) @ self.weights)
+
+    def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+        features = self._whitened(inputs)
+        scores = features @ self.weights
+        spread = features @ self.covariance
+        # Row i of the Cholesky factor says how the surprises of earlier rows move prediction i.
+        factor = np.linalg.cholesky(spread @ features.T + np.eye(len(labels)))
+        inverse = np.tril(np.linalg.inv(factor))
+        surprises, gains = inverse @ (self._targets(labels) - scores), inverse @ spread
+        self.weights += gains.T @ surprises
+        self.covariance -= gains.T @ gains
+        with np.errstate(over="ignore"):
+            rows = np.column_stack([inputs, labels]).astype("<f4")
+        self._notes.append(Note(None, rows.tobytes()))
+        return self._forecast(scores + np.tril(factor, -1) @ surprises)
+
+    def stride(self) -> int:
+        return _BLOCK_ROWS
+
+    def speak(self) -> list[Note]:
+        notes, self._notes = self._notes, []
+        return notes
+
+    def _whitened(self, inputs: Floats) -> Floats:
+        return self._features.raw(inputs) @ self._basis
+
+    def _targets(self, labels: Floats) -> Floats:
+        if self._classes:
+            return np.where(labels[:, None] == np.arange(self._classes), 1.0, -1.0)
+        reach = _LARGEST_TARGET * self._scale
+        return np.clip(labels[:, None] - self._centre, -reach, reach) / self._scale
+
+    def _forecast(self, scores: Floats) -> Forecast:
+        if self._classes:
+            values = scores.argmax(axis=1).astype(float)
+        else:
+            values = scores[:, 0] * self._scale + self._centre
+        return Forecast(values, values)
+
+
+METHOD = replace(consensus.METHOD, name="pooled", learner=PooledRidge, pooling=None)
