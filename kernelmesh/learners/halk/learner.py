@@ -37,7 +37,7 @@ class HalkSettings(DescentSettings, frozen=True, kw_only=True):
     max_pull: Annotated[
         float,
         Meta(ge=0, le=1e30, description="caps each dual variable at this over the neighbour count"),
-    ] = 1.0
+    ] = 0.5
 
 
 @dataclass(slots=True)
