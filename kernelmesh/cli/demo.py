@@ -1,0 +1,79 @@
+"""`kernelmesh demo`."""
+
+import asyncio
+import json
+import signal
+from typing import Any
+
+import click
+
+from kernelmesh.cli.display import progress_bar
+from kernelmesh.cli.experiment import (
+    describe,
+    experiment_options,
+    format_error,
+    load_experiment,
+    print_results,
+)
+from kernelmesh.errors import InputError
+from kernelmesh.lab import contenders
+from kernelmesh.lab.live import LiveResult, run_live
+from kernelmesh.lab.stream import Stream
+from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
+from kernelmesh.v1.node_pb2 import Status
+
+# Each node is a process of about 60 MB.
+_MAX_NODES = 250
+
+
+@click.command("demo")
+@experiment_options
+@click.option(
+    "--method", type=click.Choice(LIVE_METHODS), default=DEFAULT_METHOD, show_default=True
+)
+def command(
+    method: str, settings: dict[str, str], topology: str, as_json: bool, **options: Any
+) -> None:
+    """Start a fleet of real node processes on this machine, and feed it the rows of DATA.
+
+    Without DATA, the rows come from a simulated field of sensors. Nothing is left behind.
+    """
+    experiment = load_experiment(**options)
+    stream = experiment.stream
+    if stream.nodes > _MAX_NODES:
+        raise InputError(f"demo starts at most {_MAX_NODES} nodes; use `kernelmesh simulate`")
+    click.echo(describe(experiment, topology), err=as_json)
+    live = _run(stream, method, settings, topology)
+    wire_bytes_per_sample = live.wire_bytes / len(stream.batch)
+    if as_json:
+        summary = live.result.summary(experiment.skipped) | {
+            "wire_bytes_per_sample": wire_bytes_per_sample,
+            "shared_digests": sorted(live.shared_digests),
+        }
+        click.echo(json.dumps(summary))
+        return
+
+    alone = contenders.run("local", stream, settings if method == DEFAULT_METHOD else {})
+    print_results({f"fleet ({method})": live.result, "nodes alone": alone})
+    click.echo(
+        f"Links carried {wire_bytes_per_sample:,.1f} bytes per sample, all overhead included."
+    )
+    if live_method(method).pooling:
+        click.echo(f"Shared models held at the end: {', '.join(sorted(live.shared_digests))}.")
+
+
+def _run(stream: Stream, name: str, settings: dict[str, str], topology: str) -> LiveResult:
+    method = live_method(name)
+    model = stream.build_model(method, settings)
+    # Unwind as on Ctrl-C, so that the nodes and their files go too.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    with progress_bar(len(stream.batch)) as show:
+        show(0, f"starting {stream.nodes} nodes")
+
+        def after_round(dealt: int, statuses: list[Status]) -> None:
+            error = format_error(sum(status.loss for status in statuses) / dealt, stream)
+            bits = sum(status.payload_bits for status in statuses) / dealt
+            show(dealt, f"error {error}, {bits:,.1f} bits per sample")
+
+        return asyncio.run(run_live(stream, method, model, topology, after_round))

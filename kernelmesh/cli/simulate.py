@@ -1,0 +1,94 @@
+"""`kernelmesh simulate`."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import click
+
+from kernelmesh.cli.display import progress_bar
+from kernelmesh.cli.experiment import describe, experiment_options, load_experiment, print_results
+from kernelmesh.lab import contenders, plots
+from kernelmesh.lab.simulator import DEFAULT_INTERVAL_S
+from kernelmesh.learners.registry import DEFAULT_METHOD
+from kernelmesh.learners.settings import parse_settings
+
+
+@click.command("simulate")
+@experiment_options
+@click.option(
+    "--method",
+    "methods",
+    multiple=True,
+    default=[DEFAULT_METHOD],
+    show_default=True,
+    metavar="NAME",
+    help=f"One of {', '.join(contenders.CONTENDERS)}. Give several, with commas, to compare.",
+)
+@click.option(
+    "--interval",
+    type=click.FloatRange(DEFAULT_INTERVAL_S, 86400),
+    default=DEFAULT_INTERVAL_S,
+    show_default=True,
+    metavar="SECONDS",
+    help="Virtual time between a node's samples. It matters with --set bytes_per_hour.",
+)
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Draw error against samples and against bits, to a .png, .svg or .pdf file.",
+)
+def command(
+    methods: tuple[str, ...],
+    settings: dict[str, str],
+    topology: str,
+    interval: float,
+    plot: Path | None,
+    as_json: bool,
+    **options: Any,
+) -> None:
+    """Run a fleet on the rows of DATA, in one process and in virtual time.
+
+    Every row is predicted before it is learned. Without DATA, the rows come from a simulated field
+    of sensors. With several methods, --set applies to those that have the setting, and --json maps
+    each method's name to its figures.
+
+    \b
+      kernelmesh simulate readings.csv --target no2 --method consensus,omkl,local
+    """
+    names = dict.fromkeys(name.strip() for each in methods for name in each.split(","))
+    settings_of = _share_out(settings, list(names))
+    if plot:
+        plots.require_matplotlib()
+    experiment = load_experiment(**options)
+    results = {}
+    for name in names:
+        with progress_bar(len(experiment.stream.batch)) as show:
+            results[name] = contenders.run(
+                name,
+                experiment.stream,
+                settings_of[name],
+                topology,
+                interval,
+                lambda dealt, _, name=name: show(dealt, name),  # type: ignore[misc]
+            )
+    if as_json:
+        summaries = {name: result.summary(experiment.skipped) for name, result in results.items()}
+        click.echo(json.dumps(summaries if len(names) > 1 else summaries.popitem()[1]))
+    else:
+        click.echo(describe(experiment, topology))
+        print_results(results)
+    if plot:
+        plots.plot_results(list(results.values()), plot)
+
+
+def _share_out(settings: dict[str, str], names: list[str]) -> dict[str, dict[str, str]]:
+    """Give each method the settings that it has, and refuse bad ones before any work is done."""
+    kinds = {name: contenders.method_named(name).settings for name in names}
+    known = {key for kind in kinds.values() for key in kind.__struct_fields__}
+    shares = {}
+    for name, kind in kinds.items():
+        others = known.difference(kind.__struct_fields__)
+        shares[name] = {key: value for key, value in settings.items() if key not in others}
+        parse_settings(kind, shares[name])
+    return shares

@@ -1,0 +1,89 @@
+"""`simulate` and `demo`, as users run them."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+
+import numpy as np
+import psutil
+import pytest
+
+from tests.support.fleet import eventually, kernelmesh, make_batch
+
+KEYS = {
+    *("task", "samples", "skipped", "error", "error_second_half", "cpu_seconds"),
+    *("network_error", "network_error_second_half", "payload_bits_per_sample", "messages_per_node"),
+}
+
+
+@pytest.fixture
+def table(tmp_path):
+    batch, path = make_batch(600), tmp_path / "table.csv"
+    rows = np.column_stack([batch.inputs, batch.labels])
+    np.savetxt(path, rows, delimiter=",", header="a,b,y", comments="", footer="1,oops,3")
+    return path
+
+
+def run_json(*arguments):
+    run = kernelmesh(*arguments, "--json")
+    assert run.returncode == 0, run.stderr
+    return json.loads(run.stdout)
+
+
+@pytest.mark.parametrize(("method", "topology"), [("consensus", "ring"), ("omkl", "fusion")])
+def test_real_processes_agree_with_the_simulator(table, method, topology):
+    options = [table, "--target", "y", "--nodes", 4, "--method", method, "--topology", topology]
+    simulated, live = run_json("simulate", *options), run_json("demo", *options)
+    assert simulated.keys() & live.keys() >= KEYS
+    assert (live["samples"], live["skipped"], len(live["shared_digests"])) == (600, 1, 1)
+    assert live["error"] == pytest.approx(simulated["error"], rel=0.1)
+    assert live["wire_bytes_per_sample"] > live["payload_bits_per_sample"] / 8 > 0
+
+
+def test_compares_methods_in_one_table_and_plots_them(table, tmp_path):
+    plot = tmp_path / "plot.png"
+    run = kernelmesh("simulate", table, "--target", "y", "--method", "omkl,local", "--plot", plot)
+    assert [line.split()[0] for line in run.stdout.splitlines()[4:6]] == ["omkl", "local"]
+    assert "skipped line 602" in run.stderr
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--target", "z"], "a, b, y"),
+        (["--target", "y", "--set", "colour=red"], "unknown setting 'colour'"),
+        (["--target", "y", "--method", "magic"], "unknown method 'magic'"),
+        (["--target", "y", "--method", "halk", "--topology", "fusion"], "cannot use a fusion"),
+    ],
+)
+def test_a_mistake_gets_one_line(table, options, message):
+    run = kernelmesh("simulate", table, *options)
+    assert (run.returncode, run.stdout) == (1, "")
+    assert message in run.stderr.splitlines()[-1]
+    assert "Traceback" not in run.stderr
+
+
+@pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
+def test_the_demo_leaves_no_process_however_it_ends(tmp_path, how):
+    command = [sys.executable, "-m", "kernelmesh", "demo", "--nodes", "2", "--limit", "500000"]
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    with subprocess.Popen(command, env=environment, **pipes) as demo:
+        eventually(lambda: len(list(tmp_path.glob("*/*/state.db"))) == 2)
+        nodes = psutil.Process(demo.pid).children()
+        demo.send_signal(how)
+        output = demo.communicate(timeout=60)[0]
+    assert len(nodes) == 2
+    eventually(lambda: not any(map(is_running, nodes)))
+    assert "Traceback" not in output
+    assert how == signal.SIGKILL or not list(tmp_path.iterdir())
+
+
+def is_running(process):
+    try:
+        return process.status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
