@@ -4,6 +4,7 @@ A time zone is dropped, not applied: what matters to a sensor is the hour where 
 """
 
 import re
+from contextlib import suppress
 from datetime import date
 
 _DAY_SECONDS = 86_400
@@ -26,22 +27,22 @@ _CLOCK = re.compile(
     r"|\.(?P<dotted_minute>\d\d)\.(?P<dotted_second>\d\d)|(?= ?[ap]\.?m))"
     rf"(?: ?(?P<half>[ap])\.?m\.?)?{_ZONE}(?P<year> \d{{4}})?$"
 )
-_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)[t_ -](\d\d)(\d\d)(\d\d)z?")
+_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t_ -]?(\d\d):?(\d\d):?(\d\d)z?)?")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
-# Day and month in either order. Matches at the start of a time, with or without a clock.
-YEAR_LAST = re.compile(r"\s*(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
+# Day and month in either order.
+YEAR_LAST = re.compile(r"(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _DOTTED = re.compile(r"(\d\d?)\. ?(\d\d?)\. ?(\d{4}|\d\d)")
 _DAY_NAMED = re.compile(r"(\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?([a-z]+)\.?,?[-/ ]?(\d{4}|\d\d)")
 _NAMED_DAY = re.compile(r"([a-z]+)\.?[-/ ](\d\d?)(?:st|nd|rd|th)?,?[-/ ](\d{4})")
 _NOT_A_TIME = "is not a time such as 2026-03-14 09:26:53"
 
 
-class AmbiguousDateError(ValueError):
-    """Day and month could be either way round."""
-
-
-def seconds_from_epoch(count: float) -> float:
-    """Read a count of seconds, milliseconds, microseconds or nanoseconds, by its size."""
+def time_from_number(count: float) -> float:
+    """Read seconds, milliseconds, microseconds or nanoseconds by their size, or 20260314."""
+    # As counts, these would fall in August 1970 or after the year 2590.
+    if 19700101 <= count < 21000000 or 19700101e6 <= count < 21000000e6:
+        with suppress(ValueError):
+            return parse_time(f"{count:.0f}")
     for unit in (1.0, 1e3, 1e6, 1e9):
         if abs(count) < _LARGEST_EPOCH * unit:
             return count / unit
@@ -53,7 +54,7 @@ def parse_time(text: str) -> float:
     if len(text) > 64:
         raise ValueError(_NOT_A_TIME)
     if compact := _COMPACT.fullmatch(text):
-        text = "{}-{}-{} {}:{}:{}".format(*compact.groups())
+        text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
     text = _WEEKDAY.sub("", text)
     clock = _CLOCK.search(text)
     if clock is None:
@@ -68,7 +69,7 @@ def _could_be_dotted_clock(clock: re.Match[str]) -> bool:
     """18.00.00 is a clock and 31.12.24 a date. 10.03.24 is either, so only a column can tell."""
     first, second = int(clock["hour"]), int(clock["dotted_minute"])
     if 1 <= first < 24 and 1 <= second <= 12:
-        raise AmbiguousDateError("could be a date or a time of day; write 2026-03-14 or 09:26:53")
+        raise ValueError("could be a date or a time of day; write 2026-03-14 or 09:26:53")
     return first < 24
 
 
@@ -93,7 +94,7 @@ def _midnight(text: str) -> float:
         if int(month) > 12:
             day, month = month, day
         elif int(day) <= 12 and int(day) != int(month):
-            raise AmbiguousDateError("could have the day or the month first; write year-month-day")
+            raise ValueError("could have the day or the month first; write year-month-day")
     elif match := _DOTTED.fullmatch(text):
         day, month, year = match.groups()
     elif match := _DAY_NAMED.fullmatch(text):

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmesh.arrays import Floats
-from kernelmesh.model.times import parse_time, seconds_from_epoch
+from kernelmesh.model.times import parse_time, time_from_number
 
 Column = Sequence[object] | NDArray[Any]
 
@@ -70,14 +70,20 @@ def as_number(value: object) -> float | None:
 
 
 def as_numbers(column: Column) -> Floats | None:
-    """A new array, if every cell is plainly a number or None. Much faster than cell by cell."""
+    """A new array, if every cell is plainly a number or missing. Faster than cell by cell."""
     if isinstance(column, np.ndarray) and column.dtype.kind in "fiub":
         return column.astype(np.float64)
     kinds = set(map(type, column))
     texts: Any = column
-    if kinds <= {float, int, type(None)} or (kinds == {str} and "_" not in "".join(texts)):
-        with suppress(ValueError, OverflowError):
+    if kinds <= {float, int, type(None)}:
+        with suppress(OverflowError):
             return np.array(column, np.float64)
+    elif kinds == {str} and "_" not in "".join(texts):
+        with suppress(ValueError):
+            return np.array(texts, np.float64)
+        with suppress(ValueError):
+            blanked = ["nan" if text.strip().lower() in _MISSING_WORDS else text for text in texts]
+            return np.array(blanked, np.float64)
     return None
 
 
@@ -122,7 +128,7 @@ class Values:
         key = self.key(value)
         if isinstance(key, str):
             return parse_time(key)
-        return math.nan if key is None else seconds_from_epoch(key)
+        return math.nan if key is None else time_from_number(key)
 
     def blank_missing(self, numbers: Floats) -> Floats:
         """Do in place, for a whole array, what `number` does."""

@@ -1,0 +1,1 @@
+"""Reading samples from CSV and JSON Lines, in files and pipes."""

@@ -1,0 +1,24 @@
+"""Consecutive rows of a file, held by column."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from kernelmesh.arrays import Floats
+
+NOT_UTF8 = "the row is not UTF-8 text; save the file as UTF-8"
+
+
+class SkippedRow(NamedTuple):
+    line: int
+    reason: str
+
+
+@dataclass(frozen=True, slots=True)
+class Block:
+    names: Sequence[str]  # "" for a column that has none
+    lines: list[int]  # where each well-formed row starts
+    faults: list[SkippedRow]  # the other rows
+    # A column as written, by position. None marks a key that a JSON record lacks.
+    cells: Callable[[int], Sequence[object]]
+    numbers: Floats | None = None  # (rows, columns), if every cell is plainly a number

@@ -1,0 +1,188 @@
+"""A whole file in memory, with the schema that its contents suggest."""
+
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from kernelmesh.arrays import Integers
+from kernelmesh.errors import InputError
+from kernelmesh.model.batch import Batch
+from kernelmesh.model.encoding import Encoder
+from kernelmesh.model.inference import infer_schema, never_varies
+from kernelmesh.model.schema import Schema
+from kernelmesh.model.values import Column, fold, show_all, spell
+from kernelmesh.tables.block import Block, SkippedRow
+from kernelmesh.tables.header import no_such_columns
+from kernelmesh.tables.jsonl import check_width
+from kernelmesh.tables.table import Table, open_table
+
+__all__ = ["Dataset", "SkippedRow", "load_dataset"]
+
+_BLOCK_ROWS = 4096
+
+
+@dataclass(frozen=True, slots=True)
+class Dataset:
+    schema: Schema
+    batch: Batch  # the good rows that have a label, in file order
+    skipped: list[SkippedRow]  # all other rows
+    kept: dict[str, list[str]]  # the text of the `keep` columns, aligned with `batch`
+    notes: list[str]  # warnings for the user
+    left_out: dict[str, str] = field(default_factory=dict)  # columns found unusable, and why
+
+
+def load_dataset(
+    path: Path,
+    target: str,
+    *,
+    ignore: Sequence[str] = (),
+    missing: Sequence[str] = (),
+    task: str | None = None,
+    keep: Sequence[str] = (),
+    on_progress: Callable[[float], object] | None = None,
+) -> Dataset:
+    """Read CSV or JSON Lines. Columns named in `ignore` or `keep` are not inputs."""
+    with open_table(path, [target]) as table:
+        store = _Store(table, target, ignore, keep)
+        for block in table.blocks(_BLOCK_ROWS):
+            store.add(block)
+            if on_progress:
+                on_progress(table.lines.progress or 0.0)
+    columns, kept, target = store.finish()
+    inference = infer_schema(columns, target, missing=missing, task=task)
+    batch, rows, refused = _encode(columns, inference.schema)
+    skipped = sorted(store.faults + [SkippedRow(store.lines[row], why) for row, why in refused])
+    if not len(batch):
+        raise _no_rows(path.name, skipped)
+    if np.ptp(batch.labels) == 0:
+        label, classes = batch.labels[0], inference.schema.classes
+        raise never_varies(target, classes[int(label)] if classes else label)
+    kept = {name: [cells[row] for row in rows.tolist()] for name, cells in kept.items()}
+    notes = _left_out_notes(inference.left_out) + inference.notes
+    return Dataset(inference.schema, batch, skipped, kept, notes, inference.left_out)
+
+
+class _Store:
+    """Gathers blocks into whole columns."""
+
+    def __init__(
+        self, table: Table, target: str, ignore: Sequence[str], keep: Sequence[str]
+    ) -> None:
+        self._table, self._target, self._ignore, self._keep = table, target, ignore, keep
+        self._names = dict.fromkeys(table.header or ())
+        self._parts: defaultdict[str, list[tuple[int, Column]]] = defaultdict(list)
+        self.lines: list[int] = []
+        self.faults: list[SkippedRow] = []
+        if table.header:
+            self._check_names()
+
+    def add(self, block: Block) -> None:
+        self._names |= dict.fromkeys(block.names)
+        check_width(len(self._names), self._table.lines.name)
+        target, kept = self._find([self._target]), self._find(self._keep)
+        unread = {"", *kept, *self._find(self._ignore)} - set(target)
+        names = [name for name in block.names if name not in unread]
+        columns = self._table.columns(block, names, as_text=target)
+        for name in kept:
+            if name in block.names and name not in columns:
+                columns[name] = block.cells(block.names.index(name))
+        for name, column in columns.items():
+            self._parts[name].append((len(self.lines), _compact(column)))
+        self.lines += block.lines
+        self.faults += block.faults
+
+    def finish(self) -> tuple[dict[str, Column], dict[str, list[str]], str]:
+        """The columns to infer from, the kept ones, and the file's own name for the target."""
+        if not self.lines:
+            raise _no_rows(self._table.lines.name, self.faults)
+        self._check_names()
+        (target,), names = self._find([self._target]), self._find(self._keep)
+        columns = {name: _join(self._parts.pop(name), len(self.lines)) for name in [*self._parts]}
+        kept = {
+            asked: ["" if cell is None else spell(cell) for cell in columns[name]]
+            for asked, name in zip(self._keep, names, strict=True)
+        }
+        return {n: c for n, c in columns.items() if n == target or n not in names}, kept, target
+
+    def _find(self, asked: Sequence[str]) -> list[str]:
+        """The file's own names for those asked for, leaving out any that it lacks."""
+        found = []
+        for name in asked:
+            alike = [name] if name in self._names else self._alike(name)
+            if len(alike) > 1:
+                raise InputError(f"{name!r} could be any of the columns {show_all(alike)}")
+            found += alike
+        return found
+
+    def _alike(self, name: str) -> list[str]:
+        return [each for each in self._names if fold(each) == fold(name)]
+
+    def _check_names(self) -> None:
+        for name in (self._target, *self._ignore, *self._keep):
+            if not self._find([name]):
+                raise no_such_columns(self._table.lines.name, [name], [*self._names])
+        if self._find([self._target])[0] in self._find(self._ignore):
+            raise InputError(f"the target {self._target!r} cannot also be ignored")
+
+
+def _compact(column: Column) -> Column:
+    """The same values in less memory, to be held until the whole file has been seen."""
+    if not isinstance(column, np.ndarray):
+        shared: dict[object, object] = {}
+        return [shared.setdefault(cell, cell) if type(cell) is str else cell for cell in column]
+    column = column.copy()  # so that it does not keep its block alive
+    with np.errstate(invalid="ignore"):
+        small = column.astype(np.int16)
+    return small if np.array_equal(small, column) else column
+
+
+def _join(parts: Sequence[tuple[int, Column]], count: int) -> Column:
+    """Lay parts out from their first rows. A JSON key may be absent from whole blocks."""
+    arrays = [part for _, part in parts if isinstance(part, np.ndarray)]
+    if sum(map(len, arrays)) == count:
+        return np.concatenate(arrays)
+    cells: list[Any] = [None] * count
+    for start, part in parts:
+        cells[start : start + len(part)] = part.tolist() if isinstance(part, np.ndarray) else part
+    return cells
+
+
+def _encode(
+    columns: Mapping[str, Column], schema: Schema
+) -> tuple[Batch, Integers, list[tuple[int, str]]]:
+    """The labelled rows, their positions, and the others with reasons. Holds one full copy."""
+    encoder, count = Encoder(schema), len(columns[schema.target])
+    inputs, labels = np.empty((count, len(schema.inputs))), np.empty(count)
+    rows = np.empty(count, np.int64)
+    refused: list[tuple[int, str]] = []
+    unlabelled = f"the target {schema.target!r} is missing"
+    filled = 0
+    for start in range(0, count, _BLOCK_ROWS):
+        names = (*schema.names, schema.target)
+        encoded = encoder.columns({n: columns[n][start : start + _BLOCK_ROWS] for n in names})
+        lacks_label = np.isnan(encoded.batch.labels)
+        refused += [(start + each.row, each.reason) for each in encoded.rejections]
+        refused += [(start + row, unlabelled) for row in encoded.rows[lacks_label].tolist()]
+        good = np.flatnonzero(~lacks_label)
+        place = slice(filled, filled + len(good))
+        inputs[place], labels[place] = encoded.batch.inputs[good], encoded.batch.labels[good]
+        rows[place] = start + encoded.rows[good]
+        filled += len(good)
+    return Batch(inputs[:filled], labels[:filled]), rows[:filled], refused
+
+
+def _no_rows(file: str, skipped: Sequence[SkippedRow]) -> InputError:
+    if not skipped:
+        return InputError(f"{file} has a header and no rows")
+    return InputError(f"{file} has no usable row; on line {skipped[0].line}, {skipped[0].reason}")
+
+
+def _left_out_notes(left_out: Mapping[str, str]) -> list[str]:
+    by_reason = defaultdict(list)
+    for name, reason in left_out.items():
+        by_reason[reason].append(name)
+    return [f"left out {show_all(names)}: {reason}" for reason, names in by_reason.items()]

@@ -1,0 +1,126 @@
+"""CSV and its relatives."""
+
+import csv
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import pairwise
+
+import numpy as np
+
+from kernelmesh.model.values import as_number, fold
+from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow
+from kernelmesh.tables.lines import UNDECODABLE, Lines
+
+# A quote that is still open after this many lines is a stray one.
+_LINES_IN_A_CELL = 20
+_ROWS_TO_SPOT_NAMES = 20
+_TOTALS = frozenset({"total", "totals", "grand total", "sum"})
+
+
+def split(line: str, delimiter: str) -> list[str]:
+    """A line's cells. If it ends inside quotes, the last cell ends with a line break."""
+    if '"' not in line:
+        return line.split(delimiter)
+    try:
+        return next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a cell of more than 128 kB
+        return [line]
+
+
+class Delimited:
+    """Reads the rows below a header."""
+
+    def __init__(self, lines: Lines, delimiter: str, names: Sequence[str]) -> None:
+        self._lines = lines
+        self.delimiter = delimiter
+        self.names = list(names)
+        while self.names and not self.names[-1]:
+            self.names.pop()
+        if self._has_row_names():
+            self.names.insert(0, "")
+
+    def _has_row_names(self) -> bool:
+        """R writes a name before each row, and nothing above it in the header."""
+        texts = [text for text in self._lines.peek(_ROWS_TO_SPOT_NAMES) if text.strip()]
+        rows = [split(text, self.delimiter) for text in texts]
+        if {len(row) for row in rows} != {len(self.names) + 1} or not any(r[-1] for r in rows):
+            return False
+        firsts = [row[0] for row in rows]
+        if all(first.isdecimal() and len(first) < 20 for first in firsts) and len(rows) > 1:
+            return all(int(b) == int(a) + 1 for a, b in pairwise(firsts)) or texts[0][0] == '"'
+        is_text = texts[0][0] == '"' or all(as_number(first) is None for first in firsts)
+        return is_text and len(set(firsts)) == len(firsts)
+
+    def read_block(self, rows: int, plain_numbers: bool) -> Block | None:
+        """`plain_numbers` allows the fast path, on which 1.234 has a decimal point."""
+        first = self._lines.taken + 1
+        texts = self._lines.take(rows)
+        if not texts:
+            return None
+        block = self._numeric_block(texts, first) if plain_numbers else None
+        return block or self._text_block(texts, first)
+
+    def _numeric_block(self, texts: list[str], first: int) -> Block | None:
+        if not texts[0].strip() or '"' in texts[-1]:
+            return None
+        with suppress(ValueError):
+            numbers = np.loadtxt(texts, delimiter=self.delimiter, comments=None, ndmin=2)
+            if numbers.shape == (len(texts), len(self.names)):
+                lines = list(range(first, first + len(texts)))
+                return Block(self.names, lines, [], lambda at: self._cut(texts, at), numbers)
+        return None
+
+    def _cut(self, texts: list[str], at: int) -> list[str]:
+        """One column, found from the nearer end of each line."""
+        back = len(self.names) - at
+        if back < at:
+            return [text.rsplit(self.delimiter, back)[-back] for text in texts]
+        return [text.split(self.delimiter, at + 1)[at] for text in texts]
+
+    def _text_block(self, texts: list[str], first: int) -> Block:
+        rows, lines, faults = [], [], []
+        at = 0
+        while at < len(texts):
+            cells, span = split(texts[at], self.delimiter), 1
+            if cells[-1].endswith("\n"):
+                cells, span = self._join_lines(texts, at) or (cells, 1)
+            if any(map(str.strip, cells)):
+                if fault := self._fault(texts[at], cells):
+                    faults.append(SkippedRow(first + at, fault))
+                else:
+                    rows.append(cells[: len(self.names)])
+                    lines.append(first + at)
+            at += span
+        if _ends_with_total(rows):
+            faults.append(SkippedRow(lines.pop(), f"the row is a {rows.pop()[0].strip()!r} row"))
+        columns = list(zip(*rows, strict=True)) or [()] * len(self.names)
+        return Block(self.names, lines, faults, columns.__getitem__)
+
+    def _join_lines(self, texts: list[str], at: int) -> tuple[list[str], int] | None:
+        """Read a row whose quotes hold line breaks. `texts` grows if the row runs past its end."""
+        for span in range(2, _LINES_IN_A_CELL + 1):
+            if at + span > len(texts):
+                texts += self._lines.take(1)
+            text = "\n".join(texts[at : at + span])
+            cells = split(text, self.delimiter)
+            if not cells[-1].endswith("\n"):
+                is_whole = text.count('"') % 2 == 0 and len(cells) >= len(self.names)
+                return (cells, span) if is_whole else None
+        return None
+
+    def _fault(self, text: str, cells: list[str]) -> str:
+        width = len(self.names)
+        if UNDECODABLE in text:
+            return NOT_UTF8
+        if cells[-1].endswith("\n"):
+            return "the row has a quote that is never closed"
+        if len(cells) < width or any(map(str.strip, cells[width:])):
+            return f"the row has {len(cells)} cells, and the header has {width}"
+        return ""
+
+
+def _ends_with_total(rows: list[list[str]]) -> bool:
+    """A spreadsheet's last row may be a sum. If the word heads other rows, it is a category."""
+    if len(rows) < 2 or (word := fold(rows[-1][0]).rstrip(":")) not in _TOTALS:
+        return False
+    return all(fold(row[0]) != word for row in rows[:-1])

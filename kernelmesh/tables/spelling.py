@@ -1,0 +1,153 @@
+"""Numbers and dates whose meaning depends on where the file was saved.
+
+A cell such as 2,6 or 31/01/2026 can be read only one way, and so settles how to read 1,234 or
+01/02/2026. Its own column is asked first, then the rest of the file.
+"""
+
+import os
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from kernelmesh.errors import InputError
+from kernelmesh.model.times import YEAR_LAST, full_year
+from kernelmesh.model.values import Values, as_number, show
+
+
+class Question(NamedTuple):
+    answers: tuple[str, str]
+    variable: str  # answers it for a whole file; "" if each column has its own answer
+    doubt: str
+
+
+DECIMAL = Question(
+    ("point", "comma"), "KERNELMESH_DECIMAL", "could have a decimal mark or a thousands mark"
+)
+DATE_ORDER = Question(
+    ("day-first", "month-first"), "KERNELMESH_DATE_ORDER", "could have the day or the month first"
+)
+DOTTED = Question(("date", "clock"), "", "could be a date or a time of day")
+_QUESTIONS = (DECIMAL, DATE_ORDER, DOTTED)
+Readings = dict[str, tuple[Question, dict[str, str]]]
+
+_GROUPED = r"[1-9]\d{{0,2}}(?:[{marks} \u00a0\u202f\u2009'’]\d{{3}})+"
+_NUMBER = r"[-+−]?(?:{grouped}(?:[{decimal}]\d+)?|\d*[{decimal}]\d+(?:[eE][-+]?\d+)?)"
+_NUMBERS = {
+    "point": re.compile(_NUMBER.format(grouped=_GROUPED.format(marks=","), decimal=".")),
+    "comma": re.compile(_NUMBER.format(grouped=_GROUPED.format(marks="."), decimal=",")),
+}
+_SPACING = dict.fromkeys(" \u00a0\u202f\u2009'’")
+_TO_PLAIN = {
+    "point": str.maketrans(_SPACING | {",": None}),
+    "comma": str.maketrans(_SPACING | {".": None, ",": "."}),
+}
+_PROVES_POINT = re.compile(r"\.(?!\d{3}(?!\d))\d|(?<!\d)0?\.\d|\d{4}\.\d")
+_DOTTED = re.compile(r"(\d\d?)\.(\d\d)\.(\d\d)")
+
+
+class UndecidedError(InputError):
+    """Nothing seen so far settles how to read a cell."""
+
+
+def _readings(cell: str) -> tuple[Question, dict[str, str]] | None:
+    """Each answer under which a cell makes sense, with the cell's plain spelling under it."""
+    cell = cell.strip()
+    if found := {a: cell.translate(_TO_PLAIN[a]) for a in _NUMBERS if _NUMBERS[a].fullmatch(cell)}:
+        return DECIMAL, found
+    if match := YEAR_LAST.match(cell):
+        year, first, second, rest = full_year(match[4]), match[1], match[3], cell[match.end() :]
+        orders = zip(DATE_ORDER.answers, ((second, first), (first, second)), strict=True)
+        found = {a: f"{year}-{int(m):02}-{int(d):02}{rest}" for a, (m, d) in orders if int(m) <= 12}
+        return (DATE_ORDER, found) if found else None
+    if match := _DOTTED.fullmatch(cell):
+        first, second, third = match.groups()
+        if int(first) >= 1 and 1 <= int(second) <= 12:
+            found["date"] = f"{full_year(third)}-{second}-{first}"
+        if int(first) < 24 and int(third) < 60:
+            found["clock"] = ":".join(match.groups())
+        return (DOTTED, found) if found else None
+    return None
+
+
+class Spelling:
+    """What one file's cells have shown so far."""
+
+    def __init__(self, file: str, semicolons: bool) -> None:
+        self._file = file
+        self._semicolons = semicolons
+        self._in_column: defaultdict[str, set[str]] = defaultdict(set)
+        self._in_file: set[str] = set()
+        self._told: dict[Question, set[str]] = {}
+        for question in (DECIMAL, DATE_ORDER):
+            if answer := os.environ.get(question.variable):
+                if answer not in question.answers:
+                    raise InputError(f"{question.variable} must be {' or '.join(question.answers)}")
+                self._told[question] = {answer}
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether whatever `float` accepts can be taken at face value."""
+        answers = self._told.get(DECIMAL, self._in_file)
+        return "comma" not in answers and ("point" in answers or not self._semicolons)
+
+    def observe_numbers(self, name: str, cells: Sequence[object]) -> None:
+        """Take evidence from a column that holds plain numbers only."""
+        texts = (cell for cell in cells if isinstance(cell, str))
+        if "point" not in self._in_column[name] and _PROVES_POINT.search(" ".join(texts)):
+            self._learn(name, "point")
+
+    def observe(self, name: str, cells: Sequence[object]) -> Readings:
+        texts = {cell for cell in cells if isinstance(cell, str)}
+        readings = {text: found for text in texts if (found := _readings(text))}
+        for answer in {next(iter(found)) for _, found in readings.values() if len(found) == 1}:
+            self._learn(name, answer)
+        return readings
+
+    def rewrite(
+        self, name: str, cells: Sequence[object], readings: Readings, lines: Sequence[int]
+    ) -> Sequence[object]:
+        """Spell an observed column as the Encoder expects. What stays in doubt is left as it is."""
+        plain: dict[object, object] = {}
+        undecided: dict[object, Question] = {}
+        known = {question: self._answers(name, question) for question in _QUESTIONS}
+        for text, (question, found) in readings.items():
+            spellings = set(found.values())
+            if len(spellings) == 1:
+                plain[text] = spellings.pop()
+            elif len(known[question]) == 1:
+                plain[text] = found[next(iter(known[question]))]
+            elif not known[question]:
+                undecided[text] = question
+        if undecided and not self._can_pass(cells, readings, undecided):
+            row = next(row for row, cell in enumerate(cells) if cell in undecided)
+            raise self._undecided(name, cells[row], lines[row], undecided[cells[row]])
+        return [plain.get(cell, cell) for cell in cells] if plain else cells
+
+    def _learn(self, name: str, answer: str) -> None:
+        self._in_column[name].add(answer)
+        self._in_file.add(answer)
+
+    def _answers(self, name: str, question: Question) -> set[str]:
+        own = self._in_column[name].intersection(question.answers)
+        others = self._in_file.intersection(question.answers) if question.variable else set()
+        return own or self._told.get(question) or others
+
+    def _can_pass(
+        self, cells: Sequence[object], readings: Readings, undecided: dict[object, Question]
+    ) -> bool:
+        """Whether cells in doubt can stay as they are, with no risk of a misread."""
+        if all(as_number(text) is not None for text in undecided):
+            # 1.234 has a decimal point, unless it stands among whole numbers in a European file.
+            return not self._semicolons or not any(str(cell).strip().isdecimal() for cell in cells)
+        key = Values().key
+        words = sum(cell not in readings and isinstance(key(cell), str) for cell in cells)
+        return words > len(cells) / 2
+
+    def _undecided(self, name: str, cell: object, line: int, question: Question) -> UndecidedError:
+        fix = "write dates as 2026-03-14 and times as 09:26:53"
+        if question.variable:
+            fix = "set " + " or ".join(f"{question.variable}={each}" for each in question.answers)
+        return UndecidedError(
+            f"line {line} of {self._file}: {name!r} is {show(cell)}, which {question.doubt}; {fix}"
+        )
