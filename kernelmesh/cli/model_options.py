@@ -1,14 +1,11 @@
 """What the commands that build a model from a file have in common."""
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeVar
-
 import click
 
-if TYPE_CHECKING:
-    from kernelmesh.tables.dataset import Dataset
+from kernelmesh.model.inference import TASKS
+from kernelmesh.runtime.options import combine
+from kernelmesh.tables.dataset import Dataset
 
-Command = TypeVar("Command", bound=Callable[..., Any])
 _SKIPPED_ROWS_SHOWN = 5
 
 
@@ -24,7 +21,8 @@ def _read_settings(
     return settings
 
 
-_OPTIONS = (
+# Adds the parameters `ignore`, `missing`, `task` and `settings`.
+model_options = combine(
     click.option("--ignore", multiple=True, metavar="COL", help="Leave out a column. Repeatable."),
     click.option(
         "--missing",
@@ -34,7 +32,7 @@ _OPTIONS = (
     ),
     click.option(
         "--task",
-        type=click.Choice(["regression", "classification"]),
+        type=click.Choice(TASKS),
         help="By default, classification if the target is not numeric or has two values.",
     ),
     click.option(
@@ -48,14 +46,7 @@ _OPTIONS = (
 )
 
 
-def model_options(command: Command) -> Command:
-    """Add the parameters `ignore`, `missing`, `task` and `settings`."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
-
-
-def report_dataset(dataset: "Dataset") -> None:
+def report_dataset(dataset: Dataset) -> None:
     """Print a file's warnings and its first skipped rows to standard error."""
     for note in dataset.notes:
         click.echo(f"note: {note}", err=True)

@@ -59,7 +59,9 @@ def infer_schema(
         for name, kind in (*kinds.items(), (target, target_kind))
         if kind == Kind.CATEGORY
     }
-    classes = _classes(target, counts[target], columns[target], values) if target in counts else {}
+    classes: Counter[str] = Counter()
+    if target in counts:
+        classes = _classes(target, counts[target], columns[target], values)
     inputs = (Input(name, kind, tuple(counts.get(name, ()))) for name, kind in kinds.items())
     schema = Schema(tuple(inputs), target, tuple(classes), tuple(missing))
 

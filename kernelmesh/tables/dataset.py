@@ -14,9 +14,9 @@ from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import Encoder
 from kernelmesh.model.inference import infer_schema, never_varies
 from kernelmesh.model.schema import Schema
-from kernelmesh.model.values import Column, fold, show_all, spell
+from kernelmesh.model.values import Column, show_all, spell
 from kernelmesh.tables.block import Block, SkippedRow
-from kernelmesh.tables.header import no_such_columns
+from kernelmesh.tables.header import find_name, no_such_columns
 from kernelmesh.tables.jsonl import check_width
 from kernelmesh.tables.table import Table, open_table
 
@@ -62,8 +62,9 @@ def load_dataset(
         label, classes = batch.labels[0], inference.schema.classes
         raise never_varies(target, classes[int(label)] if classes else label)
     kept = {name: [cells[row] for row in rows.tolist()] for name, cells in kept.items()}
-    notes = _left_out_notes(inference.left_out) + inference.notes
-    return Dataset(inference.schema, batch, skipped, kept, notes, inference.left_out)
+    left_out = store.unnamed | inference.left_out
+    notes = _left_out_notes(left_out) + inference.notes
+    return Dataset(inference.schema, batch, skipped, kept, notes, left_out)
 
 
 class _Store:
@@ -75,6 +76,7 @@ class _Store:
         self._table, self._target, self._ignore, self._keep = table, target, ignore, keep
         self._names = dict.fromkeys(table.header or ())
         self._parts: defaultdict[str, list[tuple[int, Column]]] = defaultdict(list)
+        self.unnamed: dict[str, str] = {}
         self.lines: list[int] = []
         self.faults: list[SkippedRow] = []
         if table.header:
@@ -92,6 +94,9 @@ class _Store:
                 columns[name] = block.cells(block.names.index(name))
         for name, column in columns.items():
             self._parts[name].append((len(self.lines), _compact(column)))
+        for at, name in enumerate(block.names):
+            if not name and any(map(spell, block.cells(at))):
+                self.unnamed[f"column {at + 1}"] = "it has no name"
         self.lines += block.lines
         self.faults += block.faults
 
@@ -110,16 +115,7 @@ class _Store:
 
     def _find(self, asked: Sequence[str]) -> list[str]:
         """The file's own names for those asked for, leaving out any that it lacks."""
-        found = []
-        for name in asked:
-            alike = [name] if name in self._names else self._alike(name)
-            if len(alike) > 1:
-                raise InputError(f"{name!r} could be any of the columns {show_all(alike)}")
-            found += alike
-        return found
-
-    def _alike(self, name: str) -> list[str]:
-        return [each for each in self._names if fold(each) == fold(name)]
+        return [name for each in asked if (name := find_name(each, self._names))]
 
     def _check_names(self) -> None:
         for name in (self._target, *self._ignore, *self._keep):

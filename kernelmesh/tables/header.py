@@ -1,8 +1,9 @@
 """Finding where a table starts, by looking for the names that the caller expects."""
 
 import re
-from collections.abc import Sequence
-from typing import NamedTuple, NoReturn
+from collections.abc import Collection, Sequence
+from itertools import takewhile
+from typing import NamedTuple
 
 from kernelmesh.errors import InputError
 from kernelmesh.model.values import as_number, fold, show_all
@@ -22,33 +23,49 @@ class Header(NamedTuple):
     def words(self) -> int:
         return sum(bool(name) and as_number(name) is None for name in self.names)
 
+    def is_numbers(self) -> bool:
+        return any(self.names) and not self.words()
+
 
 def find_header(lines: Lines, expected: Sequence[str]) -> Header | None:
     """Take the lines down to the header. For JSON Lines, take none and return None."""
     wanted = set(map(fold, expected))
     passed: list[str] = []
+    _refuse_other_formats("".join(lines.peek(1)), lines.name)
     while len(passed) < _LINES_SEARCHED and (texts := lines.take(_LINES_SEARCHED)):
-        best: tuple[tuple[int, int, int], Header] | None = None
-        for at, text in enumerate(texts):
-            if best is None and _JSON_OBJECT.match(text):
-                lines.give_back(passed + texts)
-                return None
-            if not passed and not at:
-                _refuse_other_formats(text, lines.name)
-            for header in _readings(text):
-                if matches := len(wanted.intersection(map(fold, header.names))):
-                    # A title may hold a name too, but a header holds more.
-                    rank = (matches, header.words(), -at)
-                    best = (rank, header) if best is None or rank > best[0] else best
-        if best is not None:
-            (_, _, rise), header = best
-            lines.give_back(texts[1 - rise :])
-            _refuse_undecodable(texts[-rise], lines.name)
+        above_json = list(takewhile(lambda text: not _JSON_OBJECT.match(text), texts))
+        found = _best_header(above_json, wanted)
+        if len(above_json) < len(texts) and (found is None or len(found[1].names) == 1):
+            lines.give_back(passed + texts)
+            return None
+        if found is not None:
+            at, header = found
+            _refuse_undecodable(texts[at], lines.name)
+            lines.give_back(texts[at + 1 :])
             return header
         passed += texts
-        if any(len(each.names) > 1 and _is_numbers(each) for each in _readings(texts[-1])):
+        if any(len(each.names) > 1 and each.is_numbers() for each in _readings(texts[-1])):
             break  # The rows have begun, and a slow pipe should not be waited on.
-    _refuse(passed, expected, lines.name)
+    raise _no_header(passed, expected, lines.name)
+
+
+def _best_header(texts: Sequence[str], wanted: set[str]) -> tuple[int, Header] | None:
+    """A title may hold one of the names too, but the header holds more."""
+    best, best_rank = None, (1, -1)
+    for at, text in enumerate(texts):
+        for header in _readings(text):
+            matches = len(wanted.intersection(map(fold, header.names)))
+            if matches and (rank := (matches, header.words())) > best_rank:
+                best, best_rank = (at, header), rank
+    return best
+
+
+def find_name(asked: str, names: Collection[str]) -> str | None:
+    """The name that matches exactly, or else but for case and spacing."""
+    alike = [asked] if asked in names else [name for name in names if fold(name) == fold(asked)]
+    if len(alike) > 1:
+        raise InputError(f"{asked!r} could be any of the columns {show_all(alike)}")
+    return alike[0] if alike else None
 
 
 def no_such_columns(file: str, expected: Sequence[str], names: Sequence[str]) -> InputError:
@@ -61,10 +78,6 @@ def _readings(text: str) -> list[Header]:
     text = text.removeprefix("# ")  # as numpy.savetxt writes a header
     present = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
     return [Header(each, [name.strip() for name in split(text, each)]) for each in present]
-
-
-def _is_numbers(header: Header) -> bool:
-    return any(header.names) and not header.words()
 
 
 def _refuse_other_formats(first: str, file: str) -> None:
@@ -81,12 +94,12 @@ def _refuse_undecodable(text: str, file: str) -> None:
         raise InputError(f"{file} is not UTF-8 text; save it as CSV UTF-8")
 
 
-def _refuse(texts: list[str], expected: Sequence[str], file: str) -> NoReturn:
+def _no_header(texts: list[str], expected: Sequence[str], file: str) -> InputError:
     _refuse_undecodable("".join(texts), file)
     headers = [header for text in texts for header in _readings(text) if any(header.names)]
     if not headers:
-        raise InputError(f"{file} is empty")
+        return InputError(f"{file} is empty")
     likeliest = max(headers, key=Header.words)
-    if _is_numbers(likeliest):
-        raise InputError(f"{file} has no header; add a first line that names its columns")
-    raise no_such_columns(file, expected, likeliest.names)
+    if likeliest.is_numbers():
+        return InputError(f"{file} has no header; add a first line that names its columns")
+    return no_such_columns(file, expected, likeliest.names)

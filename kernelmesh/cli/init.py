@@ -1,0 +1,196 @@
+"""`kernelmesh init`."""
+
+import os
+from collections.abc import Iterator, Sequence
+from datetime import datetime, timedelta
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.cli.display import format_bytes, print_table, progress_bar
+from kernelmesh.cli.model_options import model_options, report_dataset
+from kernelmesh.errors import InputError
+from kernelmesh.learners.base import Method
+from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
+from kernelmesh.learners.settings import parse_settings
+from kernelmesh.limits import MAX_MODEL_BYTES
+from kernelmesh.model.batch import Batch
+from kernelmesh.model.schema import Input, Kind
+from kernelmesh.model.values import show_all
+from kernelmesh.tables.dataset import Dataset, load_dataset
+from kernelmesh.tables.ranges_file import load_ranges
+
+_SAMPLE_ROWS = 4000
+_FEW_ROWS = 30
+_DAY_SECONDS = 86_400
+
+
+@click.command("init")
+@click.argument(
+    "sample", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
+)
+@click.option("--target", metavar="COL", help="The column to predict.")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(dir_okay=False, path_type=Path),
+    default="model.km",
+    show_default=True,
+    help="Where to write the model file.",
+)
+@model_options
+@click.option(
+    "--method", type=click.Choice(LIVE_METHODS), default=DEFAULT_METHOD, show_default=True
+)
+@click.option("--force", is_flag=True, help="Replace a different model file.")
+@click.option("--list-settings", is_flag=True, help="Show what --set can change, and stop.")
+def command(
+    sample: Path | None,
+    target: str | None,
+    output: Path,
+    method: str,
+    settings: dict[str, str],
+    force: bool,
+    list_settings: bool,
+    **reading: Any,
+) -> None:
+    """Make the model file that every node of a fleet starts from.
+
+    SAMPLE is a CSV or JSON Lines file of typical readings; a few hundred rows are enough. It sets
+    the inputs and their scales, and is not learned. With no readings yet, give a .toml file:
+
+    \b
+      target = "no2"
+      [columns]
+      no2 = [0, 200]
+      temperature = [-10, 40]
+      door = ["open", "closed"]
+      when = "time"
+    """
+    chosen = live_method(method)
+    if list_settings:
+        print_table(["setting", "default", "meaning"], _describe_settings(chosen), text_columns=3)
+        return
+    if sample is None:
+        raise click.UsageError("give a SAMPLE file, or a .toml file of names and ranges")
+    parse_settings(chosen.settings, settings)  # before a long read
+    is_drawn = sample.suffix.lower() == ".toml"
+    if is_drawn:
+        dataset = load_ranges(sample, target, **reading)
+    elif target is None:
+        raise click.UsageError("name the column to predict with --target")
+    else:
+        with progress_bar(1) as show:
+            dataset = load_dataset(
+                sample, target, on_progress=lambda done: show(done, "reading"), **reading
+            )
+
+    schema, rows = dataset.schema, len(dataset.batch)
+    print_table(["column", "read as", "values"], _describe_columns(dataset), text_columns=3)
+    report_dataset(dataset)
+    if rows < _FEW_ROWS:
+        click.echo(f"note: {rows} rows give poor scales; use more, or a file of ranges", err=True)
+    model = chosen.build_model(schema, _spread(dataset.batch), settings)
+    data = model.to_bytes()
+    verb = "Wrote" if _save(output, data, force) else "Unchanged:"
+    click.echo(
+        f"{verb} {output} ({format_bytes(len(data))}): {method}, {schema.task} of "
+        f"{schema.target}, from {'typed ranges' if is_drawn else f'{rows:,} rows'}."
+    )
+    click.echo(f"Its digest is {model.digest.hex()}. Copy this one file to every node.")
+
+
+def _spread(batch: Batch) -> Batch:
+    """Rows from all over the file. Not every nth, which could pick one site or one hour."""
+    if len(batch) <= _SAMPLE_ROWS:
+        return batch
+    return batch[np.sort(np.random.default_rng(0).choice(len(batch), _SAMPLE_ROWS, replace=False))]
+
+
+def _save(path: Path, data: bytes, force: bool) -> bool:
+    """Write all of the file or none of it. Returns False if it was already there."""
+    if len(data) > MAX_MODEL_BYTES:
+        raise InputError(
+            f"these settings make a model file of {format_bytes(len(data))}, "
+            f"and a node reads at most {format_bytes(MAX_MODEL_BYTES)}"
+        )
+    if path.exists():
+        if not path.is_file():
+            raise InputError(f"{path} is not a regular file")
+        if path.stat().st_size == len(data) and path.read_bytes() == data:
+            return False
+        if not force:
+            raise InputError(
+                f"{path} exists and differs, and nodes with different model files cannot link; "
+                "choose another name with -o, or replace it with --force"
+            )
+    final = path.resolve()
+    draft = final.with_name(f".{final.name}.{os.getpid()}")
+    try:
+        with draft.open("xb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(final)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+    return True
+
+
+def _describe_settings(method: Method) -> Iterator[Sequence[str]]:
+    (_,), definitions = msgspec.json.schema_components([method.settings])
+    for name, setting in definitions[method.settings.__name__]["properties"].items():
+        default = setting.get("default")
+        defaults = default if isinstance(default, list | tuple) else [default]
+        shown = ",".join(str(each).lower() for each in defaults if each is not None)
+        options = [o for each in setting.get("anyOf", [setting]) for o in each.get("enum", ())]
+        choices = f" ({', '.join(map(str, options))})" if options else ""
+        yield name, shown or "automatic", setting.get("description", "") + choices
+
+
+def _describe_columns(dataset: Dataset) -> Iterator[Sequence[str]]:
+    schema, batch = dataset.schema, dataset.batch
+    for field, column in zip(schema.inputs, batch.inputs.T, strict=True):
+        yield _printable(field.name), field.kind.value, _describe_values(field, column)
+    target = Input(schema.target, Kind.CATEGORY if schema.classes else Kind.NUMBER, schema.classes)
+    yield _printable(target.name), f"target, {schema.task}", _describe_values(target, batch.labels)
+    for name in dataset.left_out:
+        yield _printable(name), "left out", ""
+
+
+def _describe_values(field: Input, column: Floats) -> str:
+    present = column[~np.isnan(column)]
+    if not len(present):
+        return "all missing"
+    ends = dict.fromkeys((present.min(), present.max()))
+    if field.kind == Kind.CATEGORY:
+        text = show_all(field.categories, 6)
+    elif field.kind == Kind.TIME:
+        text = " to ".join(_format_time(end, present.max() <= _DAY_SECONDS) for end in ends)
+    else:
+        text = " to ".join(f"{end:.6g}" for end in ends)
+    lacking = len(column) - len(present)
+    return (
+        text
+        + (", never varies" if len(ends) == 1 else "")
+        + (f", {lacking:,} missing" if lacking else "")
+    )
+
+
+def _format_time(seconds: float, is_clock: bool) -> str:
+    try:
+        moment = datetime(1970, 1, 1) + timedelta(seconds=seconds)
+    except OverflowError:
+        return f"{seconds:.6g} s"
+    return f"{moment:%H:%M}" if is_clock else f"{moment:%Y-%m-%d %H:%M}"
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)

@@ -1,0 +1,50 @@
+"""The TOML file of names and ranges that stands in for a sample."""
+
+import tomllib
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from kernelmesh.errors import InputError
+from kernelmesh.model.ranges import sample_from_ranges
+from kernelmesh.model.values import spell
+from kernelmesh.tables.dataset import Dataset
+from kernelmesh.tables.header import find_name, no_such_columns
+
+
+class _RangesFile(msgspec.Struct, forbid_unknown_fields=True):
+    columns: dict[str, Any]
+    target: str | None = None
+    missing: tuple[str | float, ...] = ()
+
+
+def load_ranges(
+    path: Path,
+    target: str | None,
+    *,
+    ignore: Sequence[str] = (),
+    missing: Sequence[str] = (),
+    task: str | None = None,
+) -> Dataset:
+    """The dataset's rows are drawn, not measured. `target` overrides the file's own."""
+    try:
+        file = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _RangesFile)
+    except (ValueError, msgspec.ValidationError) as error:
+        raise InputError(
+            f"{path.name} must be UTF-8 TOML with a target and a [columns] table: {error}"
+        ) from error
+
+    def find(asked: str) -> str:
+        if (name := find_name(asked, file.columns)) is None:
+            raise no_such_columns(path.name, [asked], [*file.columns])
+        return name
+
+    if not (target := target or file.target):
+        raise InputError(f'add a line target = "NAME" at the top of {path.name}, or give --target')
+    ignored = set(map(find, ignore))
+    columns = {name: form for name, form in file.columns.items() if name not in ignored}
+    codes = (*map(spell, file.missing), *missing)
+    schema, batch = sample_from_ranges(columns, find(target), missing=codes, task=task)
+    return Dataset(schema, batch, [], {}, [])
