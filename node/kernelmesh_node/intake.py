@@ -12,6 +12,7 @@ import numpy as np
 from prometheus_client.core import Metric
 
 from kernelmesh.arrays import Integers
+from kernelmesh.client.tally import Tally
 from kernelmesh.errors import InputError, OverloadError, StorageError
 from kernelmesh.learners.base import Forecast
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_NAME_LENGTH
@@ -61,6 +62,13 @@ class Intake:
         if rows > MAX_BATCH_ROWS:
             self._rejected[""] += rows
             raise InputError(f"a message has at most {MAX_BATCH_ROWS} rows, and this has {rows}")
+
+    def count_left_out(self, tally: Tally) -> None:
+        """Count what a client rejected, or treated as missing, on this node's behalf."""
+        fields = {*self.schema.names, self.schema.target, SAMPLE_ID}
+        for field, rows in tally.rejected.items():
+            self._rejected[field if field in fields else ""] += rows
+        self._unknown_categories += tally.unknown_categories
 
     def predict(self, encoded: Encoded) -> Answer:
         self._count(encoded)

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncIterator
 
+from kernelmesh.client.tally import Tally
 from kernelmesh.errors import InputError
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import Encoded
@@ -24,18 +25,31 @@ class NodeRpc(MemberRpc):
     @guarded(Action.READ)
     async def Predict(self, request: api.Samples, context: Context) -> api.Receipt:
         answer = self._intake.predict(self._encode(request, labels=False))
+        self._count_left_out(context)
         return self._receipt(request, answer, with_predictions=True)
 
     @guarded(Action.LEARN)
     async def Learn(self, request: api.Samples, context: Context) -> api.Receipt:
-        encoded = self._encode(request, labels=True)
-        answer = await self._intake.learn(encoded, request.producer, request.sequence)
-        return self._receipt(request, answer, request.return_predictions)
+        receipt = await self._learn(request)
+        if not receipt.duplicate:
+            self._count_left_out(context)
+        return receipt
 
     @guarded(Action.LEARN)
     async def LearnStream(self, requests: AsyncIterator[api.Samples], context: Context) -> None:
         async for request in requests:
-            await context.write(await self.Learn(request, context))
+            # A caller may be retired while its stream is open.
+            self.service.authorise(self.caller(context), Action.LEARN)
+            await context.write(await self._learn(request))
+
+    async def _learn(self, request: api.Samples) -> api.Receipt:
+        encoded = self._encode(request, labels=True)
+        answer = await self._intake.learn(encoded, request.producer, request.sequence)
+        return self._receipt(request, answer, request.return_predictions)
+
+    def _count_left_out(self, context: Context) -> None:
+        if tally := Tally.from_metadata(context.invocation_metadata() or ()):
+            self._intake.count_left_out(tally)
 
     def _encode(self, request: api.Samples, labels: bool) -> Encoded:
         intake = self._intake

@@ -1,0 +1,55 @@
+"""What `feed` and `predict` have in common: a file or pipe, read a chunk at a time."""
+
+import sys
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+import click
+
+from kernelmesh.cli.display import progress_bar
+from kernelmesh.client.session import RETRY_S
+from kernelmesh.model.encoding import Rejection
+from kernelmesh.model.schema import Schema
+from kernelmesh.runtime.options import client_options, combine, option
+from kernelmesh.tables.rows import Chunk, read_rows
+
+streaming_options = combine(
+    click.argument(
+        "data", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+    ),
+    client_options,
+    option(
+        "--retry",
+        type=click.FloatRange(0),
+        default=RETRY_S,
+        metavar="SECONDS",
+        help="How long to wait for a node that stops answering.",
+    ),
+)
+
+
+@contextmanager
+def open_chunks(
+    data: Path, schema: Schema, labels: bool, show_progress: bool = True
+) -> Iterator[Iterator[Chunk]]:
+    def chunks(stack: ExitStack) -> Iterator[Chunk]:
+        update, rows = None, 0
+        for chunk in read_rows(
+            sys.stdin.buffer if data == Path("-") else data, schema, labels=labels
+        ):
+            for note in chunk.notes:
+                click.echo(f"note: {note}", err=True)
+            yield chunk
+            rows += len(chunk.lines)
+            if show_progress and chunk.progress is not None:
+                update = update or stack.enter_context(progress_bar(1.0))
+                update(chunk.progress, f"{rows:,} rows")
+
+    with ExitStack() as stack:
+        yield chunks(stack)
+
+
+def report_skipped(chunk: Chunk, rejections: Iterable[Rejection]) -> None:
+    for row, _, reason in rejections:
+        click.echo(f"skipped line {chunk.lines[row]}: {reason}", err=True)

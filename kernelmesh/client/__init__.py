@@ -1,0 +1,17 @@
+"""Send samples to a node and ask it for predictions, from Python."""
+
+from kernelmesh.client.asynchronous import AsyncClient
+from kernelmesh.client.blocking import Client
+from kernelmesh.client.session import Receipt, UnreachableError
+from kernelmesh.predictions import Prediction, Predictions
+from kernelmesh.samples import RejectedError
+
+__all__ = [
+    "AsyncClient",
+    "Client",
+    "Prediction",
+    "Predictions",
+    "Receipt",
+    "RejectedError",
+    "UnreachableError",
+]

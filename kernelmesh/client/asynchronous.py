@@ -1,0 +1,94 @@
+"""The asyncio client."""
+
+import asyncio
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+from numpy.typing import ArrayLike
+
+from kernelmesh.client.session import (
+    CALL_TIMEOUT_S,
+    CONNECT_S,
+    MAX_CONCURRENT_CALLS,
+    RETRY_S,
+    Call,
+    Receipt,
+    Result,
+    Session,
+    Steps,
+)
+from kernelmesh.model.encoding import Encoded
+from kernelmesh.model.schema import Schema
+from kernelmesh.predictions import Prediction, Predictions
+from kernelmesh.runtime.address import DEFAULT_NODE, Address
+from kernelmesh.runtime.transport import open_channel
+from kernelmesh.samples import Sample, Samples
+from kernelmesh.v1.node_pb2_grpc import NodeStub
+
+
+class AsyncClient:
+    """As Client, with methods to await. Make it inside its event loop, whose tasks may share it."""
+
+    def __init__(
+        self,
+        node: str | Address = DEFAULT_NODE,
+        tls: str | Path | None = None,
+        *,
+        connect_s: float = CONNECT_S,
+        retry_s: float = RETRY_S,
+    ) -> None:
+        self._session = Session(node, tls, connect_s, retry_s)
+        self._channel = open_channel(self._session.address, self._session.credentials)
+        self._stub = NodeStub(self._channel)
+        self._turns = asyncio.Semaphore(MAX_CONCURRENT_CALLS)
+
+    async def learn(
+        self,
+        samples: Samples | Encoded,
+        labels: ArrayLike | None = None,
+        *,
+        skip_bad: bool = False,
+        predict: bool = False,
+    ) -> Receipt:
+        return await self._run(self._session.learn(samples, labels, skip_bad, predict))
+
+    async def predict(self, samples: Samples | Encoded, *, skip_bad: bool = False) -> Predictions:
+        return await self._run(self._session.predict(samples, skip_bad))
+
+    async def predict_one(self, sample: Sample) -> Prediction:
+        (prediction,) = await self.predict([sample])
+        return prediction
+
+    async def schema(self) -> Schema:
+        return await self._run(self._session.schema())
+
+    async def status(self) -> dict[str, object]:
+        return await self._run(self._session.status())
+
+    async def close(self) -> None:
+        await self._channel.close(None)
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.close()
+
+    async def _run(self, steps: Steps[Result]) -> Result:
+        async with self._turns:
+            reply = None
+            try:
+                while True:
+                    reply = await self._take(steps.send(reply))
+            except StopIteration as end:
+                return end.value
+
+    async def _take(self, step: Call | float) -> Any:
+        if not isinstance(step, Call):
+            return await asyncio.sleep(step)
+        method = getattr(self._stub, step.method)
+        try:
+            return await method(step.request, timeout=CALL_TIMEOUT_S, metadata=step.metadata)
+        except grpc.RpcError as error:
+            return error

@@ -1,0 +1,109 @@
+"""The blocking client."""
+
+import threading
+import time
+from pathlib import Path
+from typing import Any, Self
+
+import grpc
+from numpy.typing import ArrayLike
+
+from kernelmesh.client.session import (
+    CALL_TIMEOUT_S,
+    CONNECT_S,
+    MAX_CONCURRENT_CALLS,
+    RETRY_S,
+    Call,
+    Receipt,
+    Result,
+    Session,
+    Steps,
+)
+from kernelmesh.model.encoding import Encoded
+from kernelmesh.model.schema import Schema
+from kernelmesh.predictions import Prediction, Predictions
+from kernelmesh.runtime.address import DEFAULT_NODE, Address
+from kernelmesh.runtime.transport import open_blocking_channel
+from kernelmesh.samples import Sample, Samples
+from kernelmesh.v1.node_pb2_grpc import NodeStub
+
+
+class Client:
+    """A connection to one node. Threads may share it.
+
+    `tls` is a directory from `kernelmesh enroll`. A call that fails is tried again for `retry_s`
+    seconds, or for `connect_s` if the node has never answered. A retried sample is learned once.
+    """
+
+    def __init__(
+        self,
+        node: str | Address = DEFAULT_NODE,
+        tls: str | Path | None = None,
+        *,
+        connect_s: float = CONNECT_S,
+        retry_s: float = RETRY_S,
+    ) -> None:
+        self._session = Session(node, tls, connect_s, retry_s)
+        self._channel = open_blocking_channel(self._session.address, self._session.credentials)
+        self._stub = NodeStub(self._channel)
+        self._turns = threading.Semaphore(MAX_CONCURRENT_CALLS)
+
+    def learn(
+        self,
+        samples: Samples | Encoded,
+        labels: ArrayLike | None = None,
+        *,
+        skip_bad: bool = False,
+        predict: bool = False,
+    ) -> Receipt:
+        """Return once the samples are on the node's disk, and learned.
+
+        Labels come from `labels`, or else from the target's own key or column. A bad row raises
+        RejectedError, unless `skip_bad` is set: the receipt then lists it. With `predict`, the
+        receipt also holds what the node predicted before it saw each label.
+        """
+        return self._run(self._session.learn(samples, labels, skip_bad, predict))
+
+    def predict(self, samples: Samples | Encoded, *, skip_bad: bool = False) -> Predictions:
+        """Predict each row, and change nothing. With `skip_bad`, a bad row's value is None."""
+        return self._run(self._session.predict(samples, skip_bad))
+
+    def predict_one(self, sample: Sample) -> Prediction:
+        (prediction,) = self.predict([sample])
+        return prediction
+
+    def schema(self) -> Schema:
+        """The inputs and target that the node expects."""
+        return self._run(self._session.schema())
+
+    def status(self) -> dict[str, object]:
+        """What `kernelmesh status --json` prints."""
+        return self._run(self._session.status())
+
+    def close(self) -> None:
+        self._channel.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _run(self, steps: Steps[Result]) -> Result:
+        with self._turns:
+            reply = None
+            try:
+                while True:
+                    reply = self._take(steps.send(reply))
+            except StopIteration as end:
+                return end.value
+
+    def _take(self, step: Call | float) -> Any:
+        if not isinstance(step, Call):
+            time.sleep(step)
+            return None
+        method = getattr(self._stub, step.method)
+        try:
+            return method(step.request, timeout=CALL_TIMEOUT_S, metadata=step.metadata)
+        except grpc.RpcError as error:
+            return error
