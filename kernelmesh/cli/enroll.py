@@ -22,16 +22,16 @@ from kernelmesh.runtime.tls import ROLES
 @click.option(
     "--role",
     type=click.Choice(list(ROLES)),
-    default="node",
-    show_default=True,
     help="A reader gets predictions and status. A feeder also sends samples, and an admin also "
-    "retires devices. Only a node can link to others.",
+    "retires devices. Only a node can link to others.  [default: node, or as before with --renew]",
 )
 @click.option(
     "--days", type=click.IntRange(1, 36500), help="Expire after this long.  [default: never]"
 )
 @click.option("--renew", is_flag=True, help="Replace certificates that already exist.")
-def command(names: tuple[str, ...], fleet: Path, role: str, days: int | None, renew: bool) -> None:
+def command(
+    names: tuple[str, ...], fleet: Path, role: str | None, days: int | None, renew: bool
+) -> None:
     """Make certificates for a fleet, or for a device that joins it later.
 
     Each NAME gets a directory to copy to its device and pass as --tls. Enroll a fusion centre as
@@ -47,5 +47,9 @@ def command(names: tuple[str, ...], fleet: Path, role: str, days: int | None, re
     authority = Authority(fleet)
     if not renew and (taken := [name for name in names if authority.is_enrolled(name)]):
         raise InputError(f"{fleet} already has {', '.join(taken)}; pass --renew to replace")
-    for name in dict.fromkeys(names):
-        click.echo(authority.enroll(name, role, days))
+    roles = {
+        name: role or (authority.role_of(name) if authority.is_enrolled(name) else "node")
+        for name in names
+    }
+    for name, its_role in roles.items():
+        click.echo(authority.enroll(name, its_role, days))

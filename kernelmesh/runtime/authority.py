@@ -16,6 +16,7 @@ from kernelmesh.runtime.tls import (
     KEY_FILE,
     ROLE_URI_PREFIX,
     SERVICE_HOST,
+    read_certificate,
 )
 
 # No member's name starts with an underscore.
@@ -47,6 +48,14 @@ class Authority:
 
     def is_enrolled(self, name: str) -> bool:
         return (self._fleet / name / CERTIFICATE_FILE).exists()
+
+    def role_of(self, name: str) -> str:
+        path = self._fleet / name / CERTIFICATE_FILE
+        try:
+            certificate = x509.load_pem_x509_certificate(path.read_bytes())
+            return read_certificate(certificate, self._certificate.public_bytes(_PEM)).role
+        except Exception as error:  # cryptography's errors share no base class
+            raise InputError(f"{path} is damaged or is another fleet's; pass --role") from error
 
     def enroll(self, name: str, role: str, days: int | None = None) -> Path:
         key = ec.generate_private_key(ec.SECP256R1())

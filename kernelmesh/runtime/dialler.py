@@ -4,6 +4,7 @@ import asyncio
 import logging
 import random
 import time
+from typing import Any
 
 import grpc
 
@@ -12,6 +13,8 @@ from kernelmesh.mesh.budget import CONNECTION_BYTES
 from kernelmesh.mesh.handshake import LINK_TO_SELF
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.driver import Driver
+from kernelmesh.runtime.logs import sentence
+from kernelmesh.runtime.proof import proven_name
 from kernelmesh.runtime.tls import Credentials
 from kernelmesh.runtime.transport import explain, open_channel
 from kernelmesh.v1.link_pb2_grpc import MeshStub
@@ -32,43 +35,65 @@ class Dialler:
         self._driver = driver
         self._address = address
         self._credentials = credentials
+        self._is_linked = False
+        self._has_complained = False
 
     async def run(self) -> None:
         member = self._driver.member
         retry_s, linked_at = _FIRST_RETRY_S, time.monotonic()
         while not member.replica.origin.silenced:
-            dialled_at = time.monotonic()
+            dialled_at, self._is_linked = time.monotonic(), False
+            cause, is_refusal = "", False
             try:
                 if member.can_afford_link(dialled_at):
                     await self._link()
-                    linked_at = time.monotonic()
-                    if linked_at - dialled_at > _LONGEST_RETRY_S:
-                        retry_s = _FIRST_RETRY_S
+                    cause = "it does not answer"
+            except TimeoutError:
+                cause = "it does not answer"
             except PeerError as error:
                 if str(error) == LINK_TO_SELF:
-                    return
-                self._complain(f"the link to {self._address} was refused: {error}")
-                retry_s = _RETRY_AFTER_REFUSAL_S
+                    break
+                cause, is_refusal = str(error), True
             except grpc.RpcError as error:
-                if error.code() == grpc.StatusCode.PERMISSION_DENIED:
-                    retry_s = _RETRY_AFTER_REFUSAL_S
-                if time.monotonic() - linked_at > _QUIET_S or retry_s > _LONGEST_RETRY_S:
-                    cause = explain(error, secure=self._credentials is not None)
-                    self._complain(f"cannot link to {self._address}: {cause}")
+                cause = explain(error, secure=self._credentials is not None)
+                is_refusal = error.code() == grpc.StatusCode.PERMISSION_DENIED
+            if self._is_linked:
+                linked_at = time.monotonic()
+                if linked_at - dialled_at > _LONGEST_RETRY_S:
+                    retry_s = _FIRST_RETRY_S
+            if is_refusal or (cause and time.monotonic() - linked_at > _QUIET_S):
+                self._complain(cause)
             # On a metered link, attempts that fail cost bytes too.
             metered_s = member.budget.seconds_to_earn(CONNECTION_BYTES) if self.problem else 0
-            await asyncio.sleep(max(retry_s, metered_s) * random.uniform(0.8, 1.2))
+            wait_s = max(_RETRY_AFTER_REFUSAL_S if is_refusal else retry_s, metered_s)
+            await asyncio.sleep(wait_s * random.uniform(0.8, 1.2))
             retry_s = min(1.6 * retry_s, _LONGEST_RETRY_S)
+        self.problem = ""
 
     async def _link(self) -> None:
         # A new channel each time, so that a peer that has moved is looked up again.
         async with open_channel(self._address, self._credentials) as channel:
             call = MeshStub(channel).Link()
-            await call.wait_for_connection()
-            self._driver.meter.watch(self._address.port, accepted=False)
-            self.problem = ""
-            await self._driver.carry(call, dialled=True, certified_name=None)
+            async with asyncio.timeout(self._driver.member.timing.answer_s):
+                await call.wait_for_connection()
+                self._driver.meter.watch(self._address.port, accepted=False)
+                certified_name = await self._certified_name(call)
+            await self._driver.carry(call, True, certified_name, self._linked)
 
-    def _complain(self, problem: str) -> None:
-        self.problem = problem
-        self._driver.complaints.warn(problem, f"{problem[0].upper()}{problem[1:]}. Retrying.")
+    async def _certified_name(self, call: "grpc.aio.StreamStreamCall[Any, Any]") -> str | None:
+        if self._credentials is None:
+            return None
+        headers = await call.initial_metadata()
+        if not headers:
+            await call.read()  # raises if the call has failed, which says more
+        return proven_name(self._credentials, headers)
+
+    def _linked(self) -> None:
+        if self._has_complained:
+            log.info("Linked to %s.", self._address)
+        self.problem, self._is_linked, self._has_complained = "", True, False
+
+    def _complain(self, cause: str) -> None:
+        self.problem = f"cannot link to {self._address}: {cause}"
+        message = f"{sentence(self.problem)} Retrying."
+        self._has_complained |= self._driver.complaints.warn(self.problem, message)

@@ -5,10 +5,12 @@ import logging
 import math
 import time
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import PeerError
 from kernelmesh.mesh.handshake import LINK_TO_SELF
@@ -22,6 +24,7 @@ log = logging.getLogger(__name__)
 
 # How long a refusal may take to reach the peer.
 _FAREWELL_S = 1.0
+_UNDECODABLE = "a frame could not be decoded"
 
 
 class FrameStream(Protocol):
@@ -41,11 +44,14 @@ class _Signals:
 class Driver:
     FAILURES = ("rejected", "refused_by_peer", "closed")
 
-    def __init__(self, member: Member, meter: WireMeter) -> None:
+    def __init__(self, member: Member, meter: WireMeter, fail: Callable[[Exception], None]) -> None:
+        """`fail` is told of a fault in the core, after which the member cannot be trusted."""
         self.member = member
         self.meter = meter
         self.failures: Counter[str] = Counter()  # links that ended badly, by cause
         self.complaints = Complaints(log)
+        self._fail = fail
+        self._is_closed = False
         self._signals: dict[Link, _Signals] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
@@ -71,18 +77,27 @@ class Driver:
             self._timer = asyncio.get_running_loop().call_later(delay_s, self._tick)
 
     def close(self) -> None:
+        self._is_closed = True
         for link in list(self._signals):
             self.member.disconnect(link, time.monotonic())
         self.pump()
 
-    async def carry(self, stream: FrameStream, dialled: bool, certified_name: str | None) -> None:
+    async def carry(
+        self,
+        stream: FrameStream,
+        dialled: bool,
+        certified_name: str | None,
+        on_hello: Callable[[], None] = lambda: None,
+    ) -> None:
         """Run a link until it ends. Raises PeerError if either end refused the other."""
+        if self._is_closed:
+            return
         member = self.member
         link = member.connect(time.monotonic(), dialled, certified_name)
         signals = self._signals[link] = _Signals()
         self.pump()
         # Two writes at once would kill the stream, and a timeout on a read would cancel the call.
-        reader = asyncio.create_task(self._read(stream, link))
+        reader = asyncio.create_task(self._read(stream, link, on_hello))
         writer = asyncio.create_task(self._write(stream, link, signals))
         try:
             await asyncio.wait([reader, writer, signals.closed], return_when="FIRST_COMPLETED")
@@ -100,13 +115,17 @@ class Driver:
             outcomes = await asyncio.gather(reader, writer, return_exceptions=True)
         self._report(link, outcomes)
 
-    async def _read(self, stream: FrameStream, link: Link) -> None:
-        while (frame := await stream.read()) is not grpc.aio.EOF:
-            if frame is None:
-                self.member.disconnect(link, time.monotonic(), "a frame could not be decoded")
-                return
+    async def _read(self, stream: FrameStream, link: Link, on_hello: Callable[[], None]) -> None:
+        while (frame := await _read_frame(stream)) is not grpc.aio.EOF:
+            self.meter.note_traffic()
             try:
+                if frame is None:
+                    self.member.disconnect(link, time.monotonic(), _UNDECODABLE)
+                    raise PeerError(_UNDECODABLE)
+                was_named = bool(link.name)
                 self.member.receive(link, frame, time.monotonic())
+                if link.name and not was_named:
+                    on_hello()
             finally:
                 self.pump()
 
@@ -119,12 +138,16 @@ class Driver:
                 self.pump()
             if frame is not None:
                 await stream.write(frame)
-                self.meter.sent(frame.ByteSize())
+                self.meter.note_traffic(frame.ByteSize())
 
     def _tick(self) -> None:
         self._timer, self._timer_at = None, math.inf
-        self.member.tick(time.monotonic())
-        self.pump()
+        try:
+            self.member.tick(time.monotonic())
+        except Exception as error:
+            self._fail(error)
+        else:
+            self.pump()
 
     def _report(self, link: Link, outcomes: tuple[BaseException | None, ...]) -> None:
         errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
@@ -146,3 +169,11 @@ class Driver:
                 link.reason + link.name,
                 f"Closed the link to {link.name or 'a peer'}: {link.reason}.",
             )
+
+
+async def _read_frame(stream: FrameStream) -> Any:
+    """Return a frame, EOF, or None for bytes that are not a frame."""
+    try:
+        return await stream.read()
+    except DecodeError:
+        return None

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -10,6 +12,7 @@ from typing import Any
 from kernelmesh.errors import StorageError
 from kernelmesh.mesh.journal import Store
 from kernelmesh.mesh.member import Member
+from kernelmesh.runtime.logs import Complaints, sentence
 
 log = logging.getLogger(__name__)
 
@@ -18,7 +21,9 @@ _MAX_ENTRIES = 4_000
 _MAX_ROWS = 100_000
 _MAX_BYTES = 16 << 20
 _SNAPSHOT_PERIOD_S = 1800.0
-_CHECK_PERIOD_S = 5.0
+# Early snapshots, and attempts on a disk that is failing, are at least this far apart.
+_SPACING_S = 5.0
+_CHECK_PERIOD_S = 0.5
 
 
 class Keeper:
@@ -29,9 +34,12 @@ class Keeper:
         self._member = member
         self._store = store
         self._thread = ThreadPoolExecutor(1, "store")
+        self._complaints = Complaints(log, logging.ERROR)
+        self._has_complained = False
         self._entries = self._rows = self._bytes = 0
-        self._saved_at = 0.0
+        self._tried_at = self._saved_at = -math.inf
         self._saved_revision = -1
+        self._saved_retirements = 0
         self._saved_milestones: object = None
 
     @property
@@ -39,6 +47,9 @@ class Keeper:
         return self._entries >= _MAX_ENTRIES or self._rows >= _MAX_ROWS or self._bytes >= _MAX_BYTES
 
     async def append(self, entries: list[bytes], rows: int) -> None:
+        # A disk may have room for samples, and none for the snapshot that would replace them.
+        if self.problem and self.journal_is_full:
+            raise StorageError(self.problem)
         await self._write(self._store.append, entries)
         self._entries += len(entries)
         self._rows += rows
@@ -47,34 +58,42 @@ class Keeper:
     async def checkpoint(self) -> None:
         async with self.lock:
             member = self._member
-            revision, milestones = member.ledger.revision, member.milestones()
+            saving = member.ledger.revision, len(member.ledger.retired), member.milestones()
+            self._tried_at = time.monotonic()
             await self._write(self._store.checkpoint, member.save().SerializeToString())
             self._entries = self._rows = self._bytes = 0
-            self._saved_at = asyncio.get_running_loop().time()
-            self._saved_revision, self._saved_milestones = revision, milestones
+            self._saved_at = self._tried_at
+            self._saved_revision, self._saved_retirements, self._saved_milestones = saving
 
     async def run(self) -> None:
         while True:
             await asyncio.sleep(_CHECK_PERIOD_S)
-            if self._snapshot_is_due():
+            if self._snapshot_is_due(time.monotonic()):
                 with suppress(StorageError):
                     await self.checkpoint()
 
-    def _snapshot_is_due(self) -> bool:
-        if self.problem or self._member.milestones() != self._saved_milestones:
+    def close(self) -> None:
+        """Wait for a write that is under way."""
+        self._thread.shutdown()
+
+    def _snapshot_is_due(self, now: float) -> bool:
+        member = self._member
+        if len(member.ledger.retired) > self._saved_retirements and not self.problem:
             return True
-        has_changed = self._entries > 0 or self._member.ledger.revision != self._saved_revision
-        age_s = asyncio.get_running_loop().time() - self._saved_at
-        return has_changed and age_s >= _SNAPSHOT_PERIOD_S
+        if now - self._tried_at < _SPACING_S:
+            return False
+        if self.problem or member.milestones() != self._saved_milestones:
+            return True
+        has_changed = self._entries > 0 or member.ledger.revision != self._saved_revision
+        return has_changed and now - self._saved_at >= _SNAPSHOT_PERIOD_S
 
     async def _write(self, write: Callable[[Any], None], data: object) -> None:
         try:
             await asyncio.get_running_loop().run_in_executor(self._thread, write, data)
         except StorageError as error:
-            if not self.problem:
-                log.error("%s. Samples are refused until the disk has room and is writable.", error)
-            self.problem = str(error)
-            raise
-        if self.problem:
+            self.problem = f"{error}; samples are refused until the disk has room and is writable"
+            self._has_complained |= self._complaints.warn("disk", sentence(self.problem))
+            raise StorageError(self.problem) from error
+        if self._has_complained:
             log.info("The disk is writable again.")
-            self.problem = ""
+        self.problem, self._has_complained = "", False

@@ -1,8 +1,8 @@
 """Prometheus metrics. They are read from the service at each scrape, and hold no samples."""
 
 import asyncio
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator, Mapping
+from contextlib import asynccontextmanager
 
 from prometheus_client import CollectorRegistry, ProcessCollector, start_http_server
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -78,8 +78,10 @@ class _LoopCollector(Collector):
         return asyncio.run_coroutine_threadsafe(on_loop(), self._loop).result(_SCRAPE_TIMEOUT_S)
 
 
-@contextmanager
-def serve_metrics(address: Address, collect: Callable[[], Iterable[Metric]]) -> Iterator[None]:
+@asynccontextmanager
+async def serve_metrics(
+    address: Address, collect: Callable[[], Iterable[Metric]]
+) -> AsyncIterator[None]:
     registry = CollectorRegistry(auto_describe=False)
     registry.register(_LoopCollector(collect))
     ProcessCollector(registry=registry)
@@ -87,8 +89,12 @@ def serve_metrics(address: Address, collect: Callable[[], Iterable[Metric]]) -> 
         server, _ = start_http_server(address.port, address.host, registry)
     except OSError as error:
         raise InputError(f"cannot serve metrics on {address}: {error.strerror}") from error
+    # A caller that says nothing would keep a thread for ever, and one that hangs up is no news.
+    server.RequestHandlerClass.timeout = _SCRAPE_TIMEOUT_S  # type: ignore[attr-defined]
+    server.handle_error = lambda *_: None  # type: ignore[method-assign]
     try:
         yield
     finally:
-        server.shutdown()
+        # A scrape that is under way needs the loop.
+        await asyncio.to_thread(server.shutdown)
         server.server_close()

@@ -17,6 +17,8 @@ def run_command(load: Callable[[], click.Command]) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     try:
         load()()
+    except KeyboardInterrupt:  # while importing; after that, click reports it
+        sys.exit(130)
     except KernelmeshError as error:
         sys.exit(f"Error: {error}")
     except OSError as error:

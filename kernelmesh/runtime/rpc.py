@@ -6,10 +6,12 @@ from collections.abc import Callable, Coroutine
 from typing import TYPE_CHECKING, Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import InputError, KernelmeshError, OverloadError, PeerError, StorageError
 from kernelmesh.mesh.handshake import LINK_TO_SELF
 from kernelmesh.runtime.logs import Complaints
+from kernelmesh.runtime.proof import prove_name
 from kernelmesh.runtime.tls import Action, ForbiddenError, Identity
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh.v1.link_pb2_grpc import MeshServicer
@@ -29,6 +31,8 @@ _CODES = {
     OverloadError: grpc.StatusCode.RESOURCE_EXHAUSTED,
     StorageError: grpc.StatusCode.FAILED_PRECONDITION,
 }
+# gRPC spends three bytes on each one that is not ASCII, and drops a status of over 8 KB.
+_MAX_DETAIL_BYTES = 2000
 
 
 def guarded(action: Action) -> Callable[[_Handler], _Handler]:
@@ -39,14 +43,23 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
         async def call(self: "MemberRpc", request: Any, context: Context) -> Any:
             try:
                 self.service.authorise(self.caller(context), action)
+                if request is None:  # see transport.open_server
+                    raise DecodeError
                 return await handler(self, request, context)
+            except DecodeError:
+                await _abort(context, InputError("the message could not be decoded"))
             except KernelmeshError as error:
-                codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
-                await context.abort(next(codes, grpc.StatusCode.UNKNOWN), str(error)[:2000])
+                await _abort(context, error)
 
         return call
 
     return decorate
+
+
+async def _abort(context: Context, error: KernelmeshError) -> None:
+    codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    details = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
+    await context.abort(next(codes, grpc.StatusCode.UNKNOWN), details)
 
 
 class MemberRpc(NodeServicer, MeshServicer):
@@ -67,7 +80,11 @@ class MemberRpc(NodeServicer, MeshServicer):
         driver, caller = self.service.driver, self.caller(context)
         driver.meter.watch(int(context.peer().rpartition(":")[2]), accepted=True)
         try:
+            if caller and (credentials := self.service.config.credentials):
+                await context.send_initial_metadata(prove_name(credentials, caller.name))
             await driver.carry(context, dialled=False, certified_name=caller and caller.name)
+        except grpc.aio.BaseError:
+            pass  # the caller has hung up already
         except PeerError as error:
             if str(error) != LINK_TO_SELF:
                 self._complaints.warn(str(error), f"A link was refused: {error}.")

@@ -12,12 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import grpc
-from grpc_health.v1 import health, health_pb2, health_pb2_grpc
-from grpc_reflection.v1alpha import reflection
 from prometheus_client.core import Metric
 
-from kernelmesh.errors import InputError, StorageError
+from kernelmesh.errors import InputError, PeerError, StorageError
 from kernelmesh.mesh.journal import recover
 from kernelmesh.mesh.member import Member
 from kernelmesh.runtime.address import Address
@@ -28,6 +25,7 @@ from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.meter import WireMeter
 from kernelmesh.runtime.metrics import counter, gauge, serve_metrics, status_metrics
 from kernelmesh.runtime.rpc import MemberRpc
+from kernelmesh.runtime.server import serving
 from kernelmesh.runtime.status import describe
 from kernelmesh.runtime.store import SqliteStore
 from kernelmesh.runtime.tls import (
@@ -38,13 +36,13 @@ from kernelmesh.runtime.tls import (
     require_tls_off_loopback,
 )
 from kernelmesh.runtime.transport import open_server
-from kernelmesh.v1 import link_pb2_grpc, node_pb2, node_pb2_grpc
+from kernelmesh.v1 import node_pb2
 
 log = logging.getLogger(__name__)
 
-_SERVICES = ("kernelmesh.v1.Node", "kernelmesh.v1.Mesh")
-# Time for calls under way to finish. Links never finish, so they are closed first.
-_GRACE_S = 2.0
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
+# How long a stop waits for the learner to catch up with the journal.
+_CATCH_UP_S = 1.0
 
 
 @dataclass(frozen=True)
@@ -67,7 +65,7 @@ class Service:
         self._store = SqliteStore(config.state)
         self._server, self.address = open_server(config.listen, config.credentials)
         self.keeper = Keeper(member, self._store)
-        self.driver = Driver(member, WireMeter(self.address.port))
+        self.driver = Driver(member, WireMeter(self.address.port), self._fail)
         # Other parts of the service add their metrics and their problems here.
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
         self.problem_sources: list[Callable[[], str]] = []
@@ -80,15 +78,16 @@ class Service:
         self, rpc: MemberRpc, start: Callable[[AsyncExitStack], Any] | None = None
     ) -> None:
         """Serve until a signal comes. `start` is awaited to open further ways in."""
-        self._stop_on_signals()
         async with AsyncExitStack() as stack:
             stack.enter_context(closing(self._store))
-            recover(self.member, self._store, time.monotonic())
+            stack.enter_context(closing(self.keeper))
+            self._recover()
+            self._stop_on_signals()
             await self._save()
-            stack.push_async_callback(self._stop_tasks_and_save)
-            await self._start_server(rpc, stack)
             if self.config.metrics:
-                stack.enter_context(serve_metrics(self.config.metrics, self._metrics))
+                await stack.enter_async_context(serve_metrics(self.config.metrics, self._metrics))
+            stack.push_async_callback(self._stop_tasks_and_save)
+            await stack.enter_async_context(serving(self._server, rpc, self.driver.close))
             if start:
                 await start(stack)
             self.spawn(self.keeper.run())
@@ -137,7 +136,10 @@ class Service:
             )
         member.retire(name, time.monotonic())
         self.driver.pump()
-        await self.keeper.checkpoint()
+        try:
+            await self.keeper.checkpoint()
+        except StorageError as error:
+            raise StorageError(f"{name} is retired, but that is not saved yet: {error}") from error
 
     def _metrics(self) -> Iterator[Metric]:
         yield from status_metrics(self.status())
@@ -152,35 +154,27 @@ class Service:
         for collect in self.collectors:
             yield from collect()
 
-    async def _start_server(self, rpc: MemberRpc, stack: AsyncExitStack) -> None:
-        server = self._server
-        node_pb2_grpc.add_NodeServicer_to_server(rpc, server)
-        link_pb2_grpc.add_MeshServicer_to_server(rpc, server)
-        checker = health.aio.HealthServicer()
-        health_pb2_grpc.add_HealthServicer_to_server(checker, server)
-        for name in _SERVICES:
-            await checker.set(name, health_pb2.HealthCheckResponse.SERVING)
-        reflection.enable_server_reflection(
-            (*_SERVICES, health.SERVICE_NAME, reflection.SERVICE_NAME), server
-        )
-        await server.start()
-        stack.push_async_callback(self._stop_server, server)
-        stack.push_async_callback(checker.enter_graceful_shutdown)
-
-    async def _stop_server(self, server: grpc.aio.Server) -> None:
-        stopped = asyncio.create_task(server.stop(_GRACE_S))
-        await asyncio.sleep(0)
-        self.driver.close()
-        await stopped
+    def _recover(self) -> None:
+        try:
+            recover(self.member, self._store, time.monotonic())
+        except (KeyError, ValueError, InputError, PeerError) as error:
+            # Its checksums hold, so these bytes are as some release wrote them.
+            raise StorageError(
+                f"this release cannot read the state in {self.config.state} ({error!r:.100}); "
+                "run the release that wrote it, or move it aside to start afresh"
+            ) from error
 
     async def _stop_tasks_and_save(self) -> None:
         # With the lock held, no sample is between the journal and the learner.
-        async with self.keeper.lock:
-            for task in self._tasks:
-                task.cancel()
-            await asyncio.gather(*self._tasks, return_exceptions=True)
-        # After a failure the learner may be half updated, and the journal is the better record.
-        if self._stopping.done() and not self._stopping.exception():
+        is_caught_up = False
+        with suppress(TimeoutError):
+            is_caught_up = await asyncio.wait_for(self.keeper.lock.acquire(), _CATCH_UP_S)
+        for task in self._tasks:
+            task.cancel()
+        await asyncio.gather(*self._tasks, return_exceptions=True)
+        # Otherwise, and after a failure, the journal is the better record.
+        if is_caught_up and self._stopping.done() and not self._stopping.exception():
+            self.keeper.lock.release()
             await self._save()
 
     async def _save(self) -> None:
@@ -189,7 +183,7 @@ class Service:
 
     def _stop_on_signals(self) -> None:
         loop = asyncio.get_running_loop()
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             loop.add_signal_handler(number, self._stop)
         if self.config.stop_with_stdin:
             loop.add_reader(sys.stdin, self._stop)
@@ -201,7 +195,11 @@ class Service:
             self._stopping.set_result(None)
 
     def _stop_if_failed(self, task: asyncio.Task[None]) -> None:
-        if not task.cancelled() and (error := task.exception()) and not self._stopping.done():
+        if not task.cancelled() and (error := task.exception()):
+            self._fail(error)
+
+    def _fail(self, error: BaseException) -> None:
+        if not self._stopping.done():
             self._stopping.set_exception(error)
 
 

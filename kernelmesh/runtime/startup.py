@@ -1,5 +1,7 @@
 """Turns a service's options into what it runs on."""
 
+import os
+import signal
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,7 +13,7 @@ from kernelmesh.model.file import Model
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.logs import configure_logging
 from kernelmesh.runtime.model_file import read_model
-from kernelmesh.runtime.service import Config
+from kernelmesh.runtime.service import STOP_SIGNALS, Config
 from kernelmesh.runtime.tls import Credentials
 
 
@@ -34,6 +36,9 @@ def start_up(
     dial: tuple[Address, ...] = (),
     has_centre: bool = False,
 ) -> Startup:
+    # Until a service has recovered its state it has nothing to save, however long that takes.
+    for number in STOP_SIGNALS:
+        signal.signal(number, lambda *_: os._exit(0))
     configure_logging(log_level)
     loaded = read_model(model)
     method = live_method(loaded.method)

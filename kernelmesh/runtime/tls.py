@@ -5,10 +5,13 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kernelmesh.errors import InputError, KernelmeshError
 from kernelmesh.runtime.address import Address
+
+if TYPE_CHECKING:
+    from cryptography.x509 import Certificate
 
 CA_FILE, CERTIFICATE_FILE, KEY_FILE = "ca.pem", "cert.pem", "key.pem"
 # Every service's certificate is valid for this host name, so addresses can change freely.
@@ -47,7 +50,7 @@ class Identity(NamedTuple):
     def require(self, action: Action) -> None:
         if action not in ROLES.get(self.role, ()):
             raise ForbiddenError(
-                f"{self.name} is enrolled as {self.role} and cannot {action.value}"
+                f"{self.name} is enrolled as {self.role or 'nothing'} and cannot {action.value}"
             )
 
 
@@ -75,21 +78,27 @@ class Credentials:
         ca, pem, key = (path.read_bytes() for path in paths)
         try:
             certificate = x509.load_pem_x509_certificate(pem)
-            certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(ca))
+            identity = read_certificate(certificate, ca)
             _context(directory)
-            names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName)
-            (name,) = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
         except Exception as error:  # cryptography's errors share no base class
             raise InputError(
                 f"the files in {directory} are damaged or do not belong together; enroll again"
             ) from error
-        uris = names.value.get_values_for_type(x509.UniformResourceIdentifier)
-        expires_at = certificate.not_valid_after_utc.timestamp()
-        return cls(directory, ca, pem, key, Identity.of(str(name.value), uris), expires_at)
+        return cls(directory, ca, pem, key, identity, certificate.not_valid_after_utc.timestamp())
 
     def server_context(self) -> ssl.SSLContext:
         """For servers other than gRPC's. It admits only this fleet's certificates."""
         return _context(self.directory)
+
+
+def read_certificate(certificate: "Certificate", ca: bytes) -> Identity:
+    """Raises one of cryptography's errors unless this authority issued the certificate."""
+    from cryptography import x509
+
+    certificate.verify_directly_issued_by(x509.load_pem_x509_certificate(ca))
+    (name,) = certificate.subject.get_attributes_for_oid(x509.NameOID.COMMON_NAME)
+    names = certificate.extensions.get_extension_for_class(x509.SubjectAlternativeName).value
+    return Identity.of(str(name.value), names.get_values_for_type(x509.UniformResourceIdentifier))
 
 
 def _context(directory: Path) -> ssl.SSLContext:

@@ -1,9 +1,11 @@
 """gRPC channels and servers, set up for small messages on slow links."""
 
 import re
+from contextlib import suppress
 from typing import Any
 
 import grpc
+from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_MESSAGE_BYTES, MAX_ORIGINS
@@ -60,12 +62,30 @@ def _channel(api: Any, address: Address, credentials: Credentials | None) -> Any
     )
 
 
+class _LenientDecoding(grpc.aio.ServerInterceptor):
+    """Passes an undecodable request to its handler as None, where gRPC would log a traceback."""
+
+    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
+        handler = await continuation(handler_call_details)
+        if handler is None or handler.request_streaming:
+            return handler
+
+        def decode(data: bytes) -> Any:
+            with suppress(DecodeError):
+                return handler.request_deserializer(data)
+            return None
+
+        return handler._replace(request_deserializer=decode)
+
+
 def open_server(
     address: Address, credentials: Credentials | None
 ) -> tuple[grpc.aio.Server, Address]:
     """Return a server that is not yet started, and its address with the port it was given."""
     require_tls_off_loopback(address, credentials)
-    server = grpc.aio.server(options=_SERVER, maximum_concurrent_rpcs=_MAX_CALLS)
+    server = grpc.aio.server(
+        interceptors=[_LenientDecoding()], options=_SERVER, maximum_concurrent_rpcs=_MAX_CALLS
+    )
     # gRPC would be content with either of localhost's two addresses, and hide a taken port.
     bound = str(address._replace(host="127.0.0.1") if address.host == "localhost" else address)
     try:
@@ -85,6 +105,8 @@ def open_server(
 def explain(error: grpc.RpcError, secure: bool) -> str:
     """Say why a call failed, in place of gRPC's account of a connection that did not open."""
     details = " ".join((error.details() or error.code().name).split())
+    if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
+        return "it did not answer in time"
     if error.code() != grpc.StatusCode.UNAVAILABLE:
         return details
     if re.search("refused", details, re.IGNORECASE) and "connect" in details.lower():
@@ -92,12 +114,16 @@ def explain(error: grpc.RpcError, secure: bool) -> str:
     if re.search("resolv|DNS", details):
         return "its host name is not known"
     if "expired" in details.lower():
-        return "a certificate has expired; enroll again with --renew, or check the clock"
+        return "its certificate has expired; enroll it again with --renew, or check the clock"
     if re.search("CERTIFICATE|UNKNOWN_CA", details):
-        return "its certificate and ours are not from the same fleet, or one has expired"
+        return "its certificate and ours are not from the same fleet; enroll both in one"
+    if "Failed parsing HTTP/2" in details:
+        return "that is not a gRPC port; give the address from --listen"
+    if re.search("[Tt]imed out|[Tt]imeout", details):
+        return "it does not answer"
     if "WRONG_VERSION_NUMBER" in details:
         return "it does not use TLS; pass --tls at both ends or at neither"
     if "failed to connect" in details and re.search("closed|reset|End of TCP|pipe", details):
-        cause = "our certificate is another fleet's or has expired" if secure else "it needs --tls"
+        cause = "our certificate has expired" if secure else "it needs --tls"
         return f"it closed the connection, probably because {cause}"
     return details.rpartition("last error: ")[2]
