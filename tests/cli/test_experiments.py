@@ -53,7 +53,7 @@ def test_compares_methods_in_one_table_and_plots_them(table, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        (["--target", "z"], "a, b, y"),
+        (["--target", "z"], "'a', 'b', 'y'"),
         (["--target", "y", "--set", "colour=red"], "unknown setting 'colour'"),
         (["--target", "y", "--method", "magic"], "unknown method 'magic'"),
         (["--target", "y", "--method", "halk", "--topology", "fusion"], "cannot use a fusion"),
