@@ -1,0 +1,165 @@
+# A check without `exp_alerts` expects silence.
+rule_files: [alerts.yml]
+
+tests:
+  - name: a node is down, and neither a reboot nor another job counts
+    interval: 1m
+    input_series:
+      - {series: 'up{job="kernelmesh", instance="roof"}', values: 1 0x10 1x5}
+      - {series: 'up{job="kernelmesh", instance="shed"}', values: 1x6 0x2 1x9}
+      - {series: 'up{job="other", instance="roof"}', values: 0x20}
+    alert_rule_test:
+      - {alertname: KernelmeshNodeDown, eval_time: 5m}
+      - alertname: KernelmeshNodeDown
+        eval_time: 9m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: kernelmesh, instance: roof}
+            exp_annotations:
+              summary: roof does not answer. Check its power, network and log.
+      - {alertname: KernelmeshNodeDown, eval_time: 13m}
+
+  - name: a disk fails and recovers
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_storage_writable{instance="roof"}', values: 1 0x5 1x5}
+      - {series: 'kernelmesh_storage_writable{instance="shed"}', values: 1x12}
+    alert_rule_test:
+      - {alertname: KernelmeshStorageFailing, eval_time: 2m}
+      - alertname: KernelmeshStorageFailing
+        eval_time: 4m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: roof}
+            exp_annotations:
+              summary: roof cannot write its state. Free space or replace the card.
+      - {alertname: KernelmeshStorageFailing, eval_time: 8m}
+
+  - name: a clone is silenced
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_silenced{instance="roof"}', values: 0 0 1 1}
+    alert_rule_test:
+      - {alertname: KernelmeshSilenced, eval_time: 1m}
+      - alertname: KernelmeshSilenced
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: roof}
+            exp_annotations:
+              summary: roof is retired or a clone. Enroll it under a new name.
+
+  - name: labels stop, while a slow node and one that only predicts are fine
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_samples_total{instance="roof"}', values: 0+1x10 10x70 11x10}
+      - {series: 'kernelmesh_samples_total{instance="slow"}', values: 1x45 2x45}
+      - {series: 'kernelmesh_samples_total{instance="display"}', values: 0x90}
+    alert_rule_test:
+      - {alertname: KernelmeshLearningStalled, eval_time: 69m}
+      - alertname: KernelmeshLearningStalled
+        eval_time: 71m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof}
+            exp_annotations:
+              summary: roof has learned nothing for an hour. Check its labels.
+      - {alertname: KernelmeshLearningStalled, eval_time: 85m}
+
+  - name: a peer stays behind, and one that catches up is fine
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="shed"}', values: 0 1+1x20}
+      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="gate"}', values: 40x9 0 40x10}
+    alert_rule_test:
+      - {alertname: KernelmeshPeerBehind, eval_time: 15m}
+      - alertname: KernelmeshPeerBehind
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof, peer: shed}
+            exp_annotations:
+              summary: shed is behind roof. Check the link's speed.
+
+  - name: a member loses its links, and a lone node is fine
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_peers_connected{instance="roof"}', values: 2 0x20}
+      - {series: 'kernelmesh_origins{instance="roof"}', values: 3x21}
+      - {series: 'kernelmesh_peers_connected{instance="alone"}', values: 0x21}
+      - {series: 'kernelmesh_origins{instance="alone"}', values: 1x21}
+    alert_rule_test:
+      - {alertname: KernelmeshIsolated, eval_time: 15m}
+      - alertname: KernelmeshIsolated
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof}
+            exp_annotations:
+              summary: roof has lost all its links. Run `kernelmesh status` on it.
+
+  - name: the first rejection of a field is noticed
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_rejected_samples_total{instance="roof", field="no2"}', values: _x20 1x30}
+      - {series: 'kernelmesh_rejected_samples_total{instance="roof"}', values: 0x50}
+    alert_rule_test:
+      - {alertname: KernelmeshInputRejected, eval_time: 19m}
+      - alertname: KernelmeshInputRejected
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof, field: no2}
+            exp_annotations:
+              summary: roof is rejecting samples. Its log says why.
+      - {alertname: KernelmeshInputRejected, eval_time: 37m}
+
+  - name: a later rejection is noticed, and a restart is none
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_rejected_samples_total{instance="roof"}', values: 3x20 4x20 0x20}
+    alert_rule_test:
+      - {alertname: KernelmeshInputRejected, eval_time: 19m}
+      - alertname: KernelmeshInputRejected
+        eval_time: 22m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof}
+            exp_annotations:
+              summary: roof is rejecting samples. Its log says why.
+      - {alertname: KernelmeshInputRejected, eval_time: 43m}
+
+  - name: two reports of one broken sensor make one alert
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_origin_suspect{instance="roof", origin="shed"}', values: 0 1x15}
+      - {series: 'kernelmesh_origin_suspect{instance="gate", origin="shed"}', values: 0 1x15}
+      - {series: 'kernelmesh_origin_suspect{instance="gate", origin="roof"}', values: 0x16}
+    alert_rule_test:
+      - {alertname: KernelmeshSuspectSensor, eval_time: 10m}
+      - alertname: KernelmeshSuspectSensor
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, origin: shed}
+            exp_annotations:
+              summary: The sensor of shed looks broken. Repair or retire it.
+
+  - name: a certificate has 30 days and 5 minutes left, and is then renewed
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_certificate_expiry_timestamp_seconds{instance="roof"}', values: 2592300x9 99999999x5}
+    alert_rule_test:
+      - {alertname: KernelmeshCertificateExpiring, eval_time: 4m}
+      - alertname: KernelmeshCertificateExpiring
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof}
+            exp_annotations:
+              summary: roof needs `kernelmesh enroll --renew` within 30 days.
+      - {alertname: KernelmeshCertificateExpiring, eval_time: 11m}
+
+  - name: the broker stays away, and a short break is fine
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_mqtt_connected{instance="roof"}', values: 1 0x10}
+      - {series: 'kernelmesh_mqtt_connected{instance="shed"}', values: 1x4 0x3 1x3}
+    alert_rule_test:
+      - {alertname: KernelmeshMqttDown, eval_time: 5m}
+      - alertname: KernelmeshMqttDown
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof}
+            exp_annotations:
+              summary: roof cannot reach its MQTT broker. Its log says why.
