@@ -2,7 +2,6 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
 from dataclasses import dataclass
 from itertools import islice
 
@@ -16,6 +15,7 @@ from kernelmesh.model.values import Column, Values, as_numbers, fold, show
 
 _ID_NAME = re.compile(r"(.*[ _.-])?(id|index|idx|row|seq)|no\.?|nr\.?|#|unnamed: \d+")
 _TIME_NAME = re.compile(r"time|date|epoch|stamp|\b(ts|day)\b")
+_CALENDAR_NAME = re.compile(r"minute|hour|day|week|month|year")
 _WITH_UNIT = re.compile(r"[$€£]? ?[-+]?\d+([.,]\d+)? ?[^\d\s]{0,6}\d?")
 # From 1990 to 2100. Other numbers rise too, but seldom within this range.
 _EPOCH_SECONDS = (6.3e8, 4.1e9)
@@ -36,7 +36,8 @@ class Contents:
     @classmethod
     def of(cls, column: Column, values: Values) -> "Contents":
         if (numbers := as_numbers(column)) is not None:
-            return cls(numbers[~np.isnan(values.blank_missing(numbers))], Counter())
+            numbers = values.blank_missing(numbers)
+            return cls(numbers[~np.isnan(numbers)], Counter())
         key_of = {cell: values.key(cell) for cell in set(column)}
         keys = [key_of[cell] for cell in column]
         return cls(
@@ -55,12 +56,20 @@ class Contents:
         are_readings = len(distinct) > 10 or bool(np.any(distinct % 1))
         return are_readings and len(self.numbers) >= 0.2 * len(self)
 
+    def has_units(self) -> bool:
+        """Readings such as 21.5 °C, and too many of them to be categories."""
+        matches = sum(bool(_WITH_UNIT.fullmatch(word)) for word in self.words)
+        return matches > max(10, len(self.words) / 2)
+
 
 @dataclass(frozen=True, slots=True)
 class Unusable:
     """Why a column is not an input. Finishes the sentence "'x' is left out: ..."."""
 
     reason: str
+
+
+ROW_NUMBERS = Unusable("it numbers the rows")
 
 
 def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
@@ -72,18 +81,13 @@ def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
         return _judge_numbers(fold(name), contents.numbers)
     distinct = len(contents.words) + len(np.unique(contents.numbers))
     example = show(next(iter(contents.words)))
-    if distinct > 10 and have_units(contents.words):
+    if contents.has_units():
         return Unusable(f"its numbers have units, as in {example}; remove them to use it")
     if distinct > max(4, 0.6 * len(contents)):
         return Unusable(f"it holds names or free text, such as {example}")
     if distinct > MAX_CATEGORIES:
         return Unusable(f"it has {distinct:,} categories, and the limit is {MAX_CATEGORIES}")
     return Kind.CATEGORY
-
-
-def have_units(words: Iterable[str]) -> bool:
-    matches = [bool(_WITH_UNIT.fullmatch(word)) for word in words]
-    return sum(matches) > len(matches) / 2
 
 
 def are_serial_dates(numbers: Floats) -> bool:
@@ -120,12 +124,12 @@ def _judge_numbers(name: str, numbers: Floats) -> Kind | Unusable:
         return Kind.TIME
     if is_named_time and are_serial_dates(numbers) and _is_ordered(numbers):
         return Unusable("it holds a spreadsheet's serial numbers; format them as dates to use it")
-    if _are_row_numbers(numbers, bool(_ID_NAME.fullmatch(name))):
+    # In a short sample, the hour of the day counts up just as a row number does.
+    if not _CALENDAR_NAME.search(name) and _are_row_numbers(
+        numbers, bool(_ID_NAME.fullmatch(name))
+    ):
         return ROW_NUMBERS
     return Kind.NUMBER
-
-
-ROW_NUMBERS = Unusable("it numbers the rows")
 
 
 def _are_epochs(numbers: Floats) -> bool:

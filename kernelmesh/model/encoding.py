@@ -13,7 +13,6 @@ from kernelmesh.limits import MAX_NAME_LENGTH
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.schema import SAMPLE_ID, Input, Kind, Schema
 from kernelmesh.model.values import (
-    LARGEST,
     Choices,
     Column,
     UnlistedError,
@@ -58,21 +57,22 @@ class Encoder:
             if schema.classes
             else self._values.number
         )
+        self._is_number = np.array([each.kind == Kind.NUMBER for each in schema.inputs], bool)
         self._category_counts = [
             (slot, len(each.categories))
             for slot, each in enumerate(schema.inputs)
             if each.kind == Kind.CATEGORY
         ]
-        self.no_inputs = f"no input is named; the model expects {show_all(schema.names)}"
+        self._no_inputs = f"no input is named; the model expects {show_all(schema.names)}"
 
     def _reader(self, field: Input) -> Callable[[object], float]:
         if field.kind == Kind.CATEGORY:
             return Choices(field.categories, self._values, "categories").index
         return self._values.time if field.kind == Kind.TIME else self._values.number
 
-    def match(self, keys: Iterable[str]) -> dict[str, str]:
+    def match(self, keys: Iterable[str], labels: bool = True) -> dict[str, str]:
         """Map each of the schema's names, and SAMPLE_ID, to the key that stands for it, if any."""
-        return {self._names[slot]: key for slot, key in self._slots(keys, labels=True).items()}
+        return {self._names[slot]: key for slot, key in self._slots(keys, labels).items()}
 
     def records(self, records: Sequence[Mapping[str, object]], labels: bool = True) -> Encoded:
         """Encode samples given as named values. With `labels` false the target is not read."""
@@ -84,7 +84,7 @@ class Encoder:
                 continue
             slots = self._slots(record, labels)
             if not self._is_sample(slots):
-                rejections.append(Rejection(row, "", self.no_inputs))
+                rejections.append(Rejection(row, "", self._no_inputs))
                 continue
             cells, sample_id, unlisted = [math.nan] * self._id, "", 0
             for slot, key in slots.items():
@@ -117,7 +117,7 @@ class Encoder:
         inputs, targets = np.full((count, self._target), np.nan), np.full(count, np.nan)
         slots = self._slots(columns, labels)
         if not self._is_sample(slots):
-            refused = {row: Rejection(row, "", self.no_inputs) for row in range(count)}
+            refused = {row: Rejection(row, "", self._no_inputs) for row in range(count)}
             return _without(Batch(inputs, targets), refused, [])
         refused, ids = {}, [""] * count
         unlisted: list[int] = []
@@ -138,7 +138,8 @@ class Encoder:
                 f"{len(batch)} rows of {self._target} inputs were expected, "
                 f"not the shape {batch.inputs.shape}"
             )
-        inputs, targets = self._clean(batch.inputs), self._clean(batch.labels)
+        inputs = self._values.blank_missing(batch.inputs, self._is_number)
+        targets = self._values.blank_missing(batch.labels, not self.schema.classes)
         refused: dict[int, Rejection] = {}
         unlisted: list[int] = []
         for slot, count in self._category_counts:
@@ -148,19 +149,13 @@ class Encoder:
                 unlisted += strays
         if classes := len(self.schema.classes):
             error = ValueError(f"is not a class index from 0 to {classes - 1}")
-            for row in _strays(batch.labels, classes):
-                if math.isfinite(batch.labels[row]):
-                    refused[row] = self._refuse(row, self._target, batch.labels[row], error)
+            for row in _strays(targets, classes):
+                refused[row] = self._refuse(row, self._target, targets[row], error)
         if batch.ids and max(map(len, batch.ids)) > MAX_NAME_LENGTH:
             self._read_ids(batch.ids, refused)
         if inputs is not batch.inputs or targets is not batch.labels:
             batch = Batch(inputs, targets, batch.ids)
         return _without(batch, refused, unlisted)
-
-    @staticmethod
-    def _clean(numbers: Floats) -> Floats:
-        too_large = np.abs(numbers) >= LARGEST
-        return np.where(too_large, np.nan, numbers) if np.count_nonzero(too_large) else numbers
 
     def _slots(self, keys: Iterable[str], labels: bool) -> dict[int, str]:
         slots = {}

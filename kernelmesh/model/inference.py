@@ -65,16 +65,25 @@ def infer_schema(
     inputs = (Input(name, kind, tuple(counts.get(name, ()))) for name, kind in kinds.items())
     schema = Schema(tuple(inputs), target, tuple(classes), tuple(missing))
 
-    left_out = {n: v.reason for n, v in verdicts.items() if isinstance(v, Unusable)}
-    left_out = {name: reason for name, reason in left_out.items() if name not in kinds}
+    left_out = {
+        n: v.reason for n, v in verdicts.items() if isinstance(v, Unusable) and n not in kinds
+    }
     notes = [
         f"{code:.10g} in {show_all(names, 4)} looks like a missing-value code; "
         f"if it is, add --missing {code:.10g}"
         for code, names in suspects.items()
     ]
-    if lone := [name for name, count in classes.items() if count == 1 and classes.total() > 20]:
-        notes.append(f"only one row has the class {show_all(lone)}; check its spelling")
-    return Inference(schema, left_out, notes)
+    return Inference(schema, left_out, notes + _likely_typos(counts | {target: classes}))
+
+
+def _likely_typos(counts: Mapping[str, Counter[str]]) -> list[str]:
+    """A value that is seen once, in a column whose other values are common."""
+    notes = []
+    for name, seen in counts.items():
+        lone = [value for value, count in seen.items() if count == 1]
+        if lone and seen.total() >= 8 * len(seen):
+            notes.append(f"{name!r} is {show_all(lone, 4)} in one row only; check the spelling")
+    return notes
 
 
 def _target_kind(target: str, contents: Contents, task: str | None) -> Kind:
@@ -85,6 +94,11 @@ def _target_kind(target: str, contents: Contents, task: str | None) -> Kind:
     distinct = np.unique(contents.numbers)
     if len(distinct) + len(contents.words) == 1:
         raise never_varies(target, [*distinct, *contents.words][0])
+    if task is None and not contents.is_numeric() and contents.has_units():
+        raise InputError(
+            f"the target {target!r} has units, as in {show(next(iter(contents.words)))}; "
+            "remove them, or add --task classification"
+        )
     if task == "regression":
         if not len(distinct) and not contents.words.keys() <= {"true", "false"}:
             example = show(next(iter(contents.words)))

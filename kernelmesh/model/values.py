@@ -5,6 +5,7 @@ finish the sentence "'x' is 'abc', which ...".
 """
 
 import math
+import reprlib
 import unicodedata
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -25,10 +26,10 @@ _MISSING_WORDS = frozenset(
     | {"nan", "nat", "na", "n/a", "n.a.", "<na>", "?", ".", "-", "--", "–", "—"}
     | {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?"}
 )
+_CONTAINERS = (list, tuple, dict, np.ndarray)
 _BOOLEANS = {"true": 1.0, "false": 0.0}
-_SWITCHES: tuple[tuple[float | str, float | str], ...] = (
-    *((1.0, 0.0), (1.0, -1.0), ("on", "off"), ("yes", "no"), ("y", "n"), ("t", "f")),
-)
+_SWITCHES = ((1.0, 0.0), (1.0, -1.0), ("on", "off"), ("yes", "no"), ("y", "n"), ("t", "f"))
+_TYPOGRAPHY = str.maketrans("−－＋．", "--+.")
 _SHOWN_CHARACTERS = 40
 
 
@@ -43,7 +44,7 @@ def fold(text: str) -> str:
 
 def show(value: object) -> str:
     """Quote a user's value on one short line."""
-    text = str(value)
+    text = reprlib.repr(value) if isinstance(value, list | dict) else str(value)
     if len(text) > _SHOWN_CHARACTERS:
         text = text[:_SHOWN_CHARACTERS] + "…"
     return repr(text)
@@ -60,7 +61,7 @@ def as_number(value: object) -> float | None:
     if isinstance(value, str):
         if "_" in value:  # float() would read the name 1_2 as twelve
             return None
-        value = value.replace("−", "-")
+        value = value if value.isascii() else value.translate(_TYPOGRAPHY)
     try:
         return float(value)  # type: ignore[arg-type]
     except OverflowError:
@@ -71,7 +72,7 @@ def as_number(value: object) -> float | None:
 
 def as_numbers(column: Column) -> Floats | None:
     """A new array, if every cell is plainly a number or missing. Faster than cell by cell."""
-    if isinstance(column, np.ndarray) and column.dtype.kind in "fiub":
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "fiub":
         return column.astype(np.float64)
     kinds = set(map(type, column))
     texts: Any = column
@@ -106,17 +107,21 @@ class Values:
 
     def key(self, value: object) -> float | str | None:
         """What all spellings of a value have in common, or None if it is missing."""
+        if isinstance(value, _CONTAINERS):
+            raise ValueError("is not a single value")
         number = None if isinstance(value, np.datetime64) else as_number(value)
         if number is not None:
             return number if abs(number) < LARGEST and number not in self._codes else None
-        if isinstance(value, list | tuple | dict | np.ndarray):
-            raise ValueError("is not a single value")
         word = fold(str(value))
         return None if word in self._words else word
 
     def number(self, value: object) -> float:
-        if type(value) is float and -LARGEST < value < LARGEST and value not in self._codes:
-            return value
+        if (
+            (type(value) is float or type(value) is int)
+            and -LARGEST < value < LARGEST
+            and value not in self._codes
+        ):
+            return float(value)
         key = self.key(value)
         if not isinstance(key, str):
             return math.nan if key is None else key
@@ -130,13 +135,15 @@ class Values:
             return parse_time(key)
         return math.nan if key is None else time_from_number(key)
 
-    def blank_missing(self, numbers: Floats) -> Floats:
-        """Do in place, for a whole array, what `number` does."""
+    def blank_missing(self, numbers: Floats, coded: bool | NDArray[np.bool_] = True) -> Floats:
+        """Do for an array what `number` does, copying it only to change it.
+
+        Missing-value codes apply where `coded` is true, as an index is not a reading.
+        """
         missing = np.abs(numbers) >= LARGEST
         for code in self._codes:
-            missing |= numbers == code
-        numbers[missing] = np.nan
-        return numbers
+            missing |= (numbers == code) & coded
+        return np.where(missing, np.nan, numbers) if np.count_nonzero(missing) else numbers
 
 
 class Choices:

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelmesh.arrays import Integers
 from kernelmesh.errors import InputError
+from kernelmesh.limits import MAX_INPUTS
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import Encoder
 from kernelmesh.model.inference import infer_schema, never_varies
@@ -81,6 +82,9 @@ class _Store:
         self.faults: list[SkippedRow] = []
         if table.header:
             self._check_names()
+            spare = {"", *self._find([target, *ignore, *keep])}
+            if (count := len(self._names.keys() - spare)) > MAX_INPUTS:
+                raise InputError(f"there are {count:,} inputs, and the limit is {MAX_INPUTS:,}")
 
     def add(self, block: Block) -> None:
         self._names |= dict.fromkeys(block.names)

@@ -12,7 +12,7 @@ from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow
 from kernelmesh.tables.lines import UNDECODABLE, Lines
 
 # A quote that is still open after this many lines is a stray one.
-_LINES_IN_A_CELL = 20
+LINES_IN_A_ROW = 20
 _ROWS_TO_SPOT_NAMES = 20
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
@@ -98,7 +98,7 @@ class Delimited:
 
     def _join_lines(self, texts: list[str], at: int) -> tuple[list[str], int] | None:
         """Read a row whose quotes hold line breaks. `texts` grows if the row runs past its end."""
-        for span in range(2, _LINES_IN_A_CELL + 1):
+        for span in range(2, LINES_IN_A_ROW + 1):
             if at + span > len(texts):
                 texts += self._lines.take(1)
             text = "\n".join(texts[at : at + span])
@@ -115,7 +115,9 @@ class Delimited:
         if cells[-1].endswith("\n"):
             return "the row has a quote that is never closed"
         if len(cells) < width or any(map(str.strip, cells[width:])):
-            return f"the row has {len(cells)} cells, and the header has {width}"
+            return f"the header has {width} cells, and this row has {len(cells)}"
+        if cells[0] == self.names[0] and cells[:width] == self.names:
+            return "the row repeats the header"
         return ""
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from kernelmesh.errors import InputError
 from kernelmesh.model.values import as_number, fold, show_all
-from kernelmesh.tables.delimited import split
+from kernelmesh.tables.delimited import LINES_IN_A_ROW, split
 from kernelmesh.tables.lines import UNDECODABLE, Lines
 
 _DELIMITERS = ",;\t|"
@@ -39,9 +39,9 @@ def find_header(lines: Lines, expected: Sequence[str]) -> Header | None:
             lines.give_back(passed + texts)
             return None
         if found is not None:
-            at, header = found
-            _refuse_undecodable(texts[at], lines.name)
-            lines.give_back(texts[at + 1 :])
+            end, header = found
+            _refuse_undecodable("".join(header.names), lines.name)
+            lines.give_back(texts[end:])
             return header
         passed += texts
         if any(len(each.names) > 1 and each.is_numbers() for each in _readings(texts[-1])):
@@ -50,14 +50,21 @@ def find_header(lines: Lines, expected: Sequence[str]) -> Header | None:
 
 
 def _best_header(texts: Sequence[str], wanted: set[str]) -> tuple[int, Header] | None:
-    """A title may hold one of the names too, but the header holds more."""
+    """Where the header ends. A title may hold one of the names too, but a header holds more."""
     best, best_rank = None, (1, -1)
-    for at, text in enumerate(texts):
-        for header in _readings(text):
+    for at in range(len(texts)):
+        end = _end_of_row(texts, at)
+        for header in _readings("\n".join(texts[at:end])):
             matches = len(wanted.intersection(map(fold, header.names)))
             if matches and (rank := (matches, header.words())) > best_rank:
-                best, best_rank = (at, header), rank
+                best, best_rank = (end, header), rank
     return best
+
+
+def _end_of_row(texts: Sequence[str], at: int) -> int:
+    """A spreadsheet's heading may wrap, as a line break inside quotes."""
+    ends = range(at + 1, min(at + LINES_IN_A_ROW, len(texts)) + 1)
+    return next((end for end in ends if "".join(texts[at:end]).count('"') % 2 == 0), at + 1)
 
 
 def find_name(asked: str, names: Collection[str]) -> str | None:
@@ -77,7 +84,9 @@ def no_such_columns(file: str, expected: Sequence[str], names: Sequence[str]) ->
 def _readings(text: str) -> list[Header]:
     text = text.removeprefix("# ")  # as numpy.savetxt writes a header
     present = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
-    return [Header(each, [name.strip() for name in split(text, each)]) for each in present]
+    return [
+        Header(each, [" ".join(name.split()) for name in split(text, each)]) for each in present
+    ]
 
 
 def _refuse_other_formats(first: str, file: str) -> None:

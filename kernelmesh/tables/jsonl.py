@@ -43,10 +43,14 @@ def _parse(text: str) -> dict[str, object]:
     try:
         # The standard library also reads the NaN and Infinity that Python scripts print.
         record = json.loads(text)
+        if "\\u" in text:
+            json.dumps(record, ensure_ascii=False).encode()  # refuses half a surrogate pair
         if isinstance(record, dict):
             return dict(_flatten(record, ""))
     except json.JSONDecodeError as error:
         raise ValueError(f"the row is not JSON: {error.msg}, column {error.colno}") from None
+    except UnicodeError:
+        raise ValueError(NOT_UTF8) from None
     except (ValueError, RecursionError):
         raise ValueError("the row is nested too deeply, or holds too long a number") from None
     raise ValueError("the row is not a JSON object")

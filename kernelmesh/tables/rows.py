@@ -34,32 +34,47 @@ def read_rows(
     Empty lines are not rows. With `labels` false the target is not read.
     """
     encoder = Encoder(schema)
-    expected = (*schema.names, schema.target)
-    numeric = {each.name for each in schema.inputs if each.kind != Kind.CATEGORY}
-    numeric |= set() if schema.classes else {schema.target}
-    with open_table(source, expected if labels else schema.names) as table:
-        notes = None if table.header is None else _check_names(table, table.header, encoder, labels)
-        is_empty = True
+    with open_table(source, (*schema.names, schema.target) if labels else schema.names) as table:
+        notes = _check_names(table, table.header, encoder, labels) if table.header else []
+        is_checked, is_first = bool(table.header), True
         for block in table.blocks(chunk_rows):
-            keys = encoder.match(block.names)
-            if not labels:
-                keys.pop(schema.target, None)
-            if notes is None and block.lines and (keys or not table.lines.is_live):
-                notes = _check_names(table, block.names, encoder, labels)
-            # A JSON record is read key by key, as one that lacks every input is refused.
-            as_text = {k for name, k in keys.items() if name not in numeric or not table.header}
-            columns = table.columns(block, list(keys.values()), as_text)
             if table.header:
-                encoded = encoder.columns(columns, labels)
+                encoded, columns = _encode_columns(table, block, encoder, labels)
             else:
-                encoded = encoder.records(_records(columns, len(block.lines)), labels)
-            if is_empty and notes is not None:
-                notes += _serial_dates(columns, keys, schema)
-            encoded, lines = _add_faults(encoded, block)
-            yield Chunk(encoded, lines, table.lines.progress, notes or [])
-            notes, is_empty = (None if notes is None else []), False
-        if is_empty:
+                encoded, columns = _encode_records(table, block, encoder, labels)
+            # A script may print JSON of its own, such as a greeting, before its first sample.
+            if not is_checked and (len(encoded.rows) or (block.lines and not table.lines.is_live)):
+                notes += _check_names(table, block.names, encoder, labels)
+                is_checked = True
+            if is_first:
+                notes += _serial_dates(columns, encoder)
+            yield Chunk(*_add_faults(encoded, block), table.lines.progress, notes)
+            notes, is_first = [], False
+        if is_first:
             raise InputError(f"{table.lines.name} has a header and no rows")
+
+
+def _encode_columns(
+    table: Table, block: Block, encoder: Encoder, labels: bool
+) -> tuple[Encoded, dict[str, Column]]:
+    schema, keys = encoder.schema, encoder.match(block.names, labels)
+    spelled = {SAMPLE_ID, *(each.name for each in schema.inputs if each.kind == Kind.CATEGORY)}
+    spelled |= {schema.target} if schema.classes else set()
+    columns = table.columns(block, [*keys.values()], {keys[name] for name in spelled & keys.keys()})
+    return encoder.columns(columns, labels), columns
+
+
+def _encode_records(
+    table: Table, block: Block, encoder: Encoder, labels: bool
+) -> tuple[Encoded, dict[str, Column]]:
+    """Each JSON record has its own keys, in its own letter case."""
+    keys = [key for key in block.names if encoder.match([key], labels)]
+    columns = table.columns(block, keys, as_text=set(keys))
+    records = [
+        {key: cell for key, column in columns.items() if (cell := column[row]) is not None}
+        for row in range(len(block.lines))
+    ]
+    return encoder.records(records, labels), columns
 
 
 def _check_names(table: Table, names: Sequence[str], encoder: Encoder, labels: bool) -> list[str]:
@@ -78,23 +93,15 @@ def _check_names(table: Table, names: Sequence[str], encoder: Encoder, labels: b
     return notes
 
 
-def _serial_dates(
-    columns: Mapping[str, Column], keys: Mapping[str, str], schema: Schema
-) -> list[str]:
+def _serial_dates(columns: Mapping[str, Column], encoder: Encoder) -> list[str]:
+    keys = encoder.match(columns)
     return [
         f"{each.name!r} is read as times on 1 January 1970; if it holds a spreadsheet's serial "
         "numbers, format them as dates"
-        for each in schema.inputs
+        for each in encoder.schema.inputs
         if each.kind == Kind.TIME and each.name in keys
         if (numbers := as_numbers(columns[keys[each.name]])) is not None
         if are_serial_dates(numbers)
-    ]
-
-
-def _records(columns: Mapping[str, Column], count: int) -> list[dict[str, object]]:
-    return [
-        {name: cell for name, column in columns.items() if (cell := column[row]) is not None}
-        for row in range(count)
     ]
 
 

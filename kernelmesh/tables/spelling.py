@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kernelmesh.errors import InputError
 from kernelmesh.model.times import YEAR_LAST, full_year
-from kernelmesh.model.values import Values, as_number, show
+from kernelmesh.model.values import Values, show
 
 
 class Question(NamedTuple):
@@ -70,6 +70,11 @@ def _readings(cell: str) -> tuple[Question, dict[str, str]] | None:
     return None
 
 
+def _is_text(cells: Sequence[object], readings: Readings) -> bool:
+    key = Values().key
+    return sum(c not in readings and isinstance(key(c), str) for c in cells) > len(cells) / 2
+
+
 class Spelling:
     """What one file's cells have shown so far."""
 
@@ -98,7 +103,7 @@ class Spelling:
             self._learn(name, "point")
 
     def observe(self, name: str, cells: Sequence[object]) -> Readings:
-        texts = {cell for cell in cells if isinstance(cell, str)}
+        texts = {cell for cell in cells if isinstance(cell, str) and not cell.isdecimal()}
         readings = {text: found for text in texts if (found := _readings(text))}
         for answer in {next(iter(found)) for _, found in readings.values() if len(found) == 1}:
             self._learn(name, answer)
@@ -107,19 +112,20 @@ class Spelling:
     def rewrite(
         self, name: str, cells: Sequence[object], readings: Readings, lines: Sequence[int]
     ) -> Sequence[object]:
-        """Spell an observed column as the Encoder expects. What stays in doubt is left as it is."""
+        """Spell an observed column as the Encoder expects, or raise UndecidedError."""
         plain: dict[object, object] = {}
         undecided: dict[object, Question] = {}
         known = {question: self._answers(name, question) for question in _QUESTIONS}
+        known_for_points = self._answers_for_points(name, cells)
         for text, (question, found) in readings.items():
-            spellings = set(found.values())
-            if len(spellings) == 1:
-                plain[text] = spellings.pop()
-            elif len(known[question]) == 1:
-                plain[text] = found[next(iter(known[question]))]
-            elif not known[question]:
+            answers = known_for_points if question is DECIMAL and "." in text else known[question]
+            if len(set(found.values())) == 1:
+                plain[text] = next(iter(found.values()))
+            elif len(answers) == 1:
+                plain[text] = found[next(iter(answers))]
+            else:
                 undecided[text] = question
-        if undecided and not self._can_pass(cells, readings, undecided):
+        if undecided and not _is_text(cells, readings):
             row = next(row for row, cell in enumerate(cells) if cell in undecided)
             raise self._undecided(name, cells[row], lines[row], undecided[cells[row]])
         return [plain.get(cell, cell) for cell in cells] if plain else cells
@@ -131,18 +137,19 @@ class Spelling:
     def _answers(self, name: str, question: Question) -> set[str]:
         own = self._in_column[name].intersection(question.answers)
         others = self._in_file.intersection(question.answers) if question.variable else set()
-        return own or self._told.get(question) or others
+        return self._told.get(question) or own or others
 
-    def _can_pass(
-        self, cells: Sequence[object], readings: Readings, undecided: dict[object, Question]
-    ) -> bool:
-        """Whether cells in doubt can stay as they are, with no risk of a misread."""
-        if all(as_number(text) is not None for text in undecided):
-            # 1.234 has a decimal point, unless it stands among whole numbers in a European file.
-            return not self._semicolons or not any(str(cell).strip().isdecimal() for cell in cells)
-        key = Values().key
-        words = sum(cell not in readings and isinstance(key(cell), str) for cell in cells)
-        return words > len(cells) / 2
+    def _answers_for_points(self, name: str, cells: Sequence[object]) -> set[str]:
+        """1.234 is an ordinary number, so one stray comma must not make it a thousand."""
+        if DECIMAL in self._told:
+            return self._told[DECIMAL]
+        answers = self._answers(name, DECIMAL)
+        if answers == {"comma"}:
+            return answers if self._semicolons and "point" not in self._in_file else set()
+        if "comma" not in answers and "point" not in self._in_file and self._semicolons:
+            # Among whole numbers, in a file that may well be European.
+            return set() if any(str(cell).strip().isdecimal() for cell in cells) else {"point"}
+        return {"point"}
 
     def _undecided(self, name: str, cell: object, line: int, question: Question) -> UndecidedError:
         fix = "write dates as 2026-03-14 and times as 09:26:53"

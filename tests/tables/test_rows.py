@@ -1,0 +1,112 @@
+import io
+import math
+import os
+import tracemalloc
+
+import pytest
+from numpy.testing import assert_array_equal
+
+from kernelmesh.errors import InputError
+from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.tables.rows import read_rows
+
+SCHEMA = Schema((Input("a"), Input("b")), "y")
+DATED = Schema((Input("day", Kind.TIME),), "y")
+
+
+def read(text, schema=SCHEMA, **options):
+    return list(read_rows(io.BytesIO(text.encode()), schema, **options))
+
+
+def test_every_row_is_accounted_for_by_its_line():
+    chunks = read("Title\nY,b,A\n1,2,3\n1,2\n\n1,x,3\n,5,6\n7,8,9\n", chunk_rows=5)
+    assert [chunk.lines for chunk in chunks] == [[3, 4, 6, 7], [8]]
+    encoded = chunks[0].encoded
+    assert encoded.rows.tolist() == [0, 3]
+    assert [each[:2] for each in encoded.rejections] == [(1, ""), (2, "b")]
+    assert encoded.batch.inputs.tolist() == [[3, 2], [6, 5]]
+    assert_array_equal(encoded.batch.labels, [1, math.nan])
+    assert 0 < chunks[0].progress < chunks[1].progress == 1
+
+
+def test_absent_columns_are_noted_once():
+    first, second = read("a,z\n1,2\n3,4\n", chunk_rows=1)
+    assert first.notes == [
+        "the input lacks 'b', which will count as missing",
+        "the input lacks the target 'y', so its rows are not learned",
+    ]
+    assert second.notes == []
+
+
+@pytest.mark.parametrize("text", ["c,y\n1,2\n", "c,d\n1,2\n", '{"c": 1}\n'])
+def test_a_file_with_no_input_is_an_error(text):
+    with pytest.raises(InputError, match="its columns are 'c'"):
+        read(text)
+
+
+def test_without_labels_the_target_is_neither_needed_nor_read():
+    for text in ("a,b\n1,2\n", 'a,b,y\n1,2,"1,234"\n'):
+        (chunk,) = read(text, labels=False)
+        assert (chunk.encoded.batch.inputs.tolist(), chunk.notes) == ([[1, 2]], [])
+
+
+def test_a_file_of_late_labels():
+    (chunk,) = read("sample_id,y\n007,2\n")
+    assert (chunk.encoded.batch.ids, chunk.notes) == (("007",), [])
+
+
+def test_json_records_have_their_own_keys():
+    (chunk,) = read('{"a": 1, "b": NaN}\n{"A": 2, "y": 3}\n{}\n{"a": 1,\n{"a": "\\ud800"}\n')
+    assert_array_equal(chunk.encoded.batch.inputs, [[1, math.nan], [2, math.nan]])
+    assert [each.row for each in chunk.encoded.rejections] == [2, 3, 4]
+
+
+def test_a_quoted_line_break_may_straddle_chunks():
+    chunks = read('a,note,b\n1,"x\ny",2\n3,z,4\n', chunk_rows=1)
+    assert [(c.lines, c.encoded.batch.inputs.tolist()) for c in chunks] == [
+        ([2], [[1, 2]]),
+        ([4], [[3, 4]]),
+    ]
+
+
+def test_a_later_date_settles_the_first_chunk(tmp_path):
+    path = tmp_path / "days.csv"
+    path.write_text("day,y\n01/02/1970,1\n01/13/1970,2\n")
+    assert next(read_rows(path, DATED, chunk_rows=1)).encoded.batch.inputs[0, 0] == 86400
+
+
+def test_serial_dates_are_pointed_out():
+    assert "serial numbers" in read("day,y\n46095.5,1\n", DATED)[0].notes[0]
+
+
+@pytest.mark.parametrize(
+    ("start", "row"),
+    [("starting\na;b;y\n", "{};2,5;3\n"), ("", '{{"a": {}, "b": 2.5, "y": 3}}\n')],
+)
+def test_a_pipe_yields_each_row_as_it_comes(start, row):
+    """Any look-ahead would block here for good, as the next row is not yet written."""
+    reader, writer = os.pipe()
+    with os.fdopen(reader, "rb") as source, os.fdopen(writer, "wb", buffering=0) as sink:
+        chunks = read_rows(source, SCHEMA)
+        sink.write(start.encode())
+        for value in range(3):
+            sink.write(row.format(value).encode())
+            chunk = next(chunks)
+            assert (chunk.encoded.batch.inputs.tolist(), chunk.progress) == ([[value, 2.5]], None)
+        sink.close()
+        assert list(chunks) == []
+        assert not source.closed
+
+
+def test_memory_does_not_grow_with_the_file(tmp_path):
+    def peak(rows):
+        path = tmp_path / "long.csv"
+        path.write_text("a,b,y\n" + "1.000000000001,2.000000000001,3.000000000001\n" * rows)
+        tracemalloc.start()
+        try:
+            assert sum(len(chunk.lines) for chunk in read_rows(path, SCHEMA)) == rows
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(100_000) < 1.3 * peak(20_000)
