@@ -24,10 +24,10 @@ _LARGEST_PARAMETER = 1e30
 
 
 class OneKernelSettings(GradientSettings, frozen=True, kw_only=True):
-    bandwidth: Annotated[Bandwidth | None, Meta(description="sigma; by default 0.7 √d")] = None
+    bandwidth: Annotated[Bandwidth | None, Meta(description="sigma; by default 0.85 √d")] = None
 
     def sigmas(self, width: int) -> tuple[float, ...]:
-        return (self.bandwidth or 0.7 * width**0.5,)
+        return (self.bandwidth or 0.85 * width**0.5,)
 
 
 class Neighbours(Stateful):

@@ -29,10 +29,10 @@ class PooledRidge(Learner):
         self._notes: list[Note] = []
 
     def predict(self, inputs: Floats) -> Forecast:
-        return self._forecast(self._whitened(inputs) @ self.weights)
+        return self._forecast(self.features(inputs) @ self.weights)
 
     def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
-        features = self._whitened(inputs)
+        features = self.features(inputs)
         scores = features @ self.weights
         spread = features @ self.covariance
         # Row i of the Cholesky factor says how the surprises of earlier rows move prediction i.
@@ -53,7 +53,7 @@ class PooledRidge(Learner):
         notes, self._notes = self._notes, []
         return notes
 
-    def _whitened(self, inputs: Floats) -> Floats:
+    def features(self, inputs: Floats) -> Floats:
         return self._features.raw(inputs) @ self._basis
 
     def _targets(self, labels: Floats) -> Floats:

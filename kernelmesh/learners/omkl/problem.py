@@ -12,7 +12,8 @@ from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import Scaler, Spread
 from kernelmesh.model.schema import Schema
 
-# Features have unit length, so the squared loss is stable below a step of 1 on any data.
+# Features have unit length, so the squared loss is stable below a step of 1 on any data. Links
+# that lag need some room below that.
 _DEFAULT_STEPS: dict[LossName, float] = {"squared": 0.7, "logistic": 10.0, "hinge": 4.0}
 # A larger residual counts as this one. That bounds the gradient, as the regret bound assumes.
 _LARGEST_RESIDUAL = 8.0

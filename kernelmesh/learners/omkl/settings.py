@@ -22,7 +22,7 @@ class GradientSettings(Settings, frozen=True, kw_only=True):
     ] = None
     decay: Annotated[
         float, Meta(ge=0, le=1, description="round t's step is eta / t^decay; 0 follows drift best")
-    ] = 0.25
+    ] = 0.1
     ridge: Annotated[float, Meta(ge=0, le=1, description="lambda, the weight of |theta|²")] = 0.001
     loss: Annotated[
         LossName | None, Meta(description="for classification; regression is always squared")
