@@ -136,6 +136,6 @@ class Descent(Learner):
         self, point: Floats, value: float, slope: float, answers: dict[str, float]
     ) -> None:
         step = self._step()
-        weight = -step * (slope + self._pull(value, answers, step))
-        # A step set too large diverges, and must do so without overflowing.
-        self.function.add(point, min(max(weight, -LARGEST), LARGEST), self._budget(step))
+        if weight := -step * (slope + self._pull(value, answers, step)):
+            # A step set too large diverges, and must do so without overflowing.
+            self.function.add(point, min(max(weight, -LARGEST), LARGEST), self._budget(step))

@@ -1,0 +1,44 @@
+"""The study's figure: a row of panels for each target."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from kernelmesh.errors import InputError
+from kernelmesh.lab.gulf.study import Curve
+from kernelmesh.lab.plots import require_matplotlib
+
+
+def check_path(path: Path) -> None:
+    """Refuse a figure that could not be saved, before minutes are spent on its curves."""
+    require_matplotlib()
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"cannot draw {path.name}; end its name in .png, .svg or .pdf")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot draw {path}; there is no folder {path.parent}")
+
+
+def plot_study(curves_by_target: Mapping[str, Sequence[Curve]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(12, 3.4 * len(curves_by_target)), dpi=100, layout="constrained")
+    rows = figure.subplots(len(curves_by_target), 3, sharex=True, squeeze=False)
+    for (target, curves), (loss, gap, size) in zip(curves_by_target.items(), rows, strict=True):
+        for index, curve in enumerate(curves):
+            rounds, losses, gaps, _, atoms = zip(*curve.readings, strict=True)
+            # Dashes keep two curves apart where they coincide.
+            style = {"color": f"C{index}", "linestyle": "--" if index % 2 else "-"}
+            loss.semilogy(rounds, losses, label=curve.name, zorder=2 + index % 2, **style)
+            gap.plot(rounds, gaps, zorder=2 + index % 2, **style)
+            if atoms[0] is not None:
+                size.plot(rounds, atoms, **style)
+        loss.set_title(f"{target}: mean squared error")
+        gap.set_title(f"{target}: mean gap between neighbours")
+        size.set_title(f"{target}: atoms per dictionary")
+        size.set_ylim(bottom=0)
+    for axes in rows.flat:
+        axes.grid(alpha=0.3)
+    for axes in rows[-1]:
+        axes.set_xlabel("round")
+    handles, names = rows[0, 0].get_legend_handles_labels()
+    figure.legend(handles, names, loc="outside lower center", ncols=len(names), frameon=False)
+    figure.savefig(path)
