@@ -35,7 +35,7 @@ services:
   setup:
     <<: *kernelmesh
     build: {context: ., dockerfile: deploy/docker/Dockerfile}
-    command: python -m kernelmesh.lab.compose setup /fleet /input.csv ${KM_OPTIONS:-}
+    command: python -m kernelmesh.cli.compose setup /fleet /input.csv ${KM_OPTIONS:-}
     depends_on: {}
     healthcheck: {disable: true}
     network_mode: none
@@ -82,7 +82,7 @@ services:
 
   feeder:
     <<: *kernelmesh
-    command: [sh, -ac, ". /data/run.env && exec python -m kernelmesh.lab.compose feed --rate ${KM_RATE:-5}"]
+    command: [sh, -ac, ". /data/run.env && exec python -m kernelmesh.cli.compose feed --rate ${KM_RATE:-5}"]
     init: true
     healthcheck: {test: "find /data/runs/*/fed.json -mmin -1 | grep -q ."}
     volumes: ["feeder:/data"]

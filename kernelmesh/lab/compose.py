@@ -1,4 +1,4 @@
-"""The set-up step and the feeder of docker-compose.yml.
+"""Preparing and feeding the fleet of docker-compose.yml.
 
 Each choice of data, method and topology is a *run*, with its own directory in every member's
 volume. So switching deletes nothing, and switching back carries on where that run stopped.
@@ -12,33 +12,29 @@ import logging
 import os
 import time
 from collections.abc import Callable, Mapping
-from functools import lru_cache
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
 
-import click
 import grpc
 import numpy as np
 
-from kernelmesh.cli.experiment import load_experiment
-from kernelmesh.cli.model_options import model_options
 from kernelmesh.errors import InputError
 from kernelmesh.lab.field import FIELD_DESCRIPTION, simulated_field
-from kernelmesh.lab.stream import SPLITS, Stream
+from kernelmesh.lab.stream import Stream
 from kernelmesh.lab.topology import edges, node_names
-from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
+from kernelmesh.learners.base import Method
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.model.batch import Batch
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.authority import Authority
-from kernelmesh.runtime.logs import Complaints, configure_logging
-from kernelmesh.runtime.process import run_command
+from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.tls import Credentials
 from kernelmesh.runtime.transport import explain, open_channel
 from kernelmesh.v1.node_pb2 import Samples
 from kernelmesh.v1.node_pb2_grpc import NodeStub
 
-log = logging.getLogger("kernelmesh.feeder")
+log = logging.getLogger(__name__)
 
 NODES = node_names(20)
 FEEDER = "feeder"
@@ -50,78 +46,48 @@ _CALL_TIMEOUT_S = 30.0
 Source = Callable[[int, int], Batch]
 
 
-@click.group()
-def command() -> None:
-    """Prepare and feed the fleet of docker-compose.yml."""
+@dataclass(frozen=True)
+class Run:
+    stream: Stream
+    file: str  # that the stream came from. With none, it is the start of the simulated field.
+    method: Method
+    settings: Mapping[str, str]
+    topology: str
+
+    @property
+    def source(self) -> str:
+        return self.file or FIELD_DESCRIPTION
+
+    @cached_property
+    def name(self) -> str:
+        stream = self.stream
+        digest = hashlib.sha256(repr(sorted(self.settings.items())).encode())
+        digest.update(stream.schema.pack().SerializeToString())
+        for array in (stream.batch.inputs, stream.batch.labels, stream.owners):
+            digest.update(array.tobytes())
+        data = "csv" if self.file else "simulated"
+        return f"{data}-{self.method.name}-{self.topology}-{digest.hexdigest()[:8]}"
 
 
-@command.command()
-@click.argument("fleet", type=click.Path(path_type=Path))
-@click.argument("mounted_csv", type=click.Path(readable=False, path_type=Path))
-@click.option("--csv", envvar="KM_CSV", help="The user's own name for MOUNTED_CSV, if any.")
-@click.option("--target", envvar="KM_TARGET")
-@click.option("--method", envvar="KM_METHOD", default=DEFAULT_METHOD)
-@click.option("--fusion", envvar="KM_FUSION", type=click.IntRange(0, 1), default=0)
-@model_options
-@click.option("--shuffle", type=click.IntRange(0))
-@click.option("--limit", type=click.IntRange(1))
-@click.option("--split", type=click.Choice(SPLITS), default=SPLITS[0])
-def setup(
-    fleet: Path,
-    mounted_csv: Path,
-    csv: str | None,
-    method: str,
-    fusion: int,
-    settings: dict[str, str],
-    **reading: Any,
-) -> None:
-    """Fill each member's directory under FLEET for the chosen run."""
-    if bool(csv) != bool(reading["target"]):
-        raise InputError("set both KM_CSV and KM_TARGET, the column to predict, or neither")
-    if not csv and (reading["shuffle"], reading["limit"], reading["split"]) != (
-        None,
-        None,
-        SPLITS[0],
-    ):
-        raise InputError("--shuffle, --limit and --split need a file in KM_CSV")
-    if csv and not (mounted_csv.is_file() and os.access(mounted_csv, os.R_OK)):
-        raise InputError(f"{csv} must be a file that all may read; the containers are not root")
-    chosen = live_method(method)
-    if fusion and chosen.pooling is None:
-        raise InputError(f"{method} shares no model, so it cannot use a fusion centre")
-    data = mounted_csv if csv else None
-    experiment = load_experiment(data, nodes=len(NODES), site=None, position=None, **reading)
-    stream, source = experiment.stream, Path(csv).name if csv else FIELD_DESCRIPTION
-    topology = "fusion" if fusion else "mesh"
-    run = f"{'csv' if csv else 'simulated'}-{method}-{topology}-{_digest(stream, settings)}"
-    _refuse_while_another_runs(fleet, run)
-
-    original = fleet / "_models" / f"{run}.km"
-    is_new = not original.exists()
-    if is_new:
-        _write(original, stream.build_model(chosen, settings).to_bytes())
-    members = [*NODES, CENTRE] if fusion else NODES
+def prepare(fleet: Path, run: Run) -> list[str]:
+    """Point each member's directory under `fleet` at the run. Returns the runs that were there."""
+    _refuse_while_another_runs(fleet, run.name)
+    model = fleet / "_models" / f"{run.name}.km"
+    earlier = sorted(path.stem for path in model.parent.glob("*.km"))
+    if not model.exists():
+        _write(model, run.stream.build_model(run.method, run.settings).to_bytes())
+    members = [*NODES, CENTRE] if run.topology == "fusion" else NODES
     _enroll(fleet, members)
-    _place_members(fleet, run, members, edges(topology, len(NODES)), original.read_bytes())
-    _place_feeder(fleet / FEEDER, run, stream if csv else None)
-    labels = {"run": run, "data": source}
+    _place_members(fleet, run.name, members, edges(run.topology, len(NODES)), model.read_bytes())
+    _place_feeder(fleet / FEEDER, run.name, run.stream if run.file else None)
+    # With the run as a label, Prometheus does not take a switch for a jump in the counters.
+    labels = {"run": run.name, "data": run.source}
     targets = [
         {"targets": [f"{name}:{METRICS_PORT}"], "labels": {"instance": name, **labels}}
         for name in members
     ]
     _write(fleet / "prometheus" / "targets.json", json.dumps(targets).encode())
-    click.echo(f"{'Starting' if is_new else 'Resuming'} the run {run}, on {source}.")
-    if others := sorted(path.stem for path in original.parent.glob("*.km") if path != original):
-        click.echo(f"Also kept: {', '.join(others)}.")
-    click.echo("The dashboard is at http://127.0.0.1:3000")
-
-
-def _digest(stream: Stream, settings: Mapping[str, str]) -> str:
-    digest = hashlib.sha256(repr(sorted(settings.items())).encode())
-    digest.update(stream.schema.pack().SerializeToString())
-    for array in (stream.batch.inputs, stream.batch.labels, stream.owners):
-        digest.update(array.tobytes())
-    return digest.hexdigest()[:8]
+    return earlier
 
 
 def _refuse_while_another_runs(fleet: Path, run: str) -> None:
@@ -185,17 +151,6 @@ def _write(path: Path, content: bytes) -> None:
     draft.replace(path)
 
 
-@command.command()
-@click.option("--state", envvar="KERNELMESH_STATE", type=Path, required=True)
-@click.option("--tls", envvar="KERNELMESH_TLS", type=Path, required=True)
-@click.option("--rate", type=click.FloatRange(0, min_open=True), required=True)
-def feed(state: Path, tls: Path, rate: float) -> None:
-    """Send each node its rows, at most RATE a second, until they run out."""
-    configure_logging("info")
-    addresses = [Address(name, GRPC_PORT) for name in NODES]
-    asyncio.run(feed_nodes(state, addresses, Credentials.load(tls), rate))
-
-
 async def feed_nodes(state: Path, nodes: list[Address], tls: Credentials, rate: float) -> None:
     rows, progress = state / "rows.npz", state / "fed.json"
     source = _stored_rows(rows) if rows.exists() else simulated_row
@@ -244,7 +199,3 @@ def simulated_row(node: int, count: int) -> Batch:
 @lru_cache(2 * len(NODES))
 def _field(seed: int) -> Batch:
     return simulated_field(_FIELD_ROWS_AT_ONCE * len(NODES), len(NODES), seed).batch
-
-
-if __name__ == "__main__":
-    run_command(lambda: command)
