@@ -19,7 +19,7 @@ class Centre(Member):
     def __init__(
         self, model: Model, pooling: Pooling[Any], timing: Timing, rng: np.random.Generator
     ) -> None:
-        super().__init__(model, pooling, CENTRE, ROLE_CENTRE, 0, timing, rng)
+        super().__init__(model, pooling, CENTRE, ROLE_CENTRE, timing, rng)
         self._summarised_revision = 0
 
     def _act(self, now: float) -> None:

@@ -1,8 +1,7 @@
 """Who may link with whom."""
 
-from collections.abc import Container
-
 from kernelmesh.errors import PeerError
+from kernelmesh.mesh.incarnation import LAST_INCARNATION
 from kernelmesh.mesh.names import CENTRE, is_name
 from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, ROLE_SPOKE, Hello
 
@@ -17,9 +16,11 @@ _DESCRIPTION = {
 }
 
 
-def check_hello(
-    ours: Hello, theirs: Hello, certified_name: str | None, retired: Container[str]
-) -> None:
+def retirement_notice(name: str) -> str:
+    return f"{name} has been retired; enroll that device under a new name"
+
+
+def check_hello(ours: Hello, theirs: Hello, certified_name: str | None) -> None:
     """Raise a PeerError whose words make sense at both ends."""
     us, them = ours.name, theirs.name
     if not is_name(them):
@@ -45,5 +46,5 @@ def check_hello(
         raise PeerError(LINK_TO_SELF)
     if them == us:
         raise PeerError(f"both ends of the link are called {us}; each node needs its own name")
-    if them in retired:
-        raise PeerError(f"{them} has been retired; enroll that device under a new name")
+    if not 0 < theirs.incarnation <= LAST_INCARNATION:
+        raise PeerError(f"the incarnation of {them} is out of range")

@@ -3,9 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+from google.protobuf.message import DecodeError
+
+from kernelmesh.errors import InputError, PeerError, StorageError
 from kernelmesh.mesh.member import Member
 from kernelmesh.mesh.node import Node
 from kernelmesh.model.batch import Batch
+from kernelmesh.model.schema import Schema
 from kernelmesh.v1.state_pb2 import JournalEntry, Snapshot
 
 
@@ -26,6 +30,11 @@ class Submission(NamedTuple):
     producer: str = ""
     sequence: int = 0
 
+    @classmethod
+    def from_bytes(cls, data: bytes, schema: Schema) -> "Submission":
+        entry = JournalEntry.FromString(data)
+        return cls(Batch.unpack(entry.rows, len(schema.inputs)), entry.producer, entry.sequence)
+
     def to_bytes(self) -> bytes:
         entry = JournalEntry(rows=self.batch.pack(), producer=self.producer, sequence=self.sequence)
         return entry.SerializeToString()
@@ -41,15 +50,18 @@ def recover(member: Member, store: Store, now: float) -> None:
     """Bring a new member to the state it had when it stopped, under a new incarnation."""
     snapshot, journal = store.load()
     member.links.now = now
-    if snapshot is not None:
-        member.load(Snapshot.FromString(snapshot))
-    if isinstance(member, Node):
-        for data in journal:
-            entry = JournalEntry.FromString(data)
-            batch = Batch.unpack(entry.rows, len(member.model.schema.inputs))
-            submission = Submission(batch, entry.producer, entry.sequence)
-            # A write that was reported as failed, and so retried, may have reached the disk.
-            if not submission.is_repeat(member):
-                member.learn(batch, now)
-                submission.mark_learned(member)
+    try:
+        if snapshot is not None:
+            member.load(Snapshot.FromString(snapshot))
+        submissions = [Submission.from_bytes(entry, member.model.schema) for entry in journal]
+    except (DecodeError, InputError, PeerError, LookupError, ValueError) as error:
+        raise StorageError(
+            f"the saved state cannot be read ({error!r}) and has been left as it is; restore it "
+            "from a backup, or move it aside to start afresh under the same name"
+        ) from error
+    for submission in submissions:
+        # A write that was reported as failed, and so retried, may have reached the disk.
+        if isinstance(member, Node) and not submission.is_repeat(member):
+            member.learn(submission.batch, now)
+            submission.mark_learned(member)
     member.restart()

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
-from kernelmesh.mesh.names import is_name
+from kernelmesh.mesh.incarnation import LAST_INCARNATION, RETIRED
+from kernelmesh.mesh.names import CENTRE, is_name
 from kernelmesh.wire.update import Contribution, Layout
 
-# Retiring a name is publishing an empty contribution under an incarnation that none can outbid.
-RETIRED = (1 << 64) - 1
+_MAX_HISTORY = 256
+# A million updates a second would take years to get here.
+_MAX_SEQUENCE = 1 << 48
 
 
 class Version(NamedTuple):
@@ -27,12 +29,24 @@ class Entry(NamedTuple):
     recent: tuple[bytes, ...]  # the updates that led to `version`, oldest first
 
 
+def check_version(origin: str, version: Version) -> None:
+    """Raise a PeerError if no member that follows the protocol could have made this version."""
+    if not is_name(origin):
+        raise PeerError(f"a frame names the invalid origin {origin[:80]!r}")
+    if version.incarnation == RETIRED:
+        if origin == CENTRE or version.sequence != 1:
+            raise PeerError(f"the retirement of {origin} is not valid")
+    elif not (0 < version.incarnation <= LAST_INCARNATION and 0 < version.sequence < _MAX_SEQUENCE):
+        raise PeerError(f"a version of {origin} is out of range")
+
+
 class Ledger:
-    def __init__(self, layout_of: Callable[[str], Layout]) -> None:
+    def __init__(self, owner: str, layout_of: Callable[[str], Layout]) -> None:
         self.entries: dict[str, Entry] = {}
         self.retired: set[str] = set()
         self.revision = 0  # rises with every change
-        self._layout_of = layout_of
+        self.layout_of = layout_of
+        self._owner = owner
 
     def version(self, origin: str) -> Version:
         entry = self.entries.get(origin)
@@ -40,31 +54,44 @@ class Ledger:
 
     def merge(self, origin: str, incarnation: int, body: bytes) -> tuple[Version, bool]:
         """Return an update's version, and whether it was news. A bad one changes nothing."""
-        layout = self._layout_of(origin)
+        layout = self.layout_of(origin)
         whole, sequence = layout.peek(body)
         version = Version(incarnation, sequence)
         entry = self.entries.get(origin)
-        if entry is None:
-            self._check_new_origin(origin)
-        elif version <= entry.version:
+        if entry and version <= entry.version:
             return version, False
+        check_version(origin, version)
+        if incarnation == RETIRED and body != self.tombstone(origin):
+            raise PeerError(f"the retirement of {origin} is not empty")
+        if entry is None and not self.has_room_for(origin):
+            raise PeerError(f"the ledger is full: a fleet has at most {MAX_ORIGINS} origins")
 
         recent: tuple[bytes, ...]
         if whole or sequence == 1:
             base, recent = layout.empty, (body,)
         elif entry and entry.version == (incarnation, sequence - 1):
-            base, recent = entry.contribution, (*entry.recent, body)
+            base, recent = entry.contribution, (*entry.recent[1 - _MAX_HISTORY :], body)
         else:
             raise PeerError(f"update {sequence} of {origin} does not follow the one held")
         contribution = layout.apply(base, body)
         # History longer than a whole contribution would never be sent.
-        while len(recent) > 1 and sum(map(len, recent)) > 3 * layout.size:
-            recent = recent[1:]
+        excess = sum(map(len, recent)) - 3 * layout.size
+        while excess > 0 and len(recent) > 1:
+            excess, recent = excess - len(recent[0]), recent[1:]
         self.entries[origin] = Entry(version, contribution, recent)
         if incarnation == RETIRED:
             self.retired.add(origin)
         self.revision += 1
         return version, True
+
+    def has_room_for(self, origin: str) -> bool:
+        """The owner's place is kept for it."""
+        others = len(self.entries) - (self._owner in self.entries)
+        return origin == self._owner or origin in self.entries or others < MAX_ORIGINS - 1
+
+    def tombstone(self, origin: str) -> bytes:
+        layout = self.layout_of(origin)
+        return layout.encode_whole(1, layout.empty)
 
     def since(self, origin: str, held: Version) -> tuple[bytes, ...]:
         """The shortest updates that take a peer from `held` to this ledger's newer version."""
@@ -81,7 +108,7 @@ class Ledger:
 
     def whole(self, origin: str) -> bytes:
         version, contribution, _ = self.entries[origin]
-        return self._layout_of(origin).encode_whole(version.sequence, contribution)
+        return self.layout_of(origin).encode_whole(version.sequence, contribution)
 
     def contributors(self) -> list[str]:
         return sorted(self.entries.keys() - self.retired)
@@ -96,9 +123,3 @@ class Ledger:
             digest.update(repr((origin, *version, contribution.figures)).encode())
             digest.update(contribution.vector.tobytes())
         return digest.hexdigest()[:16]
-
-    def _check_new_origin(self, origin: str) -> None:
-        if not is_name(origin):
-            raise PeerError(f"an update names the invalid origin {origin[:80]!r}")
-        if len(self.entries) >= MAX_ORIGINS:
-            raise PeerError(f"the ledger is full: a fleet has at most {MAX_ORIGINS} origins")

@@ -5,14 +5,12 @@ import zlib
 from collections import deque
 
 from kernelmesh.errors import PeerError
-from kernelmesh.limits import MAX_MESSAGE_BYTES, MAX_ORIGINS
-from kernelmesh.mesh.budget import wire_cost
+from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.mesh.ledger import NOTHING, Ledger, Version
 from kernelmesh.v1.link_pb2 import Frame
 
-# A longer catch-up is spread over several frames.
-_FULL_FRAME_BYTES = MAX_MESSAGE_BYTES // 16
-_ENVELOPE_BYTES = 24
+# At least what protobuf adds to a name and a body.
+ENVELOPE_BYTES = 24
 _MAX_NOTES = 256
 
 
@@ -32,6 +30,7 @@ class Link:
         self.closed = False
         self.reason = ""  # why we closed it
         self.refusal = ""  # the same, until the peer has been told
+        self.is_retired = False  # the peer's name is, and the refusal will say so
 
         self.held: dict[str, Version] = {}  # the least that the peer has, or will have
         self.owed: dict[str, None] = {}  # origins with news for the peer, oldest first
@@ -42,6 +41,7 @@ class Link:
         self.frames_received = 0
         self.must_ask = False
         self.must_answer = False
+        self.is_probed = False  # the peer will close the link if the answer is late
         self.own_update = (0, NOTHING)  # the frame that carried our latest update, and its version
         self.heard_at = now
         self.expires_at = math.inf  # unless something is heard first
@@ -76,9 +76,14 @@ class Link:
             self._muted_by_us[origin] = stream
         return True
 
+    def muted_origins(self) -> list[str]:
+        return list(self._muted_by_us)
+
     def read_mutes(self, frame: Frame) -> None:
         self._muted_by_peer.difference_update(frame.unmuted)
         self._muted_by_peer.update(frame.muted)
+        if len(self._muted_by_peer) > MAX_ORIGINS:
+            raise PeerError(f"the peer mutes more than {MAX_ORIGINS} origins")
 
     def read_incarnation(self, origin: str, stated: int) -> int:
         if stated:
@@ -87,14 +92,9 @@ class Link:
             raise PeerError(f"the first update of {origin[:80]!r} states no incarnation")
         return self._incarnations_in[origin]
 
-    def check_size(self) -> None:
-        if max(len(self.held), len(self._muted_by_peer)) > MAX_ORIGINS:
-            raise PeerError(f"the peer names more than {MAX_ORIGINS} origins")
-
-    def control_bytes(self) -> int:
-        """At least the size of the next frame without its updates and notes."""
-        versions = sum(len(origin) + _ENVELOPE_BYTES for origin in self.lost)
-        return versions + 16 * len(self._mutes_to_tell) + _ENVELOPE_BYTES
+    def routing_bytes(self) -> int:
+        """At least what `write_mutes` and `lost` will add to a frame."""
+        return sum(len(origin) + 2 for origin in self.lost) + 16 * len(self._mutes_to_tell)
 
     def write_mutes(self, frame: Frame) -> None:
         for origin, before in self._mutes_to_tell.items():
@@ -104,37 +104,11 @@ class Link:
                 frame.muted.extend([] if stream is None else [stream])
         self._mutes_to_tell.clear()
 
-    def write_updates(self, frame: Frame, ledger: Ledger, sender: str, room: float) -> list[str]:
-        """Add what is owed, as far as `room` bytes on the wire allow. Returns the origins added."""
-        written: list[str] = []
-        size = 0
-        for origin in list(self.owed):
-            version = ledger.version(origin)
-            if self.wants(origin, version):
-                bodies = ledger.since(origin, self.held.get(origin, NOTHING))
-                size += sum(map(len, bodies)) + len(bodies) * (len(origin) + _ENVELOPE_BYTES)
-                if wire_cost(size) > room or (written and size > _FULL_FRAME_BYTES):
-                    break
-                for body in bodies:
-                    known = self._incarnations_out.get(origin) == version.incarnation
-                    self._incarnations_out[origin] = version.incarnation
-                    frame.updates.add(
-                        origin="" if origin == sender else origin,
-                        incarnation=0 if known else version.incarnation,
-                        body=body,
-                    )
-                self.held[origin] = version
-                written.append(origin)
-            del self.owed[origin]
-        return written
-
-    def write_notes(self, frame: Frame, room: float) -> None:
-        size = 0
-        while self.notes and size < _FULL_FRAME_BYTES:
-            note = self.notes.popleft()
-            size += len(note) + _ENVELOPE_BYTES
-            if wire_cost(size) <= room:
-                frame.notes.append(note)
+    def write_update(self, frame: Frame, origin: str, incarnation: int, body: bytes) -> None:
+        """`origin` is empty for our own."""
+        is_known = self._incarnations_out.get(origin) == incarnation
+        self._incarnations_out[origin] = incarnation
+        frame.updates.add(origin=origin, incarnation=0 if is_known else incarnation, body=body)
 
     def updates_behind(self, ledger: Ledger) -> int:
         behind = 0

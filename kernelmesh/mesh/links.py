@@ -16,12 +16,19 @@ class Links:
         self.deadline = math.inf  # no timer is due before this
         self.ready: dict[Link, None] = {}  # those that the caller should ask for a frame
         self.by_name: dict[str, list[Link]] = {}  # two members may each have dialled the other
+        # Those with more to send than the budget allows now. The first has the next turn.
+        self.held_back: dict[Link, None] = {}
         self._timing = timing
+        self._named: dict[Link, None] = {}
         self._open: dict[Link, None] = {}
 
     def __iter__(self) -> Iterator[Link]:
         """The links whose Hello has been accepted."""
-        return iter([link for link in self._open if link.name])
+        return iter(list(self._named))
+
+    def all(self) -> list[Link]:
+        """Those too that still await a Hello."""
+        return list(self._open)
 
     def add(self, link: Link) -> None:
         self._open[link] = None
@@ -31,15 +38,18 @@ class Links:
 
     def name(self, link: Link, name: str) -> None:
         link.name = name
+        self._named[link] = None
         self.by_name.setdefault(name, []).append(link)
         self.call_at(self._probe_at(link))
 
     def remove(self, link: Link) -> None:
         link.closed = True
         del self._open[link]
+        self.release(link)
         # The caller learns of the closure by asking for a frame.
         self.ready[link] = None
         if link.name:
+            del self._named[link]
             self.by_name[link.name].remove(link)
             if not self.by_name[link.name]:
                 del self.by_name[link.name]
@@ -57,6 +67,21 @@ class Links:
 
     def wake_later(self, link: Link, delay_s: float) -> None:
         link.flush_at = self.call_at(min(link.flush_at, self.now + delay_s))
+
+    def has_turn(self, link: Link) -> bool:
+        """Taking turns keeps a run of small frames from starving a large one."""
+        return next(iter(self.held_back), link) is link
+
+    def hold_back(self, link: Link, retry_s: float) -> None:
+        self.held_back[link] = None
+        if self.has_turn(link):
+            self.wake_later(link, retry_s)
+
+    def release(self, link: Link) -> None:
+        if link in self.held_back:
+            del self.held_back[link]
+            if self.held_back:
+                self.wake_later(next(iter(self.held_back)), 0.0)
 
     def ask(self, link: Link) -> None:
         if link.expires_at == math.inf:

@@ -2,22 +2,26 @@
 
 import math
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
 from kernelmesh.arrays import pack_arrays, unpack_arrays
 from kernelmesh.errors import InputError, PeerError, StorageError
 from kernelmesh.learners.base import Pooling
+from kernelmesh.learners.settings import Settings, settings_of
+from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.mesh.budget import CONNECTION_BYTES, Budget
-from kernelmesh.mesh.ledger import RETIRED
+from kernelmesh.mesh.handshake import retirement_notice
+from kernelmesh.mesh.incarnation import RETIRED
 from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.links import Links
 from kernelmesh.mesh.names import CENTRE, check_node_name
 from kernelmesh.mesh.replica import Replica
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.file import Model
 from kernelmesh.stateful import Stateful
-from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE, Frame, Role, Update
+from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, ROLE_SPOKE, Frame, Role, Update
 from kernelmesh.v1.state_pb2 import ReplicaState, Snapshot
 from kernelmesh.wire.update import Layout
 
@@ -41,18 +45,21 @@ class Member(Stateful, ABC):
         pooling: Pooling[Any] | None,
         name: str,
         role: Role,
-        bytes_per_hour: int,
         timing: Timing,
         rng: np.random.Generator,
     ) -> None:
         self.model = model
         self.pooling = pooling
         self.name = name
-        self.timing = timing
-        self.budget = Budget(bytes_per_hour)
-        self.replica = Replica(name, role, model.digest, self._layout_of, self.budget, timing, rng)
+        bytes_per_hour = settings_of(model, Settings).bytes_per_hour
+        self.timing = timing = timing.metered() if bytes_per_hour else timing
+        self.links = Links(timing)
+        # The budget binds nodes. A centre only spares them answers that they can do without.
+        self.budget = Budget(0 if role == ROLE_CENTRE else bytes_per_hour, self.links, timing)
+        self.replica = Replica(
+            name, role, model.digest, self._layout_of, self.links, self.budget, timing, rng
+        )
         self.ledger = self.replica.ledger
-        self.links = self.replica.links
         self.ready = self.links.ready
         self._due_at = math.inf  # when `_act` must next be called
 
@@ -65,14 +72,24 @@ class Member(Stateful, ABC):
         """Whether the member will look for something to publish without any further event."""
         return self._due_at < math.inf
 
+    @property
+    def problems(self) -> list[str]:
+        """What an operator must put right."""
+        return [each for each in (self.replica.origin.silenced, self.budget.problem) if each]
+
     def can_afford_link(self, now: float) -> bool:
-        return self.budget.room(now, for_updates=True) >= CONNECTION_BYTES
+        self.links.now = now
+        return self.budget.can_afford_link(self.replica.sender.hello_bytes)
 
     def connect(self, now: float, dialled: bool, certified_name: str | None = None) -> Link:
-        self.links.now = now
+        is_affordable = self.can_afford_link(now)
         link = Link(dialled, certified_name, now)
         self.links.add(link)
-        self._close_if_barred(link)
+        if is_affordable:
+            self.budget.spend(CONNECTION_BYTES)
+            self._close_if_barred(link)
+        else:
+            self.disconnect(link, now, f"{self.name} has too little of its bytes_per_hour left")
         return link
 
     def disconnect(self, link: Link, now: float, refusal: str = "") -> None:
@@ -91,18 +108,17 @@ class Member(Stateful, ABC):
         self.links.now = now
         if link.closed:
             return
-        if frame.refusal:
-            self.disconnect(link, now)
-            raise RefusedError("".join(filter(str.isprintable, frame.refusal[:400])))
-        neighbours, retired = len(self.links.by_name), len(self.ledger.retired)
+        is_hello, retired = not link.name, len(self.ledger.retired)
         try:
+            if frame.refusal:
+                self._read_refusal(link, frame)
             self.replica.receive(link, frame)
-            if len(self.links.by_name) > neighbours:
+            if is_hello:
                 self._greeted(link.name)
             for note in frame.notes:
                 self._heard(link.name, note)
         except PeerError as error:
-            self.disconnect(link, now, str(error))
+            self.disconnect(link, now, "" if frame.refusal else str(error))
             raise
         finally:
             if self.replica.origin.silenced or len(self.ledger.retired) > retired:
@@ -111,19 +127,22 @@ class Member(Stateful, ABC):
 
     def next_frame(self, link: Link, now: float) -> Frame | None:
         self.links.now = now
-        return self.replica.next_frame(link)
+        return self.replica.sender.next_frame(link)
 
     def tick(self, now: float) -> None:
         self.links.now = now
         self._act(now)
         if self.links.deadline <= now:
-            for link in self.replica.tick():
+            for link in self.links.tick():
                 self.disconnect(link, now, f"no answer came in {self.timing.answer_s:g} s")
+            self.replica.receipt.tick()
 
     def retire(self, name: str, now: float) -> None:
         self.links.now = now
         if check_node_name(name) == self.name:
             raise InputError(f"{name} cannot retire itself; ask any other node")
+        if not self.ledger.has_room_for(name):
+            raise InputError(f"a fleet has at most {MAX_ORIGINS} names, retired ones included")
         self.replica.retire(name)
         self._close_barred_links()
         self._act(now)
@@ -167,8 +186,8 @@ class Member(Stateful, ABC):
 
     def restart(self) -> None:
         """Take a new incarnation. Save it before making any link."""
-        if not self.replica.origin.silenced:
-            self.replica.origin.reincarnate()
+        self.replica.receipt.awaited = None
+        self.replica.origin.reincarnate(self.links.now)
 
     @abstractmethod
     def _act(self, now: float) -> None:
@@ -188,8 +207,14 @@ class Member(Stateful, ABC):
             return _NO_LAYOUT
         return self.pooling.total_layout if origin == CENTRE else self.pooling.layout
 
+    def _read_refusal(self, link: Link, frame: Frame) -> NoReturn:
+        # A caller that has not said who it is gets no say.
+        if frame.retired and (link.dialled or link.name) and self.name != CENTRE:
+            self.replica.retire(self.name)
+        raise RefusedError("".join(filter(str.isprintable, frame.refusal[:400])))
+
     def _close_barred_links(self) -> None:
-        for link in self.links:
+        for link in self.links.all():
             self._close_if_barred(link)
 
     def _close_if_barred(self, link: Link) -> None:
@@ -197,7 +222,8 @@ class Member(Stateful, ABC):
         if refusal := self.replica.origin.silenced:
             self.disconnect(link, self.links.now, refusal)
         elif link.name in self.ledger.retired:
-            self.disconnect(link, self.links.now, f"{link.name} has been retired")
+            link.is_retired = True
+            self.disconnect(link, self.links.now, retirement_notice(link.name))
 
     def _belongs(self, update: Update) -> bool:
         """A node may have moved between peers and a centre since it saved the update."""

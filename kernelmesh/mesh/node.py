@@ -7,12 +7,13 @@ import numpy as np
 
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Forecast, Method, Pooling, Seat
-from kernelmesh.learners.settings import settings_of
-from kernelmesh.mesh.budget import wire_cost
+from kernelmesh.mesh.budget import SLOT_S, wire_cost
 from kernelmesh.mesh.member import Member
 from kernelmesh.mesh.names import CENTRE, check_node_name
+from kernelmesh.mesh.pauses import Pauses
 from kernelmesh.mesh.pending import Pending
 from kernelmesh.mesh.producers import Producers
+from kernelmesh.mesh.rehearsal import check_model
 from kernelmesh.mesh.score import Score
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.batch import Batch
@@ -39,12 +40,13 @@ class Node(Member):
         has_centre: bool = False,
         pooling: Pooling[Any] | None = None,
     ) -> None:
+        if model.is_from_file:
+            check_model(model, method)
         super().__init__(
             model,
             pooling or (method.pooling(model) if method.pooling else None),
             check_node_name(seat.name),
             ROLE_SPOKE if has_centre else ROLE_PEER,
-            settings_of(model, method.settings).bytes_per_hour,
             timing or Timing(),
             # Apart from the learner's, which a snapshot restores: clones must draw differently.
             seat.rng.spawn(1)[0],
@@ -56,9 +58,7 @@ class Node(Member):
         self._followed_revision = -1
         self._has_news = False  # the learner has learned since it last had a chance to publish
         self._settled_revision: int | None = None  # as of its last chance since the stream paused
-        self._learned_at = -math.inf
-        self._gap_s = 0.0  # the usual time between samples
-        self._pauses_at = math.inf
+        self._pauses = Pauses(self.timing)
         self._may_publish_at = -math.inf
 
     def predict(self, inputs: Floats) -> Forecast:
@@ -68,17 +68,16 @@ class Node(Member):
     def learn(self, batch: Batch, now: float) -> Outcome:
         """Predict every row, and learn in order from those that have a label."""
         self.links.now = now
-        if batch.ids:
-            return self._learn_with_ids(batch, now)
-        labelled = ~np.isnan(batch.labels)
-        if labelled.all() and len(batch):
-            return Outcome(self._learn(batch.inputs, batch.labels, now), len(batch))
-        rows, others = np.flatnonzero(labelled), np.flatnonzero(~labelled)
-        forecasts = [self.predict(batch.inputs[others])]
-        if len(rows):
-            forecasts.append(self._learn(batch.inputs[rows], batch.labels[rows], now))
-        order = np.argsort(np.concatenate([others, rows]))
-        return Outcome(Forecast.join(forecasts)[order], len(rows))
+        if not batch.ids:
+            return self._learn_labelled(batch, now)
+        forecasts, learned, unmatched, row = [], 0, list[int](), 0
+        for part in self.pending.split(batch):
+            outcome = self._learn_part(part, now)
+            forecasts.append(outcome.forecast)
+            learned += outcome.learned
+            unmatched += [row] * len(outcome.unmatched)
+            row += len(part)
+        return Outcome(Forecast.join(forecasts), learned, tuple(unmatched))
 
     def milestones(self) -> tuple[int, ...]:
         return *super().milestones(), self.learner.forgettings
@@ -94,48 +93,37 @@ class Node(Member):
 
     def restart(self) -> None:
         super().restart()
-        self.replica.unacknowledged = None
         # The node may have stopped before it had settled.
-        self._pauses_at = self._due_at = self.links.now + self.timing.pause_s
+        self._due_at = self._pauses.begins_at = self.links.now + self.timing.pause_s
 
-    def _learn_with_ids(self, batch: Batch, now: float) -> Outcome:
-        forecasts, unmatched, learned, start = [], [], 0, 0
-        has_label = ~np.isnan(batch.labels)
-        is_blank = np.count_nonzero(~np.isnan(batch.inputs), axis=1) == 0
-        unlabelled_ids: set[str] = set()
+    def _learn_part(self, part: Batch, now: float) -> Outcome:
+        """A part is one late label, or holds none."""
+        if part.ids[0] and not math.isnan(part.labels[0]):
+            if part.ids[0] in self.pending:
+                inputs, served = self.pending.take(part.ids[0])
+                return Outcome(self._learn(inputs, part.labels, now, served), 1)
+            if np.isnan(part.inputs[0]).all():
+                return Outcome(self.predict(part.inputs), 0, unmatched=(0,))
+        outcome = self._learn_labelled(part, now)
+        self.pending.add(part, outcome.forecast)
+        return outcome
 
-        def catch_up(end: int) -> int:
-            rows = batch[start:end]
-            outcome = self.learn(Batch(rows.inputs, rows.labels), now)
-            waiting = np.flatnonzero(~has_label[start:end])
-            self.pending.add(rows[waiting], outcome.forecast[waiting])
-            forecasts.append(outcome.forecast)
-            return outcome.learned
-
-        for row, sample_id in enumerate(batch.ids):
-            if not has_label[row]:
-                unlabelled_ids.add(sample_id)
-            elif sample_id and (
-                is_blank[row] or sample_id in self.pending or sample_id in unlabelled_ids
-            ):
-                learned += catch_up(row) if start < row else 0
-                start = row + 1
-                if sample_id in self.pending:
-                    inputs, served = self.pending.take(sample_id)
-                    forecasts.append(self._learn(inputs, batch.labels[row:start], now, served))
-                    learned += 1
-                elif is_blank[row]:
-                    forecasts.append(self.predict(batch.inputs[row:start]))
-                    unmatched.append(row)
-                else:
-                    start = row
-        learned += catch_up(len(batch)) if start < len(batch) else 0
-        return Outcome(Forecast.join(forecasts), learned, tuple(unmatched))
+    def _learn_labelled(self, batch: Batch, now: float) -> Outcome:
+        labelled = ~np.isnan(batch.labels)
+        if labelled.all() and len(batch):
+            return Outcome(self._learn(batch.inputs, batch.labels, now), len(batch))
+        rows, others = np.flatnonzero(labelled), np.flatnonzero(~labelled)
+        forecasts = [self.predict(batch.inputs[others])]
+        if len(rows):
+            forecasts.append(self._learn(batch.inputs[rows], batch.labels[rows], now))
+        order = np.argsort(np.concatenate([others, rows]))
+        return Outcome(Forecast.join(forecasts)[order], len(rows))
 
     def _learn(
         self, inputs: Floats, labels: Floats, now: float, served: Forecast | None = None
     ) -> Forecast:
-        self._note_arrival(len(labels), now)
+        self._pauses.note_arrival(len(labels), now)
+        self._settled_revision = None
         forecasts, start = [], 0
         while start < len(labels):
             self._follow()
@@ -147,14 +135,6 @@ class Node(Member):
         forecast = served or Forecast.join(forecasts)
         self.score.add(forecast, labels)
         return forecast
-
-    def _note_arrival(self, rows: int, now: float) -> None:
-        if now > self._learned_at:
-            gap_s = (now - self._learned_at) / rows if self._learned_at > -math.inf else 0.0
-            self._gap_s = gap_s if not self._gap_s else (self._gap_s * gap_s) ** 0.5
-            self._learned_at = now
-        self._pauses_at = now + max(self.timing.pause_s, self.timing.pause_gaps * self._gap_s)
-        self._settled_revision = None
 
     def _follow(self) -> None:
         if self._followed_revision == self.ledger.revision or self.pooling is None:
@@ -168,29 +148,34 @@ class Node(Member):
 
     def _act(self, now: float) -> None:
         if self.pooling is None:
+            self._due_at = math.inf
             self._speak()
             return
-        paused = now >= self._pauses_at
+        paused = now >= self._pauses.begins_at
+        self._due_at = math.inf if paused else self._pauses.begins_at
         is_due = self._has_news or (paused and self._settled_revision != self.ledger.revision)
-        self._due_at = math.inf if paused else self._pauses_at
         if not is_due or self.replica.unacknowledged or self.replica.origin.silenced:
             return
+        if self.links.held_back and any(self.name in link.owed for link in self.links.held_back):
+            # Another update now would only queue behind the last.
+            self._may_publish_at = max(self._may_publish_at, now + SLOT_S)
         if now < self._may_publish_at:
             self._due_at = self._may_publish_at
-            return
+        else:
+            self._propose(now, paused)
+
+    def _propose(self, now: float, paused: bool) -> None:
         self._follow()
         self._has_news = False
         if paused:
             self._settled_revision = self.ledger.revision
+            # Let the answers to this step gather, so that the next one builds on all of them.
+            self._due_at = self._pauses.begins_at = now + self.timing.settle_s
         increment = self.learner.propose(self.replica.origin.contribution, paused)
         if increment is not None:
             size = self.replica.publish(increment, self.learner.awaits_acknowledgement)
             cost = wire_cost(size) * len(self.links.by_name)
             self._may_publish_at = now + self.budget.seconds_to_earn(cost)
-        if paused:
-            # Let the answers to this step gather, so that the next one builds on all of them.
-            self._pauses_at = now + self.timing.settle_s
-            self._due_at = self._pauses_at
 
     def _speak(self) -> None:
         for to, body in self.learner.speak():

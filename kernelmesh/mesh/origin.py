@@ -2,13 +2,9 @@
 
 import numpy as np
 
-from kernelmesh.mesh.ledger import NOTHING, RETIRED, Ledger, Version
+from kernelmesh.mesh.incarnation import LAST_INCARNATION, RETIRED, TAG_BITS, Bid, age_after
+from kernelmesh.mesh.ledger import NOTHING, Ledger, Version
 from kernelmesh.wire.update import Contribution, Increment, Layout
-
-# An incarnation is a counter, then random bits that break ties between copies of one state.
-_TIE_BITS = 40
-# Outbidding leaps, so that it also beats forgotten incarnations that only a distant peer holds.
-_OUTBID_LEAP = 256
 
 
 class Origin:
@@ -20,9 +16,10 @@ class Origin:
         self.silenced = ""
         self._layout = layout
         self._ledger = ledger
-        self._rng = rng
-        self._has_outbid = False
-        self.version = Version(self._incarnation_after(NOTHING.incarnation, 1), 0)
+        # Drawn anew by each process, so that copies of one state take different incarnations.
+        self._tag, self._nobody = rng.integers(1 << TAG_BITS, size=2).tolist()
+        self._started_at = 0.0
+        self.version = Version(Bid(1, self._tag, self._nobody, 0).incarnation, 0)
 
     def publish(self, increment: Increment) -> int:
         """Returns the update's size in bytes."""
@@ -34,42 +31,48 @@ class Origin:
         """Carry on from a restored ledger. Nothing may be sent until `reincarnate` is called."""
         self.version = Version(incarnation, 0)
         if self.name in self._ledger.retired:
-            self.meet(Version(RETIRED, 1))
+            self.meet(Version(RETIRED, 1), self._started_at)
         elif entry := self._ledger.entries.get(self.name):
             self.version, self.contribution, _ = entry
 
-    def reincarnate(self) -> None:
+    def reincarnate(self, now: float) -> None:
         """Start afresh after a restart, since peers may hold updates that the disk does not."""
+        self._started_at = now
         has_published = self.version.sequence > 0
-        self.version = Version(self._incarnation_after(self.version.incarnation, 1), 0)
+        self._bid(Bid.of(self.version.incarnation).counter, self._nobody, age=0)
         if has_published:
             self._publish_whole()
 
-    def meet(self, version: Version) -> bool:
+    def meet(self, version: Version, now: float) -> bool:
         """React to a version of our own name that a peer holds. Returns whether we published."""
-        if self.silenced:
-            return False
         if version.incarnation == RETIRED:
             self.silenced = f"{self.name} has been retired; enroll this device under a new name"
-        elif version > self.version and self._has_outbid:
+        elif version > self.version and not self.silenced:
+            self._contest(Bid.of(version.incarnation), age_after(now - self._started_at))
+        # With nothing to say, we must still replace what an earlier life left behind.
+        return version != NOTHING and not self.version.sequence and self._publish_whole()
+
+    def _contest(self, rival: Bid, age: int) -> None:
+        # An earlier life of this device cannot have seen this process's tag. Only a clone can.
+        if rival.outbid_tag == self._tag and rival.age >= age:
             self.silenced = (
                 f"another device is also called {self.name}, so this one has stopped publishing; "
                 "give it its own name and an empty state directory"
             )
-        elif version > self.version:
-            self._has_outbid = True
-            self.version = Version(self._incarnation_after(version.incarnation, _OUTBID_LEAP), 0)
-        if self.silenced or self.version.sequence or version.sequence == 0:
-            return False
-        self._publish_whole()
-        return True
+        else:
+            self._bid(rival.counter, rival.tag, age)
 
-    def _incarnation_after(self, incarnation: int, leap: int) -> int:
-        counter = min((incarnation >> _TIE_BITS) + leap, (RETIRED >> _TIE_BITS) - 1)
-        return counter << _TIE_BITS | int(self._rng.integers(1 << _TIE_BITS))
+    def _bid(self, counter: int, outbid_tag: int, age: int) -> None:
+        incarnation = Bid(counter + 1, self._tag, outbid_tag, age).incarnation
+        if incarnation <= LAST_INCARNATION:
+            self.version = Version(incarnation, 0)
+        else:
+            self.silenced = f"{self.name} has no incarnations left; enroll it under a new name"
 
-    def _publish_whole(self) -> None:
-        self._commit(self._layout.encode_whole(1, self.contribution))
+    def _publish_whole(self) -> bool:
+        if not self.silenced:
+            self._commit(self._layout.encode_whole(1, self.contribution))
+        return not self.silenced
 
     def _commit(self, body: bytes) -> None:
         # Applying the bytes, as every peer will, leaves rounding error to the next update.

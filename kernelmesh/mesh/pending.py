@@ -1,7 +1,9 @@
 """Samples that were predicted, and whose labels may still come."""
 
 import json
+import math
 from collections import OrderedDict
+from itertools import pairwise
 
 import numpy as np
 
@@ -26,9 +28,25 @@ class Pending(Stateful):
     def __contains__(self, sample_id: str) -> bool:
         return sample_id in self._rows
 
-    def add(self, batch: Batch, forecast: Forecast) -> None:
+    def split(self, batch: Batch) -> list[Batch]:
+        """Cut a batch, in order, so that each row that may be a late label stands alone."""
+        has_label = ~np.isnan(batch.labels)
+        is_blank = np.count_nonzero(~np.isnan(batch.inputs), axis=1) == 0
+        cuts, unlabelled = {0, len(batch)}, set()
         for row, sample_id in enumerate(batch.ids):
-            if sample_id:
+            if not has_label[row]:
+                unlabelled.add(sample_id)
+            elif sample_id and (is_blank[row] or sample_id in self or sample_id in unlabelled):
+                cuts |= {row, row + 1}
+        return [
+            Batch(batch.inputs[start:end], batch.labels[start:end], batch.ids[start:end])
+            for start, end in pairwise(sorted(cuts))
+        ]
+
+    def add(self, batch: Batch, forecast: Forecast) -> None:
+        """Keep the rows that have an id and no label."""
+        for row, sample_id in enumerate(batch.ids):
+            if sample_id and math.isnan(batch.labels[row]):
                 # Indexing by array copies, so one row does not keep its whole batch alive.
                 place = np.array([row])
                 self._rows[sample_id] = batch.inputs[place], forecast[place]

@@ -22,7 +22,7 @@ class Producers:
         return age >= _WINDOW or (age >= 0 and bool(window >> age & 1))
 
     def add(self, producer: str, sequence: int) -> None:
-        if not producer:
+        if not producer or self.has(producer, sequence):
             return
         highest, window = self._seen.pop(producer, (sequence, 0))
         if sequence > highest:

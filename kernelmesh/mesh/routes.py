@@ -5,18 +5,24 @@ can, or else from the first link to bring news of it, and mutes the others. A no
 source unmutes every link and says so, which makes those who relied on it do the same.
 """
 
+from kernelmesh.mesh.ledger import Ledger
 from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.links import Links
 
 
 class Routes:
-    def __init__(self, links: Links, announce_s: float) -> None:
+    def __init__(self, ledger: Ledger, links: Links, announce_s: float) -> None:
         self.sources: dict[str, Link] = {}
+        self._ledger = ledger
         self._links = links
         self._announce_s = announce_s
 
-    def link_up(self, link: Link, held_incarnation: int) -> None:
-        if link.incarnation < held_incarnation:
+    def link_up(self, link: Link) -> None:
+        # A source may have gone since our Hello muted its origin.
+        for origin in link.muted_origins():
+            if origin not in self.sources:
+                link.set_muted(origin, None)
+        if link.incarnation < self._ledger.version(link.name).incarnation:
             return
         self.sources[link.name] = link
         link.set_muted(link.name, None)
@@ -24,6 +30,12 @@ class Routes:
         for other in self._links:
             if other is not link and other.set_muted(link.name, link.incarnation):
                 self._links.wake_later(other, self._announce_s)
+
+    def mute_what_has_a_source(self, link: Link) -> None:
+        for origin, source in self.sources.items():
+            if source is not link:
+                held = self._ledger.version(origin).incarnation
+                link.set_muted(origin, source.incarnation if source.name == origin else held)
 
     def link_down(self, link: Link) -> None:
         for origin in [origin for origin, source in self.sources.items() if source is link]:
@@ -44,7 +56,7 @@ class Routes:
         if source is link:
             return
         is_direct = source and source.name == origin and source.incarnation >= incarnation
-        if news and not is_direct and (source is None or new or link.name == origin):
+        if not is_direct and (link.name == origin or (news and (new or source is None))):
             self.sources[origin] = link
             changed = link.set_muted(origin, None)
         else:

@@ -1,5 +1,7 @@
 """The error of predictions that were made before their labels were known."""
 
+from typing import ClassVar
+
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Forecast
 from kernelmesh.stateful import Stateful
@@ -11,7 +13,7 @@ def losses(values: Floats, labels: Floats, classifying: bool) -> Floats:
 
 
 class Score(Stateful):
-    STATE = ("samples", "loss", "network_loss")
+    STATE: ClassVar[tuple[str, ...]] = ("samples", "loss", "network_loss")
 
     def __init__(self, classifying: bool) -> None:
         self.samples = 0

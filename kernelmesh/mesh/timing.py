@@ -1,6 +1,7 @@
 """How long the link protocol waits. Times are seconds on the member's own monotonic clock."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,3 +37,7 @@ class Timing:
             silence_s=min(usual.silence_s, heartbeat_s),
             answer_s=min(usual.answer_s, 5 * heartbeat_s),
         )
+
+    def metered(self) -> "Timing":
+        """Under a budget, updates are far apart, and answering each would double their cost."""
+        return replace(self, silence_s=math.inf)

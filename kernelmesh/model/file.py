@@ -27,6 +27,7 @@ class Model:
     method: str
     settings: str  # a JSON object
     arrays: Arrays
+    is_from_file: bool = False  # so nothing vouches that the arrays suit the method
 
     @cached_property
     def digest(self) -> bytes:
@@ -52,9 +53,10 @@ class Model:
         try:
             message = model_pb2.Model.FromString(bytes(body))
             schema = Schema.unpack(message.schema)
-            model = cls(schema, message.method, message.settings, unpack_arrays(message.arrays))
+            arrays = unpack_arrays(message.arrays)
         except (DecodeError, ValueError) as error:
             raise InputError(f"the model file is malformed: {error}") from error
+        model = cls(schema, message.method, message.settings, arrays, is_from_file=True)
         # The file names the fleet, however a later protobuf release would encode its contents.
         model.__dict__["digest"] = checksum[:_DIGEST_BYTES]
         return model

@@ -1,0 +1,28 @@
+import time
+
+import click
+
+from kernelmesh.lab.faults.audit import BrokenPromiseError
+from kernelmesh.lab.faults.trial import run_seed
+
+
+@click.command("python -m kernelmesh.lab.faults")
+@click.option("--seed", default=0, show_default=True, help="The first seed.")
+@click.option("--count", default=1, show_default=True, help="How many seeds to run.")
+@click.option("--trace", is_flag=True, help="Print each fault, and a traceback on failure.")
+def command(seed: int, count: int, trace: bool) -> None:
+    """Run fleets through seeded faults, and check that they keep their promises."""
+    failures = 0
+    for each in range(seed, seed + count):
+        try:
+            run_seed(each, click.echo if trace else lambda _: None)
+        except BrokenPromiseError as error:
+            if trace:
+                raise
+            failures += 1
+            click.echo(error)
+    click.echo(f"{failures} of {count} seeds failed, in {time.process_time():.0f} CPU seconds")
+    raise SystemExit(failures > 0)
+
+
+command()

@@ -1,0 +1,50 @@
+"""What must hold at every moment, whatever has gone wrong."""
+
+from typing import TYPE_CHECKING
+
+from kernelmesh.lab.faults.samples import Witness
+from kernelmesh.mesh.ledger import Entry, Version
+from kernelmesh.mesh.node import Node
+
+if TYPE_CHECKING:
+    from kernelmesh.lab.faults.device import Device
+
+# The only reasons for which members that follow the protocol may close a link.
+_FAIR_REFUSALS = ("retired", "called", "no answer", "bytes_per_hour")
+
+
+class BrokenPromiseError(Exception):
+    pass
+
+
+def require(holds: object, promise: str) -> None:
+    if not holds:
+        raise BrokenPromiseError(promise)
+
+
+class Audit:
+    def __init__(self) -> None:
+        self._contents: dict[tuple[str, Version], object] = {}
+        self._checked: dict[object, tuple[int, dict[str, Entry]]] = {}  # by ledger
+
+    def check_samples(self, device: "Device") -> None:
+        if isinstance(device.member, Node) and isinstance(device.member.score, Witness):
+            learned = device.member.score.learned.tolist()
+            require(len(set(learned)) == len(learned), f"{device} learned a sample twice")
+            require(device.disk.acknowledged <= set(learned), f"{device} lost a sample")
+
+    def check_ledger(self, device: "Device") -> None:
+        ledger = device.member.ledger
+        revision, before = self._checked.get(ledger, (-1, {}))
+        if revision == ledger.revision:
+            return
+        self._checked[ledger] = ledger.revision, dict(ledger.entries)
+        for origin, entry in ledger.entries.items():
+            if (old := before.get(origin)) is not entry:
+                require(not old or old.version < entry.version, f"{origin} went back at {device}")
+                content = entry.contribution.figures, entry.contribution.vector.tobytes()
+                first = self._contents.setdefault((origin, entry.version), content)
+                require(first == content, f"two updates of {origin} share an identity")
+
+    def check_refusal(self, device: "Device", reason: str) -> None:
+        require(any(fair in reason for fair in _FAIR_REFUSALS), f"{device} saw: {reason}")

@@ -1,0 +1,135 @@
+"""One machine: a disk, and the process that runs on it, which does what a service does."""
+
+import math
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from kernelmesh.errors import StorageError
+from kernelmesh.lab.faults.disk import Disk
+from kernelmesh.lab.faults.samples import SAMPLES, Witness
+from kernelmesh.learners.base import Seat
+from kernelmesh.mesh.centre import Centre
+from kernelmesh.mesh.journal import Submission, recover
+from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.member import Member
+from kernelmesh.mesh.names import CENTRE
+from kernelmesh.mesh.node import Node
+
+if TYPE_CHECKING:
+    from kernelmesh.lab.faults.connection import End
+    from kernelmesh.lab.faults.world import World
+
+
+class Device:
+    member: Member  # of the latest process, even if that has stopped
+
+    def __init__(self, world: "World", name: str, disk: Disk) -> None:
+        self.world = world
+        self.name = name
+        self.disk = disk
+        self.running = False
+        self.frozen = False
+        self.ends: dict[Link, End] = {}
+        self.sent: list[tuple[float, int]] = []  # when, and how many wire bytes, by this process
+        self.ticks = 0
+        self._submissions: list[range] = []
+        self._started_at = 0.0
+        self._timer_at = math.inf
+
+    def __repr__(self) -> str:
+        return f"{self.name}#{self.world.devices.index(self)}"
+
+    @property
+    def now(self) -> float:
+        """No two processes share a clock."""
+        return self.world.now - self._started_at
+
+    @property
+    def awake(self) -> bool:
+        return self.running and not self.frozen
+
+    @property
+    def silenced(self) -> str:
+        return self.member.replica.origin.silenced
+
+    def start(self) -> None:
+        world = self.world
+        rng = np.random.default_rng(world.random.getrandbits(64))
+        if self.name == CENTRE:
+            self.member = Centre(world.model, world.pooling, world.timing, rng)
+        else:
+            seat = Seat(self.name, rng)
+            self.member = Node(
+                world.model, world.method, seat, world.timing, world.has_centre, world.pooling
+            )
+            self.member.score = Witness()
+        self._started_at, self._timer_at, self.sent = world.now, math.inf, []
+        recover(self.member, self.disk, self.now)
+        self.running = True
+        self.checkpoint()
+        world.audit.check_samples(self)
+        self.pump()
+
+    def stop(self, power_cut: bool = False) -> None:
+        """As `kill -9`. After a power cut the peers are not told either."""
+        self.running = self.frozen = False
+        for end in list(self.ends.values()):
+            end.close(tell=not power_cut)
+
+    def thaw(self) -> None:
+        self.frozen = False
+        self._tick(self._timer_at)
+        for end in list(self.ends.values()):
+            end.read()
+
+    def checkpoint(self) -> None:
+        with suppress(StorageError):
+            self.disk.checkpoint(self.member.save().SerializeToString())
+
+    def feed(self, rows: int = 1) -> None:
+        self._submissions.append(self.world.take_samples(rows))
+        self.submit_again(0)
+
+    def submit_again(self, age: int) -> None:
+        """Send the latest batch, or the one that came `age` batches before it."""
+        node, sequence = self.member, len(self._submissions) - age
+        if sequence < 1 or not isinstance(node, Node):
+            return
+        rows = self._submissions[sequence - 1]
+        submission = Submission(SAMPLES[rows.start : rows.stop], repr(self), sequence)
+        if not submission.is_repeat(node):
+            try:
+                self.disk.append([submission.to_bytes()])
+            except StorageError:
+                return
+            node.learn(submission.batch, self.now)
+            submission.mark_learned(node)
+        self.disk.acknowledged |= set(rows)
+        self.world.audit.check_samples(self)
+        self.pump()
+
+    def retire(self, name: str) -> None:
+        self.member.retire(name, self.now)
+        self.checkpoint()
+        self.pump()
+
+    def pump(self) -> None:
+        if not self.awake:
+            return
+        member = self.member
+        self.world.audit.check_ledger(self)
+        while ends := [self.ends[link] for link in member.ready if self.ends[link].can_write]:
+            for end in ends:
+                end.write()
+        if (due := member.deadline) < self._timer_at:
+            self._timer_at = due
+            self.world.after(max(0.001, due - self.now + 1e-6), self._tick, due)
+
+    def _tick(self, due: float) -> None:
+        if self.awake and due == self._timer_at:
+            self._timer_at = math.inf
+            self.ticks += 1
+            self.member.tick(self.now)
+            self.pump()

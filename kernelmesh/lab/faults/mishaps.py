@@ -1,0 +1,129 @@
+"""The things that go wrong. Each strikes one device that is awake."""
+
+from collections.abc import Callable
+
+from kernelmesh.lab.faults.device import Device
+from kernelmesh.lab.faults.disk import Disk
+from kernelmesh.lab.faults.world import World
+from kernelmesh.mesh.names import CENTRE
+
+# Some mishaps end at once, some within the wait for an answer, and some outlast a heartbeat.
+_DURATIONS_S = (0.01, 0.3, 3.0, 20.0, 100.0, 800.0)
+_MOST_DEVICES = 9
+
+
+class Mishaps:
+    def __init__(self, world: World) -> None:
+        self.over_at = 0.0  # when the last of those so far will have ended
+        self._world = world
+        self._random = world.random
+        self._backups: dict[Device, Disk] = {}
+
+    def menu(self) -> list[Callable[[Device], None]]:
+        return [
+            *(self.retry, self.fail_write, self.back_up, self.crash, self.crash_while_writing),
+            *(self.wipe, self.roll_back, self.clone, self.freeze),
+            *(self.break_link, self.half_open, self.partition, self.dial_twice),
+            *(self.join, self.depart, self.retire),
+        ]
+
+    def retry(self, device: Device) -> None:
+        device.submit_again(self._random.randrange(4))
+
+    def fail_write(self, device: Device) -> None:
+        self._cut_write_short(device)
+        device.submit_again(0)
+
+    def back_up(self, device: Device) -> None:
+        self._backups[device] = device.disk.copy()
+        device.checkpoint()
+
+    def crash(self, device: Device) -> None:
+        self._backups.setdefault(device, device.disk.copy())
+        device.stop(power_cut=self._random.random() < 0.5)
+        self._later(self._restart, device)
+
+    def crash_while_writing(self, device: Device) -> None:
+        self._cut_write_short(device)
+        self.crash(device)
+
+    def wipe(self, device: Device) -> None:
+        self.crash(device)
+        device.disk = Disk()
+
+    def roll_back(self, device: Device) -> None:
+        self.crash(device)
+        device.disk = self._backups[device].copy()
+
+    def clone(self, device: Device) -> None:
+        disk = self._random.choice([device.disk, self._backups.get(device, Disk())])
+        if device.name != CENTRE:
+            self._add(device.name, disk.copy())
+
+    def freeze(self, device: Device) -> None:
+        device.frozen = True
+        self._later(device.thaw)
+
+    def break_link(self, device: Device) -> None:
+        if device.ends:
+            end = self._random.choice(list(device.ends.values()))
+            end.reset()
+            self._later(end.far.reset)
+
+    def half_open(self, device: Device) -> None:
+        if device.ends:
+            self._random.choice(list(device.ends.values())).deaf = True
+
+    def partition(self, device: Device) -> None:
+        """Cut the device off from some of the others, one way or both."""
+        world = self._world
+        for other in world.devices:
+            for pair in ((device, other), (other, device)):
+                if self._random.random() < 0.6:
+                    world.cut.add(pair)
+                    self._later(world.mend, *pair)
+
+    def dial_twice(self, device: Device) -> None:
+        world = self._world
+        if dials := [dial for dial in world.dials if device in (dial.dialler, dial.acceptor)]:
+            dial = self._random.choice(dials)
+            pair = dial.dialler, dial.acceptor
+            world.link(*(pair if world.has_centre else reversed(pair)))
+
+    def join(self, device: Device) -> None:
+        self._add(f"n{len(self._world.devices)}", Disk())
+
+    def depart(self, device: Device) -> None:
+        if device.name != CENTRE:
+            device.stop(power_cut=self._random.random() < 0.5)
+
+    def retire(self, device: Device) -> None:
+        name = self._random.choice(self._world.devices).name
+        if name not in (device.name, CENTRE):
+            device.retire(name)
+
+    def _add(self, name: str, disk: Disk) -> None:
+        world = self._world
+        if len(world.devices) < _MOST_DEVICES:
+            others = [each for each in world.devices if world.has_centre == (each.name == CENTRE)]
+            device = world.add(name, disk)
+            for other in self._random.sample(others, min(len(others), self._random.randint(1, 2))):
+                world.link(device, other)
+
+    def _cut_write_short(self, device: Device) -> None:
+        device.disk.next_write = "kept" if self._random.random() < 0.5 else "lost"
+        if device.name == CENTRE or self._random.random() < 0.3:
+            device.checkpoint()
+        else:
+            device.feed(2)
+
+    def _restart(self, device: Device) -> None:
+        if self._random.random() < 0.1:
+            device.disk.next_write = "lost"  # so the new incarnation is never saved
+        device.start()
+        device.submit_again(0)
+
+    def _later(self, action: Callable[..., None], *arguments: object) -> None:
+        delay_s = self._random.choice(_DURATIONS_S) * self._random.uniform(0.5, 1)
+        self.over_at = max(self.over_at, self._world.now + delay_s)
+        self._world.after(delay_s, action, *arguments)

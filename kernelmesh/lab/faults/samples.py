@@ -1,0 +1,42 @@
+"""Samples that can be told apart by their labels, and tiny models to learn them with."""
+
+from functools import cache
+
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.lab.faults.tally import TALLY
+from kernelmesh.learners.base import Forecast, Method
+from kernelmesh.learners.registry import live_method
+from kernelmesh.mesh.score import Score
+from kernelmesh.model.batch import Batch
+from kernelmesh.model.file import Model
+from kernelmesh.model.schema import Input, Schema
+
+SCHEMA = Schema((Input("x"),), "y")
+_INPUTS = np.random.default_rng(0).normal(size=(1 << 16, 1))
+_LABELS = np.sin(2 * _INPUTS[:, 0]) + np.random.default_rng(1).normal(0, 0.1, len(_INPUTS))
+SAMPLES = Batch(_INPUTS, _LABELS)
+_NUMBERS = {label: number for number, label in enumerate(_LABELS.tolist())}
+
+
+class Witness(Score):
+    """Stands in for a node's score, so it sees what is learned and is saved with the learner."""
+
+    STATE = (*Score.STATE, "learned")
+
+    def __init__(self) -> None:
+        super().__init__(classifying=False)
+        self.learned = np.zeros(0, np.int64)  # places in SAMPLES
+
+    def add(self, forecast: Forecast, labels: Floats) -> None:
+        super().add(forecast, labels)
+        self.learned = np.append(self.learned, [_NUMBERS[label] for label in labels.tolist()])
+
+
+@cache
+def small_model(name: str, **options: object) -> tuple[Model, Method]:
+    method = TALLY if name == TALLY.name else live_method(name)
+    if name == "omkl":
+        options = {"frequencies": 2, "nodes": 4} | options
+    return method.build_model(SCHEMA, SAMPLES[:40], options), method

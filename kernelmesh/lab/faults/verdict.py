@@ -1,0 +1,85 @@
+"""What must hold once the faults have ended."""
+
+import numpy as np
+
+from kernelmesh.lab.faults.audit import require
+from kernelmesh.lab.faults.device import Device
+from kernelmesh.lab.faults.tally import Tally
+from kernelmesh.lab.faults.world import World
+from kernelmesh.mesh.names import CENTRE
+from kernelmesh.mesh.node import Node
+
+
+def check_agreement(world: World) -> None:
+    for device in world.devices:
+        if device.running and device.silenced and device.name not in device.member.ledger.retired:
+            has_twin = sum(each.name == device.name for each in world.devices) > 1
+            require(has_twin, f"{device} took itself for a clone")
+    for group in _connected_groups(world):
+        require(len({each.name for each in group}) == len(group), f"a clone runs on in {group}")
+        _check_ledgers(group)
+        for device in group:
+            _check_published(world, device, has_link=len(group) > 1)
+
+
+def check_quiet(world: World, seconds: float) -> None:
+    """Run on, and expect nothing but heartbeats."""
+    devices = [device for group in _connected_groups(world) for device in group]
+    before = [(each.member.ledger.revision, len(each.sent), each.ticks) for each in devices]
+    links = [set(each.member.links) for each in devices]
+    world.run_for(seconds)
+    beats = seconds // world.timing.heartbeat_s + 1
+    for device, (revision, frames, ticks), had in zip(devices, before, links, strict=True):
+        member = device.member
+        require(member.ledger.revision == revision, f"{device} is still getting updates")
+        require(had <= set(member.links), f"{device} lost a link while idle")
+        dials = [dial for dial in world.dials if device in (dial.dialler, dial.acceptor)]
+        # Dialling a member that turns it away is not chatter.
+        if len(dials) == len(had):
+            require(len(device.sent) - frames <= 2 * beats * len(had), f"{device} is not quiet")
+            require(device.ticks - ticks <= 6 * beats * len(had) + 1, f"{device} is not at rest")
+
+
+def busiest_hour(device: Device) -> int:
+    """The most wire bytes that the device's process sent in any 3,600 seconds."""
+    times, costs = np.array(device.sent).reshape(-1, 2).T
+    totals = np.concatenate([[0], np.cumsum(costs)])
+    return int((totals[np.searchsorted(times, times + 3600, "right")] - totals[:-1]).max(initial=0))
+
+
+def _connected_groups(world: World) -> list[list[Device]]:
+    groups = {each: [each] for each in world.devices if each.running and not each.silenced}
+    for dial in world.dials:
+        near, far = groups.get(dial.dialler), groups.get(dial.acceptor)
+        if near and far and near is not far and dial.dialler.name != dial.acceptor.name:
+            near += far
+            groups |= dict.fromkeys(far, near)
+    return [group for device, group in groups.items() if group[0] is device]
+
+
+def _check_ledgers(group: list[Device]) -> None:
+    first = group[0].member
+    for device in group:
+        member = device.member
+        require(member.shared_digest() == first.shared_digest(), f"{group} do not agree")
+        require(member.ledger.retired == first.ledger.retired, f"{group} differ on retirements")
+        for source in group:
+            if not device.world.has_centre or CENTRE in (device.name, source.name):
+                latest = source.member.ledger.version(source.name)
+                is_held = member.ledger.version(source.name) == latest
+                require(is_held, f"{device} lacks the latest update of {source}")
+
+
+def _check_published(world: World, device: Device, has_link: bool) -> None:
+    member, origin = device.member, device.member.replica.origin
+    require(not has_link or not member.replica.unacknowledged, f"{device} waits for ever")
+    if isinstance(member, Node):
+        if not isinstance(member.learner, Tally) or member.replica.unacknowledged:
+            return
+        expected = member.learner.sums
+    elif world.method.learner is Tally:
+        nodes = [name for name in member.ledger.contributors() if name != CENTRE]
+        expected = world.pooling.pool(member.ledger.contributions(nodes))
+    else:
+        return
+    require((origin.contribution.vector == expected).all(), f"{device} holds something back")
