@@ -1,0 +1,1 @@
+"""The experiments of the OMKL paper, which `kernelmesh reproduce` runs."""
