@@ -36,7 +36,7 @@ def read_rows(
     encoder = Encoder(schema)
     with open_table(source, (*schema.names, schema.target) if labels else schema.names) as table:
         notes = _check_names(table, table.header, encoder, labels) if table.header else []
-        is_checked, is_first = bool(table.header), True
+        is_checked, is_first, noted_categories = bool(table.header), True, False
         for block in table.blocks(chunk_rows):
             if table.header:
                 encoded, columns = _encode_columns(table, block, encoder, labels)
@@ -48,6 +48,12 @@ def read_rows(
                 is_checked = True
             if is_first:
                 notes += _serial_dates(columns, encoder)
+            if encoded.unknown_categories and not noted_categories:
+                notes.append(
+                    f"{table.lines.name} has categories that the model file does not list, "
+                    "which will count as missing"
+                )
+                noted_categories = True
             yield Chunk(*_add_faults(encoded, block), table.lines.progress, notes)
             notes, is_first = [], False
         if is_first:

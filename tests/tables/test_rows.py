@@ -50,6 +50,13 @@ def test_without_labels_the_target_is_neither_needed_nor_read():
         assert (chunk.encoded.batch.inputs.tolist(), chunk.notes) == ([[1, 2]], [])
 
 
+def test_unknown_categories_are_counted_and_noted_once():
+    schema = Schema((Input("room", Kind.CATEGORY, ("lab",)),), "y")
+    chunks = read("room,y\nlab,1\nattic,2\nshed,3\n", schema, chunk_rows=1)
+    assert [chunk.encoded.unknown_categories for chunk in chunks] == [0, 1, 1]
+    assert [len(chunk.notes) for chunk in chunks] == [0, 1, 0]
+
+
 def test_a_file_of_late_labels():
     (chunk,) = read("sample_id,y\n007,2\n")
     assert (chunk.encoded.batch.ids, chunk.notes) == (("007",), [])
