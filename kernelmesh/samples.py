@@ -50,9 +50,12 @@ def encode(
 
 
 def tabulate(
-    samples: Any, names: Sequence[str], target: str, labels: ArrayLike | None
+    samples: Any, names: Sequence[str] | None, target: str, labels: ArrayLike | None
 ) -> list[Sample] | dict[str, Column]:
-    """Return records or named columns, whichever needs no copying. `names` names an array's."""
+    """Return records or named columns, whichever needs no copying.
+
+    An array's columns take `names`, or else their positions as names.
+    """
     table = _arrange(samples, names)
     if labels is None:
         return table
@@ -68,7 +71,7 @@ def tabulate(
     ]
 
 
-def _arrange(samples: Any, names: Sequence[str]) -> list[Sample] | dict[str, Column]:
+def _arrange(samples: Any, names: Sequence[str] | None) -> list[Sample] | dict[str, Column]:
     if hasattr(samples, "columns"):
         if len(set(samples.columns)) < len(samples.columns):
             raise InputError("two columns of the frame have the same name")
@@ -83,6 +86,7 @@ def _arrange(samples: Any, names: Sequence[str]) -> list[Sample] | dict[str, Col
         if not samples or any(isinstance(each, Mapping) for each in samples):
             return samples
     array = np.atleast_2d(_as_array(samples))
+    names = names or [str(position) for position in range(array.shape[1])]
     if array.shape[1:] != (len(names),):
         raise InputError(
             f"an array needs one column for each of {show_all(names)}, not the shape {array.shape}"

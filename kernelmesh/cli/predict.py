@@ -60,7 +60,7 @@ def _rows(predictions: Predictions, classes: Sequence[str], extras: int) -> Iter
     return ([value, *(spread or [None] * extras)] for value, spread in pairs)
 
 
-def _uncertainty(prediction: Prediction) -> Sequence[float]:
+def _uncertainty(prediction: Prediction) -> Sequence[float | None]:
     return prediction.interval or [*(prediction.probabilities or {}).values()]
 
 

@@ -1,7 +1,8 @@
 """The options of `kernelmesh-node`, and the service that they make."""
 
 from contextlib import AsyncExitStack
-from typing import Any
+from pathlib import Path
+from typing import Any, Protocol
 
 import click
 import numpy as np
@@ -15,6 +16,12 @@ from kernelmesh.runtime.service import Config, Service
 from kernelmesh.runtime.startup import start_up
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.rpc import NodeRpc
+
+
+class Gateway(Protocol):
+    """A way in other than gRPC. It checks its settings when made, before anything is served."""
+
+    async def start(self, stack: AsyncExitStack) -> None: ...
 
 
 def _parse_position(_: object, __: object, text: str | None) -> tuple[float, float] | None:
@@ -34,6 +41,13 @@ def _parse_position(_: object, __: object, text: str | None) -> tuple[float, flo
 @service_options
 @option("--peer", type=AddressType(), multiple=True, help="Link to this node. May be repeated.")
 @option("--fusion", type=AddressType(), help="Link to this fusion centre, and to no peers.")
+@option("--http", type=AddressType(), help="Serve JSON here: plain on loopback, else mutual TLS.")
+@option(
+    "--mqtt",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    metavar="CONFIG.toml",
+    help="Take samples from an MQTT broker, as this file describes.",
+)
 @option(
     "--position", metavar="LAT,LON", callback=_parse_position, help="Where this node is, for halk."
 )
@@ -42,6 +56,8 @@ def command(
     name: str,
     peer: tuple[Address, ...],
     fusion: Address | None,
+    http: Address | None,
+    mqtt: Path | None,
     position: tuple[float, float] | None,
     **options: Any,
 ) -> None:
@@ -55,14 +71,27 @@ def command(
     dial = (fusion,) if fusion else tuple(dict.fromkeys(peer))
     model, method, timing, config = start_up(**options, dial=dial, has_centre=bool(fusion))
     seat = Seat(name, np.random.default_rng(), position)
-    uvloop.run(_serve(Node(model, method, seat, timing, has_centre=bool(fusion)), config))
+    node = Node(model, method, seat, timing, has_centre=bool(fusion))
+    uvloop.run(_serve(node, config, http, mqtt))
 
 
-async def _serve(node: Node, config: Config) -> None:
+async def _serve(node: Node, config: Config, http: Address | None, mqtt: Path | None) -> None:
     service = Service(node, config)
     intake = Intake(node, service)
+    gateways: list[Gateway] = []
+    # Their libraries take memory and time to load, so each loads only when asked for.
+    if http:
+        from kernelmesh_node.http import HttpGateway
+
+        gateways.append(HttpGateway(http, service, intake))
+    if mqtt:
+        from kernelmesh_node.mqtt.gateway import MqttGateway
+
+        gateways.append(MqttGateway(mqtt, service, intake))
 
     async def start(stack: AsyncExitStack) -> None:
         service.spawn(intake.run())
+        for gateway in gateways:
+            await gateway.start(stack)
 
     await service.run(NodeRpc(service, intake), start)

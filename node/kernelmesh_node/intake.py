@@ -11,13 +11,14 @@ from typing import NamedTuple
 import numpy as np
 from prometheus_client.core import Metric
 
-from kernelmesh.arrays import Integers
+from kernelmesh.arrays import Floats, Integers
 from kernelmesh.client.tally import Tally
 from kernelmesh.errors import InputError, OverloadError, StorageError
 from kernelmesh.learners.base import Forecast
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_NAME_LENGTH
 from kernelmesh.mesh.journal import Submission
 from kernelmesh.mesh.node import Node, Outcome
+from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.metrics import counter
@@ -64,11 +65,15 @@ class Intake:
             raise InputError(f"a message has at most {MAX_BATCH_ROWS} rows, and this has {rows}")
 
     def count_left_out(self, tally: Tally) -> None:
-        """Count what a client rejected, or treated as missing, on this node's behalf."""
+        """Count what was rejected, or treated as missing, before it came this far."""
         fields = {*self.schema.names, self.schema.target, SAMPLE_ID}
         for field, rows in tally.rejected.items():
             self._rejected[field if field in fields else ""] += rows
         self._unknown_categories += tally.unknown_categories
+
+    def await_label(self, sample_id: str, inputs: Floats, served: Forecast) -> None:
+        """Let a label with this id find a sample that was predicted without one. Not journalled."""
+        self._node.pending.add(Batch(inputs[None], np.array([np.nan]), (sample_id,)), served)
 
     def predict(self, encoded: Encoded) -> Answer:
         self._count(encoded)

@@ -5,17 +5,14 @@ import pytest
 from kernelmesh.learners.registry import live_method
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.schema import Schema
-from tests.support.fleet import SCHEMA, Fleet, make_batch
+from tests.support.fleet import SCHEMA, make_batch, running_fleet
 
 
 @pytest.fixture(scope="module")
-def module_fleet(tmp_path_factory):
+def module_fleet():
     """As `fleet`, for tests that can share their nodes."""
-    fleet = Fleet(tmp_path_factory.mktemp("fleet"))
-    yield fleet
-    fleet.close()
-    for process in fleet.processes:
-        assert not process.popen or "Traceback" not in process.log(), process.log()
+    with running_fleet() as fleet:
+        yield fleet
 
 
 def records(batch):

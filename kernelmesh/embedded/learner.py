@@ -1,0 +1,224 @@
+"""The learner's methods, over one Node that has no links."""
+
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from kernelmesh.arrays import Floats
+from kernelmesh.embedded.sample import build_model, to_columns
+from kernelmesh.embedded.saved import Saved
+from kernelmesh.errors import InputError
+from kernelmesh.learners.base import Forecast, Seat
+from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
+from kernelmesh.mesh.node import Node
+from kernelmesh.model.batch import Batch
+from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
+from kernelmesh.model.file import Model
+from kernelmesh.model.values import Values
+from kernelmesh.predictions import Predictions, Value, typed_classes
+from kernelmesh.runtime.model_file import read_model
+from kernelmesh.samples import RejectedError, Samples, encode
+from kernelmesh.v1.state_pb2 import Snapshot
+
+Row = Mapping[Any, Any]
+
+
+class Learner:
+    """Made by `from_model`, `from_samples` or `load`, as a Regressor or a Classifier.
+
+    A bad row raises InputError and changes nothing. Use it from one thread at a time.
+    """
+
+    _supervised = True  # River's evaluator asks
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self._encoder = Encoder(model.schema)
+        self._classes = list(typed_classes(model.schema.classes))
+        seat = Seat("embedded", np.random.default_rng(0))
+        self._node = Node(model, live_method(model.method), seat)
+        self._node.learner.awaits_acknowledgement = False  # since no link will ever give one
+        # The clock moves only in `settle`, so the same rows always give the same results.
+        self._now = 0.0
+        self._last_row: Row | None = None
+        self._last_inputs = np.empty(0)
+        # River's metrics check a model's class. Only a program that has imported River needs this.
+        if river := sys.modules.get("river.base"):
+            river.Regressor.register(Regressor)
+            river.Classifier.register(Classifier)
+
+    @staticmethod
+    def from_model(model: Model | str | Path) -> "Regressor | Classifier":
+        """Start from a model file that `kernelmesh init` made."""
+        model = model if isinstance(model, Model) else read_model(Path(model))
+        return (Classifier if model.schema.classes else Regressor)(model)
+
+    @staticmethod
+    def from_samples(
+        samples: Samples,
+        labels: ArrayLike | None = None,
+        *,
+        target: str = "target",
+        task: str | None = None,
+        missing: Sequence[object] = (),
+        method: str = DEFAULT_METHOD,
+        settings: Mapping[str, object] | None = None,
+    ) -> "Regressor | Classifier":
+        """Take inputs, scales and classes from a few hundred typical rows, and learn none."""
+        columns, codes = to_columns(samples, labels, target), [*map(str, missing)]
+        learner = Learner.from_model(
+            build_model(columns, target, task, codes, method, settings or {})
+        )
+        learner._note_classes(columns[target])
+        return learner
+
+    @staticmethod
+    def load(path: str | Path) -> "Regressor | Classifier":
+        return _restore(Saved.read(Path(path)))
+
+    def save(self, path: str | Path) -> None:
+        """Write the model and all that has been learned to one file."""
+        self._saved().write(Path(path))
+
+    def learn_one(self, x: Row, y: Any) -> None:
+        batch = Batch(self._inputs(x), np.array([self._label(y)]))
+        self._node.learn(batch, self._now)
+
+    def learn_many(self, samples: Samples, labels: ArrayLike | None = None) -> Predictions:
+        """Learn rows in order. Returns what was predicted for each before its label was seen."""
+        batch, rows, _, _ = self._encode(samples, labels, learning=True)
+        if labels is not None:
+            self._note_classes(labels)
+        outcome = self._node.learn(batch, self._now)
+        if outcome.unmatched:
+            reason = f"no sample with its {SAMPLE_ID} is waiting for a label"
+            unmatched = [Rejection(row, SAMPLE_ID, reason) for row in outcome.unmatched]
+            raise RejectedError(unmatched, "the other rows were learned")
+        return Predictions(outcome.forecast, rows, [], tuple(self._classes))
+
+    def predict_many(self, samples: Samples) -> NDArray[Any]:
+        values = self._forecast_many(samples).values
+        return np.array(self._classes)[values.astype(int)] if self._classes else values
+
+    def settle(self) -> None:
+        """Finish fitting the rows seen so far, as a node does whenever its stream pauses."""
+        while self._node.settling:
+            self._now = max(self._now, self._node.deadline)
+            self._node.tick(self._now)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._saved(),)
+
+    def _saved(self) -> Saved:
+        return Saved(self.model.to_bytes(), self._node.save().SerializeToString(), self._classes)
+
+    def _inputs(self, x: Row) -> Floats:
+        # A row is most often learned just after it was predicted.
+        if type(x) is not dict or x != self._last_row:
+            row = dict(x)
+            batch, _, rejections, _ = self._encoder.records([row], labels=False)
+            if rejections:
+                raise InputError(rejections[0].reason)
+            self._last_row, self._last_inputs = row, batch.inputs
+        return self._last_inputs
+
+    def _label(self, y: Any) -> float:
+        record = {self.model.schema.target: y, SAMPLE_ID: None}
+        batch, _, rejections, _ = self._encoder.records([record])
+        if rejections:
+            raise InputError(rejections[0].reason)
+        return float(batch.labels[0])
+
+    def _note_classes(self, labels: Any) -> None:
+        pass
+
+    def _given(self, part: Floats | None, what: str) -> Floats:
+        if part is None:
+            raise InputError(f"the method {self.model.method} gives no {what}")
+        return part
+
+    def _encode(self, samples: Samples, labels: ArrayLike | None, learning: bool) -> Encoded:
+        encoded = encode(self._encoder, samples, labels, learning)
+        if encoded.rejections:
+            raise RejectedError(encoded.rejections)
+        return encoded
+
+    def _forecast_many(self, samples: Samples) -> Forecast:
+        return self._node.predict(self._encode(samples, None, learning=False).batch.inputs)
+
+
+class Regressor(Learner):
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._read_number = Values(model.schema.missing_codes).number
+
+    def predict_one(self, x: Row) -> float:
+        return self._node.predict(self._inputs(x)).values.item()
+
+    def predict_interval_one(self, x: Row) -> tuple[float, float]:
+        """A 90% interval."""
+        lower, upper = self._given(self._node.predict(self._inputs(x)).interval, "intervals")[0]
+        return float(lower), float(upper)
+
+    def predict_interval_many(self, samples: Samples) -> Floats:
+        """Each row's lower and upper end."""
+        return self._given(self._forecast_many(samples).interval, "intervals")
+
+    def _label(self, y: Any) -> float:
+        try:
+            return self._read_number(y)
+        except ValueError:
+            return super()._label(y)  # which words the refusal
+
+
+class Classifier(Learner):
+    """It answers with each class as the program first gave it: True, 1, 1.0 or "1"."""
+
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
+        self._indices: dict[Value, float] = {}
+
+    @property
+    def classes(self) -> tuple[Value, ...]:
+        return tuple(self._classes)
+
+    def predict_one(self, x: Row) -> Value:
+        return self._classes[int(self._node.predict(self._inputs(x)).values[0])]
+
+    def predict_proba_one(self, x: Row) -> dict[Value, float]:
+        chances = self._given(self._node.predict(self._inputs(x)).probabilities, "probabilities")
+        return dict(zip(self._classes, chances[0].tolist(), strict=True))
+
+    def predict_proba_many(self, samples: Samples) -> Floats:
+        """One column for each of `classes`."""
+        return self._given(self._forecast_many(samples).probabilities, "probabilities")
+
+    def _label(self, y: Any) -> float:
+        y = y.item() if isinstance(y, np.generic) else y
+        if not isinstance(y, bool | int | float | str):
+            return super()._label(y)
+        if (index := self._indices.get(y)) is None:
+            index = super()._label(y)
+            if not math.isnan(index) and index not in self._indices.values():
+                self._indices[y], self._classes[int(index)] = index, y
+        return index
+
+    def _note_classes(self, labels: Any) -> None:
+        if len(self._indices) < len(self._classes):
+            for label in dict.fromkeys(np.asarray(labels, object).flat):
+                with suppress(InputError):
+                    self._label(label)
+
+
+def _restore(saved: Saved) -> Regressor | Classifier:
+    learner = Learner.from_model(Model.from_bytes(saved.model))
+    learner._node.load(Snapshot.FromString(saved.snapshot))
+    learner._node.restart()
+    learner._classes = list(saved.classes)
+    return learner

@@ -1,0 +1,191 @@
+"""The file that `--mqtt` names."""
+
+import os
+import re
+import ssl
+import tomllib
+from itertools import combinations
+from pathlib import Path
+from typing import Annotated, Literal, NamedTuple
+
+import msgspec
+from msgspec import Meta, Struct
+
+from kernelmesh.errors import InputError
+from kernelmesh.model.encoding import Encoder
+from kernelmesh.model.values import show_all
+from kernelmesh.runtime.address import Address
+from kernelmesh_node.mqtt.topics import is_valid, overlap
+
+PASSWORD_VARIABLE = "KERNELMESH_MQTT_PASSWORD"
+_MAX_FILE_BYTES = 1 << 20
+_HOST = re.compile(r"[0-9A-Fa-f:.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f.]*|[\w-]{1,63}(\.[\w-]{1,63})*\.?")
+_HINTS = {
+    "unknown field `password`": f"; name a `password_file`, or set {PASSWORD_VARIABLE}",
+    "got `object` - at `subscribe`": "; write [[subscribe]], with two brackets",
+    "got `object` - at `subscribe[": '; put a name that holds a dot in quotes, as in "pm2.5"',
+}
+
+Seconds = Annotated[float, Meta(gt=0)]
+Name = Annotated[str, Meta(max_length=1024)]
+
+
+class Broker(Struct, forbid_unknown_fields=True):
+    host: str = "localhost"
+    port: Annotated[int, Meta(ge=1, le=65535)] | None = None
+    username: Name | None = None
+    password_file: str | None = None
+    tls: bool = False
+    ca_file: str | None = None
+    cert_file: str | None = None
+    key_file: str | None = None
+    client_id: Name | None = None
+    persistent_session: bool = False
+
+
+class Subscription(Struct, forbid_unknown_fields=True):
+    """With neither `field` nor `fields`, a payload's keys match the model's names."""
+
+    topic: str
+    field: str = ""  # the name of the one value that a message holds
+    fields: dict[str, str] = {}  # each name's path in the JSON
+    path: str = ""  # where in the JSON to start
+    stale_after_s: Seconds = 600.0
+    trigger: bool = True  # whether a message with inputs makes a sample
+    label_delay_s: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
+
+
+class Publication(Struct, forbid_unknown_fields=True):
+    topic: str
+    bare: bool = False
+    retain: bool = False
+    qos: Literal[0, 1] = 0
+
+
+class _File(Struct, forbid_unknown_fields=True):
+    subscribe: Annotated[list[Subscription], Meta(min_length=1)]
+    broker: Broker = msgspec.field(default_factory=Broker)
+    publish: Publication | None = None
+
+
+class Login(NamedTuple):
+    """How to reach the broker."""
+
+    address: Address
+    username: str | None
+    password: str | None
+    tls: ssl.SSLContext | None
+    client_id: str | None
+    persistent_session: bool
+
+
+class MqttConfig(NamedTuple):
+    login: Login
+    subscriptions: list[Subscription]
+    publication: Publication | None
+    unmapped: list[str]  # the model's names that no topic can supply
+
+
+def load_config(path: Path, encoder: Encoder) -> MqttConfig:
+    try:
+        file = msgspec.convert(tomllib.loads(_read_text(path)), _File)
+        _check_topics(file)
+        unmapped = _check_fields(file.subscribe, encoder)
+        return MqttConfig(_login(file.broker, path.parent), file.subscribe, file.publish, unmapped)
+    except (InputError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
+        problem = str(error).replace("`$.", "`")
+        hint = next((hint for sign, hint in _HINTS.items() if sign in problem), "")
+        raise InputError(f"{path}: {problem}{hint}") from error
+
+
+def _read_text(path: Path) -> str:
+    with path.open("rb") as file:
+        data = file.read(_MAX_FILE_BYTES + 1)
+    if len(data) > _MAX_FILE_BYTES:
+        raise InputError(f"{path.name} is larger than {_MAX_FILE_BYTES >> 20} MiB")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeError:
+        raise InputError(f"save {path.name} as UTF-8") from None
+
+
+def _check_topics(file: _File) -> None:
+    filters = [each.topic for each in file.subscribe]
+    for topic in filters:
+        if not is_valid(topic, wildcards=True):
+            raise InputError(
+                f"{topic[:80]!r} is not a topic; + stands for one whole level, and # for the last"
+            )
+        if topic.startswith("$share/"):
+            raise InputError(f"{topic!r} is shared, and a node needs every message to join them")
+    for first, second in combinations(filters, 2):
+        if overlap(first, second):
+            raise InputError(
+                f"{first!r} and {second!r} match the same messages; subscribe once, with `fields`"
+            )
+    if file.publish:
+        topic = file.publish.topic
+        if not is_valid(topic, wildcards=False):
+            raise InputError(f"cannot publish to {topic[:80]!r}; name one topic, with no + or #")
+        if heard := [each for each in filters if overlap(each, topic)]:
+            raise InputError(f"the node would hear its own predictions: {heard[0]!r} has {topic!r}")
+
+
+def _check_fields(subscriptions: list[Subscription], encoder: Encoder) -> list[str]:
+    """Return the names that nothing supplies."""
+    inputs, target = encoder.schema.names, encoder.schema.target
+    supplied, has_trigger = set[str](), False
+    for each in subscriptions:
+        if each.field and each.fields:
+            raise InputError(f"{each.topic!r} has both `field` and `fields`; give one")
+        named = [each.field] if each.field else [*each.fields]
+        matched = encoder.match(named)
+        if strays := [name for name in named if name not in matched.values()]:
+            raise InputError(
+                f"the model has no {strays[0]!r}; its target is {target!r}, and its inputs are "
+                f"{show_all(inputs, 40)}"
+            )
+        names = {*matched} or {*inputs, target}
+        supplied |= names
+        has_trigger |= each.trigger and not names.isdisjoint(inputs)
+    if not has_trigger:
+        raise InputError("no sample can be made: no topic has an input and `trigger = true`")
+    return [name for name in (*inputs, target) if name not in supplied]
+
+
+def _login(broker: Broker, directory: Path) -> Login:
+    if not _HOST.fullmatch(broker.host):
+        raise InputError(
+            f"{broker.host[:80]!r} is not a host name; leave out mqtt://, and give `port` apart"
+        )
+    password = os.environ.get(PASSWORD_VARIABLE) or None
+    if broker.password_file:
+        password = _read_text(directory / broker.password_file).rstrip("\r\n")
+    if password is not None and not broker.username:
+        raise InputError("a password needs a `username`")
+    tls = _tls_context(broker, directory)
+    address = Address(broker.host, broker.port or (8883 if tls else 1883))
+    return Login(
+        address, broker.username, password, tls, broker.client_id, broker.persistent_session
+    )
+
+
+def _tls_context(broker: Broker, directory: Path) -> ssl.SSLContext | None:
+    names = (broker.ca_file, broker.cert_file, broker.key_file)
+    ca, certificate, key = paths = [directory / name if name else None for name in names]
+    if not broker.tls and not any(paths):
+        return None
+    if absent := [path for path in paths if path and not path.is_file()]:
+        raise InputError(f"there is no file {absent[0]}")
+    if key and not certificate:
+        raise InputError("`key_file` needs a `cert_file`")
+    try:
+        context = ssl.create_default_context(cafile=ca)
+        if certificate:
+            # With no password given, OpenSSL would ask for one at the terminal.
+            context.load_cert_chain(certificate, key, password="")
+    except OSError as error:
+        raise InputError(
+            f"the TLS files must be readable PEM, with a matching, unencrypted key ({error})"
+        ) from error
+    return context

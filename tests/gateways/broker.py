@@ -1,0 +1,81 @@
+"""A real mosquitto on loopback, and a client of it."""
+
+import getpass
+import os
+import queue
+import shutil
+import socket
+import subprocess
+
+import paho.mqtt.client as paho
+import pytest
+
+from kernelmesh.lab.ports import free_address
+from tests.support.fleet import eventually
+
+
+def find_program(name):
+    program = shutil.which(name) or shutil.which(name, path="/usr/sbin")
+    if not program and not os.environ.get("CI"):
+        pytest.skip(f"{name} is not installed")
+    assert program, f"CI must install {name}"
+    return program
+
+
+class Broker:
+    def __init__(self, directory, settings="allow_anonymous true"):
+        self.address = free_address()
+        self._program, self._config = find_program("mosquitto"), directory / "mosquitto.conf"
+        self._config.write_text(
+            f"user {getpass.getuser()}\nlog_dest none\nmax_queued_messages 100000\n"
+            f"set_tcp_nodelay true\nlistener {self.address.port} 127.0.0.1\n{settings}\n"
+        )
+        self._process = self._client = None
+        self.received = queue.Queue()
+
+    def start(self):
+        self._process = subprocess.Popen([self._program, "-c", self._config])
+        eventually(self._is_listening)
+        return self
+
+    def stop(self):
+        if self._client:
+            self._client.disconnect()
+            self._client.loop_stop()
+        if self._process:
+            self._process.kill()
+            self._process.wait()
+        self._process = self._client = None
+
+    def publish(self, *messages, retain=False):
+        """Send (topic, payload) pairs, and wait until the broker has them all."""
+        client = self._connected()
+        for sent in [client.publish(*message, qos=1, retain=retain) for message in messages]:
+            sent.wait_for_publish(60)
+
+    def subscribe(self, topic):
+        # The broker deals with one client's packets in order, so there is no need to wait.
+        self._connected().subscribe(topic)
+
+    def _connected(self):
+        if not self._client:
+            self._client = paho.Client(paho.CallbackAPIVersion.VERSION2)
+            self._client.on_message = lambda *event: self.received.put(event[2].payload)
+            self._client.connect(*self.address)
+            self._client.loop_start()
+            eventually(self._client.is_connected)
+        return self._client
+
+    def _is_listening(self):
+        assert self._process.poll() is None, "mosquitto did not start"
+        with socket.socket() as probe:
+            return probe.connect_ex(self.address) == 0
+
+
+def self_signed(directory):
+    """Write broker.pem and broker.key, for a broker at 127.0.0.1."""
+    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=broker"
+    command += " -addext subjectAltName=IP:127.0.0.1 -keyout broker.key -out broker.pem"
+    subprocess.run(
+        [find_program("openssl"), *command.split()], cwd=directory, check=True, capture_output=True
+    )
