@@ -47,6 +47,7 @@ class Ledger:
         self.revision = 0  # rises with every change
         self.layout_of = layout_of
         self._owner = owner
+        self._last_whole = "", NOTHING, b""
 
     def version(self, origin: str) -> Version:
         entry = self.entries.get(origin)
@@ -107,8 +108,12 @@ class Ledger:
         return (whole,)
 
     def whole(self, origin: str) -> bytes:
+        # Links that fell behind together ask for the same one in turn.
         version, contribution, _ = self.entries[origin]
-        return self.layout_of(origin).encode_whole(version.sequence, contribution)
+        if self._last_whole[:2] != (origin, version):
+            body = self.layout_of(origin).encode_whole(version.sequence, contribution)
+            self._last_whole = origin, version, body
+        return self._last_whole[2]
 
     def contributors(self) -> list[str]:
         return sorted(self.entries.keys() - self.retired)

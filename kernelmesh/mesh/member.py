@@ -75,7 +75,8 @@ class Member(Stateful, ABC):
     @property
     def problems(self) -> list[str]:
         """What an operator must put right."""
-        return [each for each in (self.replica.origin.silenced, self.budget.problem) if each]
+        origin = self.replica.origin
+        return [each for each in (origin.silenced, origin.problem, self.budget.problem) if each]
 
     def can_afford_link(self, now: float) -> bool:
         self.links.now = now

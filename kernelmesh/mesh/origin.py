@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kernelmesh.errors import PeerError
 from kernelmesh.mesh.incarnation import LAST_INCARNATION, RETIRED, TAG_BITS, Bid, age_after
 from kernelmesh.mesh.ledger import NOTHING, Ledger, Version
 from kernelmesh.wire.update import Contribution, Increment, Layout
@@ -14,6 +15,7 @@ class Origin:
         self.payload_bits = 0
         # Why this member may no longer publish, if so.
         self.silenced = ""
+        self.problem = ""
         self._layout = layout
         self._ledger = ledger
         # Drawn anew by each process, so that copies of one state take different incarnations.
@@ -22,9 +24,18 @@ class Origin:
         self.version = Version(Bid(1, self._tag, self._nobody, 0).incarnation, 0)
 
     def publish(self, increment: Increment) -> int:
-        """Returns the update's size in bytes."""
+        """Returns the update's size in bytes, or 0 if no ledger could hold it."""
         body = self._layout.encode(self.version.sequence + 1, self.contribution, increment)
-        self._commit(body)
+        try:
+            self._commit(body)
+        except PeerError:
+            # A peer's wild values can pull ours out of range, which must not stop this member.
+            self.problem = (
+                f"the last update of {self.name} was out of range, and was not published; look "
+                "for a node with wild values in `kernelmesh status`, and retire it"
+            )
+            return 0
+        self.problem = ""
         return len(body)
 
     def resume(self, incarnation: int) -> None:

@@ -12,6 +12,9 @@ _ROWS = 8
 
 def check_model(model: Model, method: Method) -> None:
     """Raise an InputError unless a node can predict, learn and publish with this model."""
+    for name, array in model.arrays.items():
+        if np.isnan(array).any():
+            raise InputError(f"the model file is malformed: array {name!r} holds NaN")
     try:
         with np.errstate(all="ignore"):
             _rehearse(model, method)

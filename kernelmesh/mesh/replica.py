@@ -63,7 +63,7 @@ class Replica:
         """Returns the update's size in bytes."""
         size = self.origin.publish(increment)
         self._spread(self.name)
-        if acknowledged:
+        if acknowledged and size:
             carriers = [link for link in self.links if self.name in link.owed]
             self.receipt.expect(self.origin.version, carriers)
         return size

@@ -18,10 +18,8 @@ class Routes:
         self._announce_s = announce_s
 
     def link_up(self, link: Link) -> None:
-        # A source may have gone since our Hello muted its origin.
-        for origin in link.muted_origins():
-            if origin not in self.sources:
-                link.set_muted(origin, None)
+        # Sources may have come and gone since our Hello was sent.
+        self.set_mutes(link)
         if link.incarnation < self._ledger.version(link.name).incarnation:
             return
         self.sources[link.name] = link
@@ -31,7 +29,11 @@ class Routes:
             if other is not link and other.set_muted(link.name, link.incarnation):
                 self._links.wake_later(other, self._announce_s)
 
-    def mute_what_has_a_source(self, link: Link) -> None:
+    def set_mutes(self, link: Link) -> None:
+        """Mute exactly the origins that have another source."""
+        for origin in link.muted_origins():
+            if origin not in self.sources:
+                link.set_muted(origin, None)
         for origin, source in self.sources.items():
             if source is not link:
                 held = self._ledger.version(origin).incarnation

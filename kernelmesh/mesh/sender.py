@@ -61,7 +61,7 @@ class Sender:
         for origin in self._replica.shared_with(link):
             incarnation, sequence = self._ledger.version(origin)
             frame.versions.add(origin=origin, incarnation=incarnation, sequence=sequence)
-        self._replica.routes.mute_what_has_a_source(link)
+        self._replica.routes.set_mutes(link)
         link.write_mutes(frame)
 
     def _write_news(self, link: Link, frame: Frame) -> None:

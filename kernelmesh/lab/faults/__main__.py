@@ -1,7 +1,10 @@
+"""Runs the fault simulation for a range of seeds."""
+
 import time
 
 import click
 
+from kernelmesh.cli.display import progress_bar
 from kernelmesh.lab.faults.audit import BrokenPromiseError
 from kernelmesh.lab.faults.trial import run_seed
 
@@ -13,16 +16,19 @@ from kernelmesh.lab.faults.trial import run_seed
 def command(seed: int, count: int, trace: bool) -> None:
     """Run fleets through seeded faults, and check that they keep their promises."""
     failures = 0
-    for each in range(seed, seed + count):
-        try:
-            run_seed(each, click.echo if trace else lambda _: None)
-        except BrokenPromiseError as error:
-            if trace:
-                raise
-            failures += 1
-            click.echo(error)
+    with progress_bar(count) as show:
+        for done in range(count):
+            show(done, f"seed {seed + done}")
+            try:
+                run_seed(seed + done, click.echo if trace else lambda _: None)
+            except BrokenPromiseError as error:
+                if trace:
+                    raise
+                failures += 1
+                click.echo(error)
     click.echo(f"{failures} of {count} seeds failed, in {time.process_time():.0f} CPU seconds")
     raise SystemExit(failures > 0)
 
 
-command()
+if __name__ == "__main__":
+    command()
