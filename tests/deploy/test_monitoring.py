@@ -1,0 +1,124 @@
+"""The dashboard and the alerts, against a real Prometheus that scrapes real nodes."""
+
+import json
+import re
+import runpy
+import shutil
+import subprocess
+import urllib.parse
+import urllib.request
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import yaml
+from prometheus_client.parser import text_string_to_metric_families
+
+from kernelmesh.lab.ports import free_address
+from kernelmesh.runtime.authority import Authority
+from tests.support.fleet import eventually, make_batch, make_model, start_together
+
+ROOT = Path(__file__).parents[2]
+PROMETHEUS, GRAFANA = ROOT / "deploy/prometheus", ROOT / "deploy/grafana"
+MANUAL = (ROOT / "docs/monitoring.md").read_text()
+RULES = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]
+PANELS = json.loads((GRAFANA / "dashboard.json").read_text())["panels"]
+QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+
+needs_prometheus = pytest.mark.skipif(
+    not (shutil.which("prometheus") and shutil.which("promtool")),
+    reason="install the prometheus package",
+)
+
+
+@pytest.fixture
+def prometheus(tmp_path):
+    """Runs the shipped configuration, only faster. Gives a function to query it."""
+    config = yaml.safe_load((PROMETHEUS / "prometheus.yml").read_text())
+    config["global"] = {"scrape_interval": "1s"}
+    config["rule_files"] = [str(PROMETHEUS / name) for name in config["rule_files"]]
+    config["scrape_configs"][0]["file_sd_configs"][0]["files"] = [str(tmp_path / "targets.json")]
+    (tmp_path / "prometheus.yml").write_text(yaml.safe_dump(config))
+    address = free_address()
+
+    def query(expression):
+        fields = urllib.parse.urlencode({"query": expression.replace("$window", "5m")})
+        with urllib.request.urlopen(f"http://{address}/api/v1/query?{fields}", timeout=30) as reply:
+            return [float(each["value"][1]) for each in json.load(reply)["data"]["result"]]
+
+    def is_ready():
+        with suppress(OSError):
+            return query("vector(1)")
+
+    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    command += [f"--web.listen-address={address}", "--log.level=warn"]
+    with subprocess.Popen(command, cwd=tmp_path) as process:
+        try:
+            eventually(is_ready)
+            yield query
+        finally:
+            process.kill()
+
+
+@needs_prometheus
+@pytest.mark.parametrize(
+    ("method", "others_weights"),
+    [("consensus", "kernelmesh_kernel_weight"), ("omkl", "kernelmesh_expert_weight")],
+)
+def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, others_weights):
+    fleet.use_model(make_model(method))
+    authority = Authority(tmp_path / "fleet")
+    mqtt = tmp_path / "mqtt.toml"
+    broker = f'[broker]\nhost = "127.0.0.1"\nport = {free_address().port}\n'
+    mqtt.write_text(f'{broker}[[subscribe]]\ntopic = "readings"\n')
+    roof = fleet.add("roof", "--mqtt", mqtt, tls=authority.enroll("roof", "node"), start=False)
+    shed = fleet.add("shed", peers=[roof], tls=authority.enroll("shed", "node"), start=False)
+    nodes = start_together(roof, shed)
+    targets = [{"targets": [str(node.metrics_address) for node in nodes]}]
+    (tmp_path / "targets.json").write_text(json.dumps(targets))
+
+    # A rate needs a scrape on either side of some samples.
+    for seed in (1, 2):
+        for node in nodes:
+            node.learn(make_batch(50, seed))
+        eventually(lambda n=50 * seed: prometheus("kernelmesh_samples_total") == [n, n])
+    eventually(lambda: prometheus("kernelmesh_origins") == [2, 2])
+
+    assert [query for query in QUERIES if not prometheus(query)] == []
+    expressions = " ".join(QUERIES + [rule["expr"] for rule in RULES])
+    names = set(re.findall(r"kernelmesh_\w+", expressions))
+    assert {name for name in names if not prometheus(name)} == {others_weights}
+
+    shown = {panel["title"]: prometheus(panel["targets"][0]["expr"]) for panel in PANELS}
+    assert shown["Members up"] == [2]
+    assert shown["Raw bits/sample"] == [3 * 32]
+    assert sum(shown["Expert or kernel weights"]) == pytest.approx(1)
+    (payload,) = (
+        panel["targets"][0]["expr"] for panel in PANELS if "Payload bits" in panel["title"]
+    )
+    eventually(
+        lambda: prometheus(payload) == [sum(node.status().payload_bits for node in nodes) / 200]
+    )
+
+    exported = [
+        each for each in text_string_to_metric_families(roof.metrics_text()) if each.samples
+    ]
+    names = {family.samples[0].name for family in exported if family.name.startswith("kernelmesh_")}
+    assert {name for name in names if f"`{name.removeprefix('kernelmesh_')}" not in MANUAL} == set()
+
+
+@needs_prometheus
+def test_alerts_fire_when_they_should_and_not_before():
+    subprocess.run(["promtool", "test", "rules", PROMETHEUS / "alerts_test.yml"], check=True)
+
+
+def test_every_alert_is_tested_and_documented():
+    cases = yaml.safe_load((PROMETHEUS / "alerts_test.yml").read_text())["tests"]
+    checks = [check for case in cases for check in case["alert_rule_test"]]
+    fired = {check["alertname"] for check in checks if "exp_alerts" in check}
+    assert fired == {rule["alert"] for rule in RULES} == set(re.findall(r"Kernelmesh\w+", MANUAL))
+
+
+def test_the_committed_dashboard_is_current():
+    build = runpy.run_path(str(GRAFANA / "dashboard.py"))["build"]
+    assert (GRAFANA / "dashboard.json").read_text() == build() + "\n", "run dashboard.py again"
