@@ -101,6 +101,10 @@ class Driver:
         writer = asyncio.create_task(self._write(stream, link, signals))
         try:
             await asyncio.wait([reader, writer, signals.closed], return_when="FIRST_COMPLETED")
+            # Before any further wait: a caller that hangs up on its refusal cancels this task.
+            self._report(
+                link, reader.exception() if reader.done() and not reader.cancelled() else None
+            )
             if link.reason:
                 await asyncio.wait([writer], timeout=_FAREWELL_S)
                 # Cancelling the call now could discard the refusal, so let the peer hang up.
@@ -113,7 +117,7 @@ class Driver:
             del self._signals[link]
             self.pump()
             outcomes = await asyncio.gather(reader, writer, return_exceptions=True)
-        self._report(link, outcomes)
+        _raise_cause(link, outcomes)
 
     async def _read(self, stream: FrameStream, link: Link, on_hello: Callable[[], None]) -> None:
         while (frame := await _read_frame(stream)) is not grpc.aio.EOF:
@@ -149,26 +153,29 @@ class Driver:
         else:
             self.pump()
 
-    def _report(self, link: Link, outcomes: tuple[BaseException | None, ...]) -> None:
-        errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-        for error in errors:
-            if isinstance(error, PeerError):
-                if str(error) != LINK_TO_SELF:
-                    cause = "refused_by_peer" if isinstance(error, RefusedError) else "rejected"
-                    self.failures[cause] += 1
+    def _report(self, link: Link, error: BaseException | None) -> None:
+        if not isinstance(error, PeerError):
+            if link.reason:
+                self.failures["closed"] += 1
+                message = f"Closed the link to {link.name or 'a peer'}: {link.reason}."
+                self.complaints.warn(message, message)
+        elif str(error) != LINK_TO_SELF:
+            self.failures["refused_by_peer" if isinstance(error, RefusedError) else "rejected"] += 1
+            if not link.dialled:  # a dialler has its own say, with the address
+                self.complaints.warn(str(error), f"A link was refused: {error}.")
+
+
+def _raise_cause(link: Link, outcomes: tuple[BaseException | None, ...]) -> None:
+    errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
+    for error in errors:
+        if isinstance(error, PeerError):
+            raise error
+    for error in errors:
+        if isinstance(error, grpc.RpcError):
+            if not link.name:
                 raise error
-        for error in errors:
-            if isinstance(error, grpc.RpcError):
-                if not link.name:
-                    raise error
-            elif not isinstance(error, grpc.aio.BaseError | asyncio.InvalidStateError):
-                log.error("A link failed unexpectedly; please report this.", exc_info=error)
-        if link.reason:
-            self.failures["closed"] += 1
-            self.complaints.warn(
-                link.reason + link.name,
-                f"Closed the link to {link.name or 'a peer'}: {link.reason}.",
-            )
+        elif not isinstance(error, grpc.aio.BaseError | asyncio.InvalidStateError):
+            log.error("A link failed unexpectedly; please report this.", exc_info=error)
 
 
 async def _read_frame(stream: FrameStream) -> Any:

@@ -1,16 +1,15 @@
 """The gRPC calls that a node and a fusion centre both answer."""
 
+import asyncio
 import functools
-import logging
 from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import InputError, KernelmeshError, OverloadError, PeerError, StorageError
-from kernelmesh.mesh.handshake import LINK_TO_SELF
-from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.proof import prove_name
 from kernelmesh.runtime.tls import Action, ForbiddenError, Identity
 from kernelmesh.v1 import node_pb2 as api
@@ -39,8 +38,7 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
     """Check the caller's certificate first, and turn our errors into gRPC statuses."""
 
     def decorate(handler: _Handler) -> _Handler:
-        @functools.wraps(handler)
-        async def call(self: "MemberRpc", request: Any, context: Context) -> Any:
+        async def answer(self: "MemberRpc", request: Any, context: Context) -> Any:
             try:
                 self.service.authorise(self.caller(context), action)
                 if request is None:  # see transport.open_server
@@ -50,6 +48,14 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
                 await _abort(context, InputError("the message could not be decoded"))
             except KernelmeshError as error:
                 await _abort(context, error)
+
+        @functools.wraps(handler)
+        async def call(self: "MemberRpc", request: Any, context: Context) -> Any:
+            try:
+                return await answer(self, request, context)
+            except grpc.aio.InternalError:
+                # A write met a caller that had just hung up, which gRPC would log as our fault.
+                raise asyncio.CancelledError from None
 
         return call
 
@@ -65,7 +71,6 @@ async def _abort(context: Context, error: KernelmeshError) -> None:
 class MemberRpc(NodeServicer, MeshServicer):
     def __init__(self, service: "Service") -> None:
         self.service = service
-        self._complaints = Complaints(logging.getLogger(__name__))
 
     def caller(self, context: Context) -> Identity | None:
         if self.service.config.credentials is None:
@@ -79,15 +84,13 @@ class MemberRpc(NodeServicer, MeshServicer):
     async def Link(self, _: object, context: Context) -> None:
         driver, caller = self.service.driver, self.caller(context)
         driver.meter.watch(int(context.peer().rpartition(":")[2]), accepted=True)
-        try:
-            if caller and (credentials := self.service.config.credentials):
-                await context.send_initial_metadata(prove_name(credentials, caller.name))
+        credentials = self.service.config.credentials
+        # Sent apart from the first frame: were that write cut short, gRPC would send them twice.
+        await context.send_initial_metadata(
+            prove_name(credentials, caller.name) if credentials and caller else ()
+        )
+        with suppress(PeerError):  # the driver has logged it
             await driver.carry(context, dialled=False, certified_name=caller and caller.name)
-        except grpc.aio.BaseError:
-            pass  # the caller has hung up already
-        except PeerError as error:
-            if str(error) != LINK_TO_SELF:
-                self._complaints.warn(str(error), f"A link was refused: {error}.")
 
     @guarded(Action.READ)
     async def Describe(self, _: api.DescribeRequest, context: Context) -> api.Description:

@@ -2,6 +2,7 @@
 
 import time
 
+import numpy as np
 from google.protobuf.message import Message
 
 from kernelmesh.mesh.member import Member
@@ -35,6 +36,8 @@ def describe(member: Member, brief: bool) -> Status:
         status.contributions.extend(_contributions(member))
         if isinstance(member, Node):
             status.gauges.add(name="pending_labels", value=len(member.pending))
+            # Predicting no rows brings the learner up to date with the ledger.
+            member.predict(np.empty((0, len(member.model.schema.inputs))))
             for name, label, value in member.learner.gauges():
                 status.gauges.add(name=name, label=label, value=value)
     return status

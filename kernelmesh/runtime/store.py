@@ -143,7 +143,7 @@ class SqliteStore:
             raise self.damaged("its pages do not fit together")
 
     def _check_rows(self, rows: list[tuple[int, bytes, int]], first: int) -> None:
-        if any(not isinstance(data, bytes) or zlib.crc32(data) != crc for _, data, crc in rows):
+        if not all(_is_intact(*row) for row in rows):
             raise self.damaged("it fails its checksum")
         if [row for row, _, _ in rows] != list(range(first, first + len(rows))):
             raise self.damaged("part of its journal is missing")
@@ -173,6 +173,10 @@ class SqliteStore:
             self._disconnect()
             raise StorageError(f"cannot write to {self._path}: {error}") from error
         self._tally.write(last + rows)
+
+
+def _is_intact(row: object, data: object, crc: object) -> bool:
+    return isinstance(row, int) and isinstance(data, bytes) and zlib.crc32(data) == crc
 
 
 class _Tally:

@@ -1,7 +1,5 @@
 """One real node, through gRPC."""
 
-import subprocess
-
 import grpc
 import numpy as np
 import pytest
@@ -84,13 +82,3 @@ def test_serves_health_and_reflection(fleet):
     reply = health_pb2_grpc.HealthStub(node.channel).Check(health_pb2.HealthCheckRequest())
     assert reply.status == health_pb2.HealthCheckResponse.SERVING
     assert "kernelmesh.v1.Node" in ProtoReflectionDescriptorDatabase(node.channel).get_services()
-
-
-@pytest.mark.parametrize(
-    ("shared", "message"), [("state", "another process is using"), ("address", "port is taken")]
-)
-def test_a_second_process_is_refused(fleet, shared, message):
-    first, second = fleet.add("a"), fleet.add("a", start=False)
-    setattr(second, shared, getattr(first, shared))
-    run = subprocess.run(second.command(), capture_output=True, text=True, timeout=60)
-    assert (run.returncode, message in run.stderr, run.stderr.count("\n")) == (1, True, 1)

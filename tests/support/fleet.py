@@ -3,8 +3,10 @@
 import signal
 import subprocess
 import sys
+import tempfile
 import time
 import urllib.request
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import grpc
@@ -175,3 +177,32 @@ def wait_for_agreement(*processes):
         return quiet and len(digests) == 1 and digests.pop()
 
     return eventually(digest)
+
+
+@contextmanager
+def running_fleet():
+    """A fleet outside a test, or shared by several. No process may have logged a traceback."""
+    with tempfile.TemporaryDirectory() as directory, closing(Fleet(Path(directory))) as fleet:
+        yield fleet
+        for process in fleet.processes:
+            assert not process.popen or "Traceback" not in process.log(), process.log()
+
+
+def start_together(*processes):
+    for process in processes:
+        process.start(wait=False)
+    return [process.wait_until_ready() for process in processes]
+
+
+def failure_to_start(process, prefix=()):
+    """Return the one line with which a service refuses to start."""
+    command = [*prefix, *process.command()]
+    run = subprocess.run(command, capture_output=True, text=True, timeout=120, check=False)
+    assert (run.returncode, run.stderr.count("\n")) == (1, 1), run.stderr
+    return run.stderr
+
+
+def samples_by_origin(process):
+    """The samples behind each contribution that a member holds, as last published."""
+    contributions = process.status().contributions
+    return {each.origin: each.samples for each in contributions if not each.retired}

@@ -1,0 +1,68 @@
+"""Writes the model files and state directories that every later release must open.
+
+Run `python -m tests.field.formats tests/formats/VERSION` for each release that changes a format,
+and keep the older directories.
+"""
+
+import json
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import numpy as np
+
+from kernelmesh.learners.base import Seat
+from kernelmesh.learners.registry import LIVE_METHODS, live_method
+from kernelmesh.mesh.journal import Submission, recover
+from kernelmesh.mesh.node import Node
+from kernelmesh.model.batch import Batch
+from kernelmesh.runtime.model_file import read_model
+from kernelmesh.runtime.store import SqliteStore
+from tests.support.fleet import make_batch, make_model
+
+SMALL = {"consensus": {}, "omkl": {"frequencies": 8, "nodes": 1}, "halk": {}}
+
+
+def open_node(directory, store):
+    model = read_model(directory / "model.km")
+    node = Node(model, live_method(model.method), Seat("kept", np.random.default_rng(0)))
+    recover(node, store, now=0.0)
+    return node
+
+
+def observe(directory, inputs):
+    """All that a node recovers from a directory."""
+    with closing(SqliteStore(directory / "state")) as store:
+        node = open_node(directory, store)
+    forecast = node.predict(np.array(inputs))
+    return {
+        "inputs": inputs,
+        "predictions": forecast.values.tolist(),
+        "shared_predictions": forecast.shared_values.tolist(),
+        "model_digest": node.model.digest.hex(),
+        "samples": node.score.samples,
+        "pending_labels": len(node.pending),
+        "sequences_learned": [each for each in range(1, 5) if node.producers.has("feeder", each)],
+        "retired": sorted(node.ledger.retired),
+    }
+
+
+def write(directory, method):
+    directory.mkdir(parents=True)
+    (directory / "model.km").write_bytes(make_model(method, **SMALL[method]).to_bytes())
+    unlabelled = Batch(make_batch(1).inputs, np.array([np.nan]), ("waiting",))
+    with closing(SqliteStore(directory / "state")) as store:
+        node = open_node(directory, store)
+        for sequence, batch in enumerate([make_batch(200, seed=1), unlabelled], 1):
+            node.learn(batch, now=0.0)
+            Submission(batch, "feeder", sequence).mark_learned(node)
+        node.retire("gone", now=0.0)
+        store.checkpoint(node.save().SerializeToString())
+        store.append([Submission(make_batch(20, seed=2), "feeder", 3).to_bytes()])
+    recorded = observe(directory, make_batch(8, seed=3).inputs.round(3).tolist())
+    (directory / "recorded.json").write_text(json.dumps(recorded) + "\n")
+
+
+if __name__ == "__main__":
+    for method in LIVE_METHODS:
+        write(Path(sys.argv[1]) / method, method)

@@ -1,0 +1,49 @@
+"""A hand-driven end of a link, over real gRPC."""
+
+import queue
+import threading
+from contextlib import suppress
+
+import grpc
+
+from kernelmesh.mesh.handshake import PROTOCOL
+from kernelmesh.v1.link_pb2 import Frame, Hello
+from kernelmesh.v1.link_pb2_grpc import MeshStub
+
+
+def hello(model_digest, name, protocol=PROTOCOL):
+    digest = bytes.fromhex(model_digest)
+    return Frame(hello=Hello(protocol=protocol, model_digest=digest, name=name, incarnation=1))
+
+
+class ScriptedPeer:
+    """Dials and says Hello. It reads nothing until it is told to."""
+
+    def __init__(self, channel, first_frame):
+        self.frames = []
+        self._outbox = queue.SimpleQueue()
+        self.send(first_frame)
+        self.call = MeshStub(channel).Link(iter(self._outbox.get, None))
+
+    def send(self, frame):
+        self._outbox.put(frame)
+
+    def listen(self):
+        """Keep and acknowledge every frame, in the background."""
+        threading.Thread(target=self._listen, daemon=True).start()
+        return self
+
+    def refusal(self):
+        """Read until the link ends, and return the reason given."""
+        return next((frame.refusal for frame in self.call if frame.refusal), "")
+
+    def close(self):
+        self.call.cancel()
+        self.send(None)
+
+    def _listen(self):
+        with suppress(grpc.RpcError):
+            for frame in self.call:
+                self.frames.append(frame)
+                if frame.acknowledge:
+                    self.send(Frame(acknowledged=len(self.frames)))

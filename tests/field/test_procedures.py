@@ -1,0 +1,141 @@
+"""What an operator does to a running fleet, as docs/promises.md describes it."""
+
+import json
+import queue
+
+import grpc
+import pytest
+from grpc_health.v1 import health_pb2, health_pb2_grpc
+from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
+
+from kernelmesh.model.batch import Batch
+from kernelmesh.runtime.authority import Authority
+from kernelmesh.runtime.tls import Credentials
+from kernelmesh.runtime.transport import open_blocking_channel
+from kernelmesh.v1 import node_pb2 as api
+from kernelmesh.v1.link_pb2_grpc import MeshStub
+from kernelmesh.v1.node_pb2_grpc import NodeStub
+from tests.support.fleet import (
+    eventually,
+    failure_to_start,
+    kernelmesh,
+    make_batch,
+    make_model,
+    samples_by_origin,
+    start_together,
+    wait_for_agreement,
+)
+
+UNSEEN = make_batch(300, seed=100)
+SAMPLES = api.Samples(packed=make_batch(1).pack())
+
+
+def assert_shut_out(node, tls):
+    with open_blocking_channel(node.address, Credentials.load(tls)) as channel:
+        stub, health = NodeStub(channel), health_pb2_grpc.HealthStub(channel)
+        reflection = reflection_pb2_grpc.ServerReflectionStub(channel)
+        question = reflection_pb2.ServerReflectionRequest(list_services="")
+        for call in [
+            lambda: stub.Describe(api.DescribeRequest()),
+            lambda: stub.Learn(SAMPLES),
+            lambda: next(stub.LearnStream(iter([SAMPLES]))),
+            lambda: stub.Predict(SAMPLES),
+            lambda: stub.GetStatus(api.StatusRequest()),
+            lambda: stub.Retire(api.RetireRequest(name="other", force=True)),
+            lambda: next(MeshStub(channel).Link(iter([]))),
+            lambda: health.Check(health_pb2.HealthCheckRequest()),
+            lambda: next(health.Watch(health_pb2.HealthCheckRequest())),
+            lambda: next(reflection.ServerReflectionInfo(iter([question]))),
+        ]:
+            with pytest.raises(grpc.RpcError, match="has been retired"):
+                call()
+
+
+@pytest.mark.parametrize("hub_name", ["hub", "fusion"])
+def test_retiring_removes_a_contribution_everywhere_and_shuts_its_certificate_out(fleet, hub_name):
+    authority = Authority(fleet.directory / "fleet")
+    hub = fleet.add(hub_name, tls=authority.enroll(hub_name, "node"), start=False)
+    links = {"fusion": hub} if hub_name == "fusion" else {"peers": [hub]}
+    a, bad = (
+        fleet.add(name, tls=authority.enroll(name, "node"), start=False, **links)
+        for name in ("a", "bad")
+    )
+    start_together(hub, a, bad)
+    a.learn(make_batch(400, seed=1))
+    wrong = make_batch(400, seed=2)
+    bad.learn(Batch(wrong.inputs, wrong.labels + 2))
+
+    def shared_error():
+        return ((a.predict(UNSEEN).shared_values - UNSEEN.labels) ** 2).mean()
+
+    eventually(lambda: {"a", "bad"} <= samples_by_origin(hub).keys())
+    wait_for_agreement(hub, a, bad)
+    assert shared_error() > 0.3
+
+    with open_blocking_channel(a.address, Credentials.load(bad.tls)) as channel:
+        requests = queue.SimpleQueue()
+        requests.put(SAMPLES)
+        stream = NodeStub(channel).LearnStream(iter(requests.get, None))
+        assert next(stream).learned == 1
+
+        admin = authority.enroll("laptop", "admin")
+        assert kernelmesh("retire", "bad", "--node", hub.address, "--tls", admin).returncode == 0
+        eventually(lambda: any(each.retired for each in a.status().contributions))
+        requests.put(SAMPLES)
+        requests.put(None)
+        with pytest.raises(grpc.RpcError, match="bad has been retired"):
+            next(stream)
+    assert a.status().samples == 401
+    wait_for_agreement(hub, a)
+    assert "bad" not in samples_by_origin(hub)
+    assert shared_error() < 0.1
+    eventually(lambda: "bad has been retired" in bad.log())
+
+    # Each comes back alone, so what it knows is from its own disk.
+    hub.kill()
+    a.stop()
+    for end in (a, hub):
+        assert_shut_out(end.start(), bad.tls)
+        end.kill()
+
+
+def test_moving_to_a_new_model_file_loses_nothing_silently(fleet):
+    a = fleet.add("a", start=False)
+    b = fleet.add("b", peers=[a], start=False)
+    start_together(a, b)
+    history = make_batch(400)
+    a.learn(history)
+    a.stub.Retire(api.RetireRequest(name="stolen", force=True))
+    status = json.loads(kernelmesh("status", "--node", a.address, "--json").stdout)
+    retired = [each["origin"] for each in status["contributions"] if each["retired"]]
+    wait_for_agreement(a, b)
+
+    # The new file is refused on the old state, which stays as it was.
+    old_model, old_state, new = a.model, a.state, make_model(seed=1)
+    fleet.use_model(new)
+    a.stop()
+    kept = {path: path.read_bytes() for path in old_state.iterdir()}
+    a.model = fleet.model
+    refusal = failure_to_start(a)
+    assert status["model_digest"] in refusal and new.digest.hex() in refusal
+    assert {path: path.read_bytes() for path in old_state.iterdir()} == kept
+
+    # Half way, the two fleets do not mix, and the old one still predicts.
+    a.state = fleet.directory / "new-a"
+    a.start()
+    for name in retired:
+        assert kernelmesh("retire", name, "--force", "--node", a.address).returncode == 0
+    a.learn(history)
+    eventually(lambda: any("same file" in each for each in b.status().problems))
+    assert b.error_on(UNSEEN) < 0.1
+
+    b.stop()
+    b.model, b.state = fleet.model, fleet.directory / "new-b"
+    wait_for_agreement(a, b.start())
+    assert b.error_on(UNSEEN) < 0.1
+    assert [each.origin for each in b.status().contributions if each.retired] == ["stolen"]
+
+    # The way back is the old file and the old directory.
+    a.stop()
+    a.model, a.state = old_model, old_state
+    assert a.start().status().samples == 400
