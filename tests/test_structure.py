@@ -19,7 +19,7 @@ LAYERS = [
     {"model", "wire"},
     {"learners"},
     {"mesh"},
-    {"tables", "runtime"},
+    {"tables", "runtime", "samples", "predictions"},
     {"client", "embedded"},
     {"lab", "kernelmesh_node", "kernelmesh_fusion"},
     {"cli"},

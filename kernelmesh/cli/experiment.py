@@ -8,7 +8,7 @@ import click
 import numpy as np
 
 from kernelmesh.arrays import Integers
-from kernelmesh.cli.display import print_table
+from kernelmesh.cli.display import print_table, progress_bar
 from kernelmesh.cli.model_options import model_options, report_dataset
 from kernelmesh.errors import InputError
 from kernelmesh.lab.field import FIELD_DESCRIPTION, simulated_field
@@ -90,7 +90,16 @@ def load_experiment(
         raise click.UsageError("--position takes two column names, and needs --site")
 
     keep = [site, *coordinates] if site else []
-    dataset = load_dataset(data, target, ignore=ignore, missing=missing, task=task, keep=keep)
+    with progress_bar(1) as show:
+        dataset = load_dataset(
+            data,
+            target,
+            ignore=ignore,
+            missing=missing,
+            task=task,
+            keep=keep,
+            on_progress=lambda done: show(done, "reading"),
+        )
     report_dataset(dataset)
     sites = _number_sites(site, dataset.kept[site]) if site else None
     stream = deal(

@@ -1,0 +1,1 @@
+"""kernelmesh beside River, Vowpal Wabbit and Flower. See docs/performance.md."""

@@ -1,0 +1,42 @@
+"""python -m benchmarks.speed FOLDER [PART]..."""
+
+from pathlib import Path
+
+import click
+
+from kernelmesh.runtime.process import run_command
+
+
+def _load() -> click.Command:
+    from benchmarks.speed import fleet, in_process, one_node, scale, width
+
+    parts = {
+        "batches": in_process.in_batches,
+        "rows": in_process.row_by_row,
+        "simulate": in_process.simulator,
+        "ingest": one_node.ingest,
+        "latency": one_node.latency,
+        "flower": fleet.beside_flower,
+        "wire": fleet.wire_bytes,
+        "width": lambda _: width.everything(),
+        "real-scale": lambda _: scale.real_fleets(),
+        "simulated-scale": lambda _: scale.simulated_fleets(),
+        "idle": fleet.idle,
+    }
+
+    @click.command()
+    @click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+    @click.argument("chosen", nargs=-1, type=click.Choice(list(parts)))
+    def command(folder: Path, chosen: tuple[str, ...]) -> None:
+        """Measure kernelmesh beside its peers on the data sets in FOLDER, and print Markdown.
+
+        With no part named it runs them all, which needs 12 GB of memory and an idle machine.
+        """
+        for name in chosen or parts:
+            parts[name](folder)
+
+    return command
+
+
+if __name__ == "__main__":
+    run_command(_load)

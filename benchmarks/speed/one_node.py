@@ -1,0 +1,162 @@
+"""One real node: ingest, the latency of a prediction, memory and start-up."""
+
+import multiprocessing
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from itertools import cycle
+from pathlib import Path
+
+import numpy as np
+from grpc_health.v1.health_pb2 import HealthCheckRequest
+from grpc_health.v1.health_pb2_grpc import HealthStub
+
+from benchmarks.speed.data import (
+    BATCH_ROWS,
+    LIMIT,
+    batches,
+    default_model,
+    error_of,
+    lengthened,
+    shuffled,
+)
+from benchmarks.speed.fleet import resident_bytes
+from benchmarks.speed.in_process import SETS
+from benchmarks.speed.peers import vowpal_wabbit
+from benchmarks.speed.report import heading, row
+from kernelmesh.lab.ports import free_address
+from kernelmesh.model.batch import Batch
+from kernelmesh.model.file import Model
+from kernelmesh.runtime.address import Address
+from kernelmesh.runtime.transport import open_blocking_channel
+from kernelmesh.v1.node_pb2 import Samples, StatusRequest
+from kernelmesh.v1.node_pb2_grpc import NodeStub
+
+_CALLS = 5000
+
+
+class NodeProcess:
+    def __init__(self, directory: Path, name: str, options: tuple[str, ...]) -> None:
+        self.address = free_address()
+        self._command = [sys.executable, "-m", "kernelmesh_node", f"--name={name}", *options]
+        self._command += [f"--model={directory / 'model.km'}", f"--state={directory / name}"]
+        self.start()
+
+    def start(self) -> None:
+        started = time.monotonic()
+        command = [*self._command, f"--listen={self.address}"]
+        self.process = subprocess.Popen(command, stderr=subprocess.PIPE)
+        if not any(b"is listening" in line for line in self.process.stderr):
+            raise RuntimeError(f"the node did not start: {command}")
+        self.start_s = time.monotonic() - started
+        self.channel = open_blocking_channel(self.address, None)
+        self.stub = NodeStub(self.channel)
+
+    def kill(self) -> None:
+        self.process.kill()
+        self.process.communicate()
+        self.channel.close()
+
+    def cpu_s(self) -> float:
+        return self.stub.GetStatus(StatusRequest(brief=True)).cpu_seconds
+
+
+@contextmanager
+def running_node(model: Model, *options: str, name: str = "bench") -> Iterator[NodeProcess]:
+    with tempfile.TemporaryDirectory() as directory:
+        Path(directory, "model.km").write_bytes(model.to_bytes())
+        node = NodeProcess(Path(directory), name, options)
+        try:
+            yield node
+        finally:
+            node.kill()
+
+
+def ingest(folder: Path) -> None:
+    heading(
+        f"gRPC ingest, batches of {BATCH_ROWS:,}, journalled",
+        *("Set", "Rows per node CPU second", "Vowpal Wabbit", "Ratio", "Error"),
+        *("MB after", "Seconds until ready"),
+    )
+    for name in SETS:
+        stream = shuffled(folder, name, LIMIT)
+        with running_node(default_model(stream)) as node:
+            before = node.cpu_s()
+            requests = (
+                Samples(packed=part.pack(), return_predictions=True) for part in batches(stream)
+            )
+            receipts = list(node.stub.LearnStream(requests))
+            ours = len(stream.batch) / (node.cpu_s() - before)
+            error = error_of([v for each in receipts for v in each.predictions.values], stream)
+            theirs = vowpal_wabbit(folder, name, LIMIT).rows_per_s
+            resident = resident_bytes(node.process.pid) / 1e6
+            row(name, ours, theirs, ours / theirs, error, resident, node.start_s)
+
+
+def latency(folder: Path) -> None:
+    heading(
+        "One prediction over gRPC, on `air`",
+        *(
+            "While ingesting",
+            "p99, ms",
+            "Empty call to the idle node",
+            "Ratio",
+            "Empty call meanwhile",
+        ),
+    )
+    stream = shuffled(folder, "air")
+    request = Samples(packed=stream.batch[:1].pack())
+    with running_node(default_model(stream)) as node:
+        health = HealthStub(node.channel)
+
+        def measure() -> tuple[float, float]:
+            return _p99_ms(
+                lambda: node.stub.Predict(request), lambda: health.Check(HealthCheckRequest())
+            )
+
+        parts = batches(lengthened(stream, 30))
+        started = time.monotonic()
+        for part in parts:
+            node.stub.Learn(Samples(packed=part.pack()))
+        period_s = 2 * (time.monotonic() - started) / len(parts)
+        node.stub.Predict(request)
+        ours, idle = measure()
+        row("nothing", ours, idle, ours / idle, idle)
+        feeder = multiprocessing.get_context("spawn").Process(
+            target=_feed_steadily, args=(node.address, parts[:7], period_s), daemon=True
+        )
+        fed = node.stub.GetStatus(StatusRequest()).samples
+        feeder.start()
+        while node.stub.GetStatus(StatusRequest()).samples == fed:
+            time.sleep(0.1)
+        ours, meanwhile = measure()
+        feeder.kill()
+        row(
+            f"{BATCH_ROWS / period_s:,.0f} rows a second, half its limit",
+            ours,
+            idle,
+            ours / idle,
+            meanwhile,
+        )
+
+
+def _p99_ms(*calls: Callable[[], object]) -> tuple[float, ...]:
+    """The calls take turns, so that all meet the same noise."""
+    seconds = np.empty((_CALLS, len(calls)))
+    for index in np.ndindex(seconds.shape):
+        started = time.perf_counter()
+        calls[index[1]]()
+        seconds[index] = time.perf_counter() - started
+    return tuple(1e3 * np.quantile(seconds, 0.99, axis=0))
+
+
+def _feed_steadily(address: Address, parts: list[Batch], period_s: float) -> None:
+    stub = NodeStub(open_blocking_channel(address, None))
+    due = time.monotonic()
+    for request in cycle([Samples(packed=part.pack()) for part in parts]):
+        stub.Learn(request)
+        due += period_s
+        time.sleep(max(0, due - time.monotonic()))

@@ -1,0 +1,61 @@
+"""What each node pays as the fleet grows. Every node gets the same number of samples."""
+
+import asyncio
+
+import numpy as np
+
+from benchmarks.speed.data import default_model, error_of
+from benchmarks.speed.fleet import feed_singly, resident_bytes
+from benchmarks.speed.report import heading, row
+from kernelmesh.lab import contenders
+from kernelmesh.lab.field import simulated_field
+from kernelmesh.lab.fleet import local_fleet
+
+_ROWS_PER_NODE = 100
+
+
+def real_fleets() -> None:
+    heading(
+        f"Real processes on one fusion centre, {_ROWS_PER_NODE} simulated samples a node",
+        *("Nodes", "Error", "Node: kB sent", "Node: kB received", "Node: CPU ms", "Node: MB"),
+        *("Centre: CPU ms per node", "Centre: MB"),
+    )
+    for nodes in (5, 20, 200):
+        asyncio.run(_real_fleet(nodes))
+
+
+def simulated_fleets() -> None:
+    heading(
+        f"Simulated fleets, {_ROWS_PER_NODE} simulated samples a node",
+        *("Topology", "Nodes", "Error", "Messages per node", "Payload bits per sample"),
+        "CPU ms per node",
+    )
+    sizes = {"fusion": (20, 200, 1000), "sparse": (20, 200, 1000), "mesh": (20, 100)}
+    for topology, counts in sizes.items():
+        for nodes in counts:
+            stream = simulated_field(_ROWS_PER_NODE * nodes, nodes)
+            result = contenders.run("consensus", stream, {}, topology)
+            costs = result.messages / nodes, result.payload_bits / len(stream.batch)
+            row(
+                topology,
+                nodes,
+                error_of(result.values, stream),
+                *costs,
+                1e3 * result.cpu_seconds / nodes,
+            )
+
+
+async def _real_fleet(nodes: int) -> None:
+    stream = simulated_field(_ROWS_PER_NODE * nodes, nodes)
+    async with local_fleet(default_model(stream), nodes, "fusion") as fleet:
+        before = await fleet.statuses()
+        values = await feed_singly(fleet, stream)
+        after = await fleet.statuses()
+        *node_mb, centre_mb = (resident_bytes(each.process.pid) / 1e6 for each in fleet.members)
+    pairs = zip(before, after, strict=True)
+    *node_ms, centre_ms = (1e3 * (new.cpu_seconds - old.cpu_seconds) for old, new in pairs)
+    *node_kb, centre_kb = (status.wire_bytes / 1e3 for status in after)
+    row(
+        *(nodes, error_of(values, stream), np.mean(node_kb), centre_kb / nodes),
+        *(np.mean(node_ms), np.mean(node_mb), centre_ms / nodes, centre_mb),
+    )
