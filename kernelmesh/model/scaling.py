@@ -1,6 +1,6 @@
 """Turns rows of any units into finite columns of about unit size."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,11 +12,10 @@ _DAY_S = 86_400
 _TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, 7 * _DAY_S])
 # A value this many times further from the median than the 2% and 98% quantiles is a fault.
 _FAULT_REACH = 12.0
-_FEWEST_ROWS_TO_SPOT_A_COUNTER = 20
+_FEWEST_ROWS_IN_ORDER = 20
 
 
-@dataclass(frozen=True, slots=True)
-class Spread:
+class Spread(NamedTuple):
     """Where a column lies, judged without its missing values and its spikes."""
 
     mean: float = 0.0
@@ -56,13 +55,13 @@ class Scaler:
         self._categories = np.concatenate([np.arange(size) for size in sizes])
         self.width = len(self.numbers) + len(self._sources) + 4 * len(self._times)
         self._only_numbers = len(self.numbers) == len(kinds)
-        self._centres = centres
-        self._gains = gains
+        self.centres = centres
+        self.gains = gains
 
     @classmethod
     def fit(cls, schema: Schema, sample_inputs: Floats) -> "Scaler":
         scaler = cls(schema, np.zeros(0), np.zeros(0))
-        columns = scaler._expand(sample_inputs).T
+        columns = scaler.expand(sample_inputs).T
         numbers = columns[: len(scaler.numbers)]
         spreads = [Spread.of(column) for column in numbers]
         # A row id or a clock only ever leaves the range that was learned, so it gets no weight.
@@ -84,7 +83,7 @@ class Scaler:
         return cls(schema, arrays["scaling.centres"], arrays["scaling.gains"])
 
     def arrays(self) -> Arrays:
-        return {"scaling.centres": self._centres, "scaling.gains": self._gains}
+        return {"scaling.centres": self.centres, "scaling.gains": self.gains}
 
     def standardise(self, inputs: Floats) -> Floats:
         """Return (rows, width) values within ±CLIP. What is missing lies at the centre, 0."""
@@ -94,11 +93,12 @@ class Scaler:
     def unclipped(self, inputs: Floats) -> Floats:
         """As `standardise`, but a value may be of any size, or infinite."""
         with np.errstate(over="ignore"):
-            columns = (self._expand(inputs) - self._centres) * self._gains
+            columns = (self.expand(inputs) - self.centres) * self.gains
         columns[np.isnan(columns)] = 0.0
         return columns
 
-    def _expand(self, inputs: Floats) -> Floats:
+    def expand(self, inputs: Floats) -> Floats:
+        """The columns in their own units, with NaN where missing. May be `inputs` itself."""
         if self._only_numbers:
             return inputs
         indices = inputs[:, self._sources]
@@ -112,10 +112,24 @@ class Scaler:
 def _is_counter(column: Floats) -> bool:
     """Whether a column keeps rising, and holds whole numbers or what could be an epoch time."""
     values = column[~np.isnan(column)]
-    if len(values) < _FEWEST_ROWS_TO_SPOT_A_COUNTER:
+    if len(values) < _FEWEST_ROWS_IN_ORDER:
         return False
     rises, falls = values[1:] > values[:-1], values[1:] < values[:-1]
     if np.median(values) > 1e9 and (values[len(values) // 2 :] > np.median(values)).mean() > 0.9:
         return True
     is_whole = bool((values == np.round(values)).all())
-    return is_whole and rises.sum() >= _FEWEST_ROWS_TO_SPOT_A_COUNTER - 1 and not falls.any()
+    return is_whole and rises.sum() >= _FEWEST_ROWS_IN_ORDER - 1 and not falls.any()
+
+
+def wander(columns: Floats) -> Floats:
+    """For each column, from 0 to 1: how surely a sample shows only part of its range.
+
+    Rows in time order from a short spell differ more between the spell's fifths than shuffled
+    rows do, and such a column will go on to values that the sample does not hold.
+    """
+    rows = len(columns)
+    if rows < _FEWEST_ROWS_IN_ORDER:
+        return np.zeros(columns.shape[1])
+    means = np.array([part.mean(axis=0) for part in np.array_split(columns, 5)])
+    share = means.var(axis=0) / (columns.var(axis=0) + 1e-12)
+    return np.clip((share - 16 / rows) / 0.12, 0, 1) * min(1, 500 / rows) ** 0.5

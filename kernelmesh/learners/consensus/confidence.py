@@ -1,0 +1,90 @@
+"""Turns served scores into intervals or probabilities, and keeps them true to the outcomes."""
+
+import math
+
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.consensus.problem import Targets
+from kernelmesh.stateful import Stateful
+
+_MISS_RATE = 0.1
+_NORMAL_REACH = 1.645
+_LOSS_SAMPLES = 60
+_CONFORMAL_SAMPLES = 10
+_NEWTON_SAMPLES = 500
+_FLEET_SAMPLES = 3.0
+_LARGEST_ADJUSTMENT = 8.0
+
+
+class Confidence(Stateful):
+    """Starts from the fleet's loss, moves to the node's own, and adjusts by what it gets wrong."""
+
+    STATE = ("squares", "count", "adjustment", "information")
+
+    def __init__(self, targets: Targets) -> None:
+        self._targets = targets
+        self.squares = 0.0  # the recent served loss, times `count`
+        self.count = 0.0
+        self.adjustment = 0.0  # the logarithm of a factor on the interval, or on the logits
+        self.information = 0.0
+        self._fleet_loss = 1.0
+        self._refresh()
+
+    def follow(self, fleet_loss: float) -> None:
+        self._fleet_loss = fleet_loss
+        self._refresh()
+
+    def forecast(self, served: Floats, shared: Floats) -> Forecast:
+        values, shared_values = self._targets.decode(served), self._targets.decode(shared)
+        if self._targets.classes:
+            return Forecast(values, shared_values, None, _softmax(served @ self._logits))
+        return Forecast(values, shared_values, values[:, None] + self._reaches)
+
+    def review(self, served: Floats, targets: Floats) -> None:
+        rows = len(served)
+        losses = np.square(served - targets).mean(axis=1)
+        if self._targets.classes:
+            self._calibrate(served, targets)
+        else:
+            # Adaptive conformal inference: misses and their quota can only differ by a constant.
+            misses = np.count_nonzero(losses > (self._reaches[1] / self._targets.scale) ** 2)
+            self.adjustment += (misses - _MISS_RATE * rows) / (_CONFORMAL_SAMPLES + rows / 2)
+        self.adjustment = min(max(self.adjustment, -_LARGEST_ADJUSTMENT), _LARGEST_ADJUSTMENT)
+        kept = _LOSS_SAMPLES / (_LOSS_SAMPLES + rows)
+        self.squares = kept * self.squares + float(np.minimum(losses, 10 * self._loss).sum())
+        self.count = kept * self.count + rows
+        self._refresh()
+
+    def _calibrate(self, served: Floats, targets: Floats) -> None:
+        """One online Newton step on the log loss."""
+        logits = served @ self._logits
+        chances = _softmax(logits)
+        expected = (chances * logits).sum(axis=1)
+        actual = logits[np.arange(len(logits)), self._targets.decode(targets).astype(np.intp)]
+        information = float((chances * logits**2).sum() - expected @ expected)
+        kept = _NEWTON_SAMPLES / (_NEWTON_SAMPLES + len(logits))
+        self.information = kept * self.information + information
+        slope = float((actual - expected).sum())
+        self.adjustment += min(max(slope / (self.information + 5), -0.5), 0.5)
+
+    def _refresh(self) -> None:
+        fleet_samples = _FLEET_SAMPLES / (1 + self.count)
+        squares = self.squares + fleet_samples * self._fleet_loss
+        self._loss = max(squares / (self.count + fleet_samples), 1e-12)
+        factor = math.exp(self.adjustment)
+        if classes := self._targets.classes:
+            # A little softer than linear discriminant analysis would be, at this loss.
+            sharpness = factor / min(max(self._fleet_loss, 0.05), 1.0) ** 0.7
+            self._logits = self._targets.codes.T * (
+                sharpness * (1 - 1 / classes if classes > 2 else 1)
+            )
+        else:
+            reach = _NORMAL_REACH * factor * self._loss**0.5 * self._targets.scale
+            self._reaches = np.array([-reach, reach])
+
+
+def _softmax(logits: Floats) -> Floats:
+    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
+    return odds / odds.sum(axis=1, keepdims=True)

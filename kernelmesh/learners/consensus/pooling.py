@@ -1,0 +1,100 @@
+"""The shared model: a mean of the origins' site vectors, shrunk by the prior."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from kernelmesh.arrays import Floats, Singles
+from kernelmesh.learners.base import Pooling, Standing
+from kernelmesh.learners.consensus.problem import ConsensusSettings, Targets
+from kernelmesh.learners.consensus.quantizer import quantize, squared_length
+from kernelmesh.learners.consensus.report import SOUND, UNIT, Report
+from kernelmesh.learners.consensus.trust import Fleet
+from kernelmesh.learners.settings import settings_of
+from kernelmesh.model.file import Model
+from kernelmesh.wire.update import Contribution, Increment, Layout
+
+_RIDGE = 0.7
+_EARLY_RIDGE = 9.0
+_EARLY_SAMPLES = 1000
+# A centre publishes when the total has moved this far, in variances of its own statistical noise.
+_TOTAL_CHANGE = 0.15
+_TOTAL_STEP = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Shared:
+    vector: Floats  # (coordinates, outputs)
+    weights: Singles  # (features, outputs): the same, with the basis folded in
+    prior: Floats  # (coordinates, 1) precisions
+    fleet: Report  # the samples that count, their typical loss, and the era
+
+
+class ConsensusPooling(Pooling[Shared]):
+    def __init__(self, model: Model) -> None:
+        self._basis = model.arrays["basis"]
+        self._prior = model.arrays["prior"][:, None]
+        self._detail = settings_of(model, ConsensusSettings).detail
+        self.shape = (len(self._prior), Targets(model).outputs)
+        blocks = (self.shape[0] * self.shape[1],)
+        self.layout = Layout(len(Report._fields), blocks)
+        self.total_layout = Layout(len(Report._fields), blocks)
+
+    def pool(self, contributions: tuple[Contribution, ...]) -> Shared:
+        return self._shared(*self._total(contributions))
+
+    def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]:
+        reports = [Report(*each.figures) for each in contributions]
+        verdicts = list(map(Fleet(reports).judge, reports))
+        weights = [v.trust * report.memory for v, report in zip(verdicts, reports, strict=True)]
+        total = sum(weights) or 1.0
+        return [
+            Standing(max(report.samples, 0), weight / total, verdict.suspect)
+            for report, weight, verdict in zip(reports, weights, verdicts, strict=True)
+        ]
+
+    def summarise(
+        self, contributions: tuple[Contribution, ...], published: Contribution
+    ) -> Increment | None:
+        vector, fleet = self._total(contributions)
+        change = vector - UNIT * published.vector.reshape(self.shape)
+        variance = fleet.loss / (fleet.curvature + 100) / self._detail
+        increment = quantize(change, _TOTAL_STEP * variance**0.5, np.inf, fleet, self.total_layout)
+        learned = freedom(fleet.curvature, self._prior_for(fleet)) * self.shape[1]
+        old = Report(*published.figures)
+        is_news = fleet.era != old.era or not old.memory / 2 <= fleet.memory <= 2 * old.memory
+        has_moved = squared_length(increment) > _TOTAL_CHANGE * variance * learned
+        return increment if is_news or has_moved else None
+
+    def read_total(self, total: Contribution) -> Shared:
+        vector = UNIT * total.vector.reshape(self.shape).astype(float)
+        return self._shared(vector, Report(*total.figures))
+
+    def _total(self, contributions: tuple[Contribution, ...]) -> tuple[Floats, Report]:
+        reports = [Report(*each.figures) for each in contributions]
+        fleet = Fleet(reports)
+        total, samples, memory, curvature = np.zeros(self.layout.size), 0, 0.0, 0.0
+        for each, report in zip(contributions, reports, strict=True):
+            if trust := fleet.judge(report).trust:
+                weight = trust * report.curvature
+                total += weight * each.vector
+                samples += report.samples
+                memory += trust * report.memory
+                curvature += weight
+        summary = Report.of(min(samples, 1 << 49), memory, fleet.loss, 1.0, fleet.era, SOUND)
+        return UNIT * total.reshape(self.shape) / (curvature + self._prior_for(summary)), summary
+
+    def _prior_for(self, fleet: Report) -> Floats:
+        """Noisier labels need more shrinking, as does a young model, whose sites are coarse."""
+        youth = 1 / (1 + fleet.memory / _EARLY_SAMPLES)
+        noise = min(max(fleet.loss, 1e-4), 2.0) ** 0.5
+        return self._prior * (_RIDGE * noise * (1 + _EARLY_RIDGE * youth))
+
+    def _shared(self, vector: Floats, fleet: Report) -> Shared:
+        weights = self._basis @ vector.astype(np.float32)
+        return Shared(vector, weights, self._prior_for(fleet), fleet)
+
+
+def freedom(curvature: float, prior: Floats) -> float:
+    """How many coordinates the samples decide, and not the prior."""
+    return max(1.0, float(np.square(curvature / (curvature + prior)).sum()))

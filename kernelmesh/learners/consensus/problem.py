@@ -1,0 +1,72 @@
+"""What a consensus fleet agrees on: its settings, its features, and the form of its targets."""
+
+from typing import Annotated
+
+import numpy as np
+from msgspec import Meta
+
+from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.learners.settings import Settings
+from kernelmesh.model.basis import fit_basis
+from kernelmesh.model.batch import Batch
+from kernelmesh.model.features import Features, fit_features
+from kernelmesh.model.file import Model
+from kernelmesh.model.scaling import Spread, wander
+from kernelmesh.model.schema import Schema
+
+_LARGEST_TARGET = 1e6  # in deviations
+_WANDER_REACH = 1.0
+
+
+class ConsensusSettings(Settings, frozen=True, kw_only=True):
+    detail: Annotated[
+        float,
+        Meta(ge=0.05, le=20, description="scales the bits sent; more bits bring a lower error"),
+    ] = 1.0
+
+
+def prepare(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Arrays:
+    """Labels give only the target's centre and scale, and whether it wanders. Nothing is fitted."""
+    rng = np.random.default_rng(settings.seed)
+    arrays = fit_features(schema, sample.inputs, rng)
+    amplitudes = arrays.pop("features.amplitudes")
+    basis, prior = fit_basis(Features(schema, arrays), amplitudes, sample.inputs, rng)
+    labels = sample.labels[~np.isnan(sample.labels)]
+    spread = Spread() if schema.classes else Spread.of(labels)
+    reach = 3 * spread.deviation
+    tamed = labels if schema.classes else (labels - spread.mean).clip(-reach, reach) / reach
+    wandering = float(wander(tamed[:, None])[0])
+    return arrays | {
+        "basis": basis,
+        "prior": prior,
+        "target": np.array([spread.mean, spread.deviation * (1 + _WANDER_REACH * wandering)]),
+        "in_time": np.array([wandering > 0.3]),
+    }
+
+
+class Targets:
+    """Labels as (rows, outputs) targets whose mean square is about 1.
+
+    Classes are learned by least squares too, so that all outputs share one matrix.
+    """
+
+    def __init__(self, model: Model) -> None:
+        self.classes = classes = len(model.schema.classes)
+        self.outputs = classes if classes > 2 else 1
+        self.centre, self.scale = model.arrays["target"].tolist()
+        codes = (classes * np.eye(classes) - 1) / max(classes - 1, 1) ** 0.5
+        self.codes = codes[:, -self.outputs :]  # (classes, outputs)
+        reach = _LARGEST_TARGET * self.scale
+        self._lowest, self._highest = self.centre - reach, self.centre + reach
+
+    def encode(self, labels: Floats) -> Floats:
+        if self.classes:
+            return self.codes[labels.astype(np.intp)]
+        bounded = np.minimum(np.maximum(labels[:, None], self._lowest), self._highest)
+        return (bounded - self.centre) / self.scale
+
+    def decode(self, scores: Floats) -> Floats:
+        if not self.classes:
+            return scores[:, 0] * self.scale + self.centre
+        chosen = scores[:, 0] >= 0 if self.classes == 2 else scores.argmax(axis=1)
+        return chosen.astype(float)

@@ -1,0 +1,62 @@
+"""The figures that travel with a site vector, and the units of both."""
+
+import math
+from typing import NamedTuple
+
+from kernelmesh.wire.update import MAX_MAGNITUDE
+
+UNIT = 2.0**-24  # of a vector's entries
+# The curvature that each sample is taken to add in every whitened coordinate.
+_CURVATURE = 0.6
+_LOSS_LEVELS = 3  # per doubling
+_FADING_LEVELS = 16
+
+
+class Report(NamedTuple):
+    """Ratios are whole levels on a log scale, so one that holds still costs a single bit."""
+
+    samples: int  # in the origin's lifetime
+    fading_level: int  # its samples, over the weight that they still have
+    loss_level: int  # the shared model's recent loss on them
+    rise_level: int  # that loss, over what it used to be
+    era: int  # rises when the origin forgets, or sees that the fleet has
+    fault: int  # one of the three below
+
+    @classmethod
+    def of(
+        cls, samples: int, memory: float, loss: float, rise: float, era: int, fault: int
+    ) -> "Report":
+        fading = round(_FADING_LEVELS * math.log2(max(samples, 1e-6) / max(memory, 1e-6)))
+        return cls(samples, fading, _level(loss), _level(max(rise, 1.0)), era, fault)
+
+    @property
+    def memory(self) -> float:
+        return _memory(self.samples, self.fading_level)
+
+    @property
+    def curvature(self) -> float:
+        return _CURVATURE * self.memory
+
+    @property
+    def loss(self) -> float:
+        return _ratio(self.loss_level)
+
+    @property
+    def rise(self) -> float:
+        return _ratio(self.rise_level)
+
+
+SOUND, MISCALIBRATED, STUCK = range(3)
+
+
+def _memory(samples: int, fading_level: int) -> float:
+    # Peers' figures may be anything, and the result must still be finite.
+    return min(max(samples, 0), MAX_MAGNITUDE) * 2.0 ** (-max(fading_level, 0) / _FADING_LEVELS)
+
+
+def _level(ratio: float) -> int:
+    return round(_LOSS_LEVELS * math.log2(ratio))
+
+
+def _ratio(level: int) -> float:
+    return 2.0 ** min(max(level / _LOSS_LEVELS, -30), 40)

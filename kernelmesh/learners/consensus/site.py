@@ -1,0 +1,106 @@
+"""One node's steps toward the ridge solution on everyone's samples: asynchronous ADMM.
+
+A step pulls the shared vector z toward this node's samples, against a spring, to reach x. The site
+vector is then x - ∇f(x)/ρ: the lowest point of a round bowl of curvature ρ that touches the node's
+own loss f at x. Where every x equals z, the bowls' sum has the same lowest point as the true one.
+"""
+
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.evidence import Evidence
+from kernelmesh.learners.consensus.pooling import Shared, freedom
+from kernelmesh.learners.consensus.quantizer import LARGEST_ENTRY, quantize, squared_length
+from kernelmesh.learners.consensus.report import UNIT, Report
+from kernelmesh.learners.consensus.schedule import Occasion
+from kernelmesh.stateful import Stateful
+from kernelmesh.wire.update import Contribution, Increment, Layout
+
+# Were all nodes to step at once, z would move by up to `gain` times the distance to their x. A gain
+# of 2 is plain ADMM, which is safe in any order. Nodes that take turns can go further.
+_SAFE_GAIN = 2.0
+_EXTRA_GAIN = 2.5
+_YOUNG_SAMPLES = 10
+_WORSE = 1.1
+_ASSUMED_PEERS = 19
+_SOLVER_STEPS = 25
+
+# Quantizer steps, in deviations of the site vector's own statistical noise. In time order, much of
+# the loss is lag and not noise.
+_FINEST_STEP = 1.3
+_FINEST_STEP_IN_TIME = 0.8
+_BITS_PER_UPDATE = 170
+_BITS_PER_SAMPLE = 9
+_SETTLING_ALLOWANCE = 3
+# A node has settled when its mean squared change is below this, in finest steps.
+_SETTLED = 0.2
+_SF = 1.0
+
+
+class Site(Stateful):
+    STATE = ("dual", "last_weights", "last_others", "boldness")
+
+    def __init__(self, evidence: Evidence, layout: Layout, detail: float) -> None:
+        self._evidence, self._layout, self._detail = evidence, layout, detail
+        features, outputs = evidence.moment.shape
+        # As of the last step: -∇f(x), the raw weights of z, and the other origins' samples.
+        self.dual = np.zeros((evidence.basis.shape[1], outputs))
+        self.last_weights = np.zeros((features, outputs), np.float32)
+        self.last_others = -1
+        self.boldness = 1.0  # the share of the extra gain in use
+
+    def step(
+        self,
+        shared: Shared,
+        published: Contribution,
+        report: Report,
+        occasion: Occasion,
+        in_time: bool,
+    ) -> Increment | None:
+        old = Report(*published.figures)
+        pull, loss = self._evidence.fit(shared.weights)
+        boldness = self._boldness(shared, old, loss) if occasion is Occasion.STREAMING else 0.0
+        curvature = max(report.curvature, 1e-3)
+        stiffness = self._stiffness(shared, old, curvature, boldness)
+        move = self._evidence.solve(stiffness, pull - self.dual, _SOLVER_STEPS)
+        dual = self.dual + stiffness * move
+        site = (shared.vector + move + dual / curvature).clip(-LARGEST_ENTRY, LARGEST_ENTRY)
+        change = site - UNIT * published.vector.reshape(site.shape)
+
+        outputs, fresh = site.shape[1], max(report.samples - old.samples, 0)
+        bits = _BITS_PER_UPDATE * self._detail**0.5 + _BITS_PER_SAMPLE * self._detail * fresh
+        noise = report.loss
+        if occasion is not Occasion.STREAMING:
+            # Without new samples, only the old ones can show how far the loss has fallen.
+            noise, bits = min(noise, 2 * loss + 1e-6), bits * _SETTLING_ALLOWANCE
+        deviation = (noise / (report.memory + 10) / self._detail) ** 0.5
+        step = deviation * (_FINEST_STEP_IN_TIME if in_time else _FINEST_STEP)
+        step *= _SF if occasion is not Occasion.STREAMING else 1
+        increment = quantize(change, step, bits * outputs, report, self._layout)
+        if occasion is Occasion.SETTLING:
+            learned = freedom(shared.fleet.curvature, shared.prior) * outputs
+            if squared_length(increment) <= _SETTLED * learned * step**2:
+                return None
+        self.dual, self.last_weights, self.boldness = dual, shared.weights, boldness
+        self.last_others = shared.fleet.samples - old.samples
+        return increment
+
+    def _boldness(self, shared: Shared, old: Report, loss: float) -> float:
+        """Falls to 0 if the others' steps have gone unseen, or have made z worse."""
+        has_heard = shared.fleet.samples - old.samples != self.last_others
+        if not has_heard or loss > _WORSE * self._evidence.fit(self.last_weights)[1]:
+            return 0.0
+        return min(1.0, self.boldness + 1 / 3)
+
+    def _stiffness(self, shared: Shared, old: Report, curvature: float, boldness: float) -> Floats:
+        others = max(shared.fleet.curvature - old.curvature, 0.0)
+        if shared.fleet.samples == 0:
+            # Peers that have yet to be heard from may be taking this very step.
+            others = _ASSUMED_PEERS * curvature
+        elif shared.fleet.samples == old.samples:
+            others = 0.0
+        youth = 1 + _YOUNG_SAMPLES / (self._evidence.memory + 1)
+        gain = _SAFE_GAIN + boldness * _EXTRA_GAIN * youth
+        share = curvature / (curvature + others)
+        # No spring need be stiffer than all that the others and the prior know.
+        return np.minimum(others + shared.prior, (gain - 1) * (curvature + share * shared.prior))

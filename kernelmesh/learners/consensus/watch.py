@@ -1,0 +1,90 @@
+"""Decides how much of its past a node keeps, and what it reports about its own health."""
+
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.health import Health
+from kernelmesh.learners.consensus.order import Order
+from kernelmesh.learners.consensus.personal import Calibration, Reviewed
+from kernelmesh.learners.consensus.problem import Targets
+from kernelmesh.learners.consensus.report import MISCALIBRATED, SOUND, STUCK, Report
+from kernelmesh.learners.consensus.trust import BROKEN_RATIO
+from kernelmesh.stateful import Stateful
+
+# Forgetting keeps at most this share of the past, and this many samples' worth.
+_KEPT_SHARE = 0.02
+_KEPT_SAMPLES = 8
+# In time order a sample's weight grows with its position, so memory grows half as fast.
+_FADING_IN_TIME = 0.5
+_LONGEST_MEMORY = 200_000
+# In time order, spells of high loss are normal: they take longer to count, and count for less.
+_PATIENCE_IN_TIME = 10.0
+_RISE_POWER_IN_TIME = 0.4
+_LONG_DOUBT = 40  # samples
+
+
+class Watch(Stateful):
+    STATE = ("health", "order", "era", "doubted")
+
+    def __init__(self, targets: Targets, in_time: bool) -> None:
+        self._is_regression = not targets.classes
+        self.health = Health(targets.outputs)
+        self.order = Order(targets.outputs, in_time)
+        self.era = 0
+        self.doubted = 0  # samples learned since the sensor began to look broken
+
+    def review(
+        self, seen: Reviewed, targets: Floats, memory: float, fleet: Report
+    ) -> tuple[float, bool]:
+        """Return the share of the past to keep, and whether that amounts to forgetting it."""
+        losses = np.square(targets - seen.shared).mean(axis=1)
+        if self._is_regression:
+            # Noise tends to grow with the reading, and extremes are not faults.
+            losses /= np.maximum(np.square(seen.shared[:, 0]), 1)
+        patience = _PATIENCE_IN_TIME if self.order.is_in_time else 1.0
+        has_changed = self.health.review(losses, targets, patience)
+        if self.era < fleet.era:
+            # The fleet has forgotten. A node keeps its past only if it sees nothing amiss itself.
+            self.era = fleet.era
+            has_changed |= not self.health.is_calm and memory > _KEPT_SAMPLES
+        elif has_changed:
+            self.era = max(self.era, fleet.era + 1)
+        # A change or a fault makes labels look related, which is not the stream's own order.
+        if self.health.is_calm and not has_changed:
+            self.order.review(seen.labels)
+        if self._has_been_mended(len(targets), fleet) or has_changed:
+            self.health.restart()
+            self.order.restart()
+            return min(_KEPT_SHARE, _KEPT_SAMPLES / (memory + 1)), True
+        fading = 1.0 if memory > _LONGEST_MEMORY else _FADING_IN_TIME * self.order.is_in_time
+        return 1 / (1 + fading * len(targets) / (memory + 10)), False
+
+    def report(self, samples: int, memory: float, line: Calibration, fleet: Report) -> Report:
+        fault = SOUND
+        if self.health.is_stuck:
+            fault = STUCK
+        elif self._is_regression and self._is_miscalibrated(line, fleet):
+            fault = MISCALIBRATED
+        return Report.of(samples, memory, self.health.loss, self._rise(), self.era, fault)
+
+    def _rise(self) -> float:
+        return self.health.rise ** (_RISE_POWER_IN_TIME if self.order.is_in_time else 1)
+
+    def _has_been_mended(self, rows: int, fleet: Report) -> bool:
+        """What a broken sensor taught must go before the fleet trusts the node again."""
+        excess = self.health.loss / fleet.loss
+        if self.health.is_stuck or min(self._rise(), excess) > BROKEN_RATIO:
+            self.doubted += rows
+            return False
+        doubted, self.doubted = self.doubted, 0
+        return doubted > _LONG_DOUBT
+
+    def _is_miscalibrated(self, line: Calibration, fleet: Report) -> bool:
+        """Whether labels follow the shared model well, but at their own offset or gain.
+
+        A site that sees only some labels also has an offset, but its labels do not follow.
+        """
+        explained = line.loss / (4 if self.order.is_in_time else 2)
+        return 0.3 < line.gain < 4 and line.unexplained < min(
+            explained, 2 * line.gain**2 * fleet.loss
+        )

@@ -1,0 +1,51 @@
+"""Coordinates in which the features are about independent, and of unit size.
+
+In them a node's curvature is close to a multiple of the identity. One number can then stand for it
+on the wire, and one quantizer step suits every coordinate.
+"""
+
+import numpy as np
+
+from kernelmesh.arrays import Floats, Singles
+from kernelmesh.model.features import Features
+from kernelmesh.model.scaling import wander
+
+_ROWS = 2000
+# Directions with less energy than this cannot be learned in any stream's lifetime.
+_LEAST_ENERGY = 2e-6
+# Added to every energy, so that directions which the sample hardly shows are not overstated.
+_FLOOR = 0.0005
+_JITTER = 0.2
+
+
+def fit_basis(
+    features: Features, amplitudes: Floats, inputs: Floats, rng: np.random.Generator
+) -> tuple[Singles, Floats]:
+    """Return the (features, coordinates) basis, and each coordinate's prior precision.
+
+    The coordinates come strongest first. The prior is that of unit weights on the kernels.
+    """
+    columns = features.columns(inputs)
+    rows = len(columns)
+    wandering = float(wander(np.arcsinh(columns)).mean())
+    # A short sample, or one from a short spell, lacks directions that the stream will have.
+    jitter = min(1.0, _JITTER + 2 / max(rows, 1) ** 0.75 + 0.8 * wandering)
+    floor = _FLOOR * (1 + 100 / (rows + 10) + 3 * wandering)
+    raw = features.of_columns(_blur(columns, jitter, rng)) * amplitudes
+    energies, directions = np.linalg.eigh(raw.T @ raw / _ROWS)
+    kept = np.flatnonzero(energies > _LEAST_ENERGY)[::-1]
+    energies = energies[kept] + floor
+    basis = amplitudes[:, None] * directions[:, kept] / np.sqrt(energies)
+    return np.ascontiguousarray(basis, np.float32), 1 / energies
+
+
+def _blur(columns: Singles, jitter: float, rng: np.random.Generator) -> Singles:
+    """Draw rows near the sample's, moved along its own directions and at random."""
+    noise = rng.normal(size=(_ROWS, columns.shape[1]))
+    if len(columns) < 2:
+        return noise.astype(np.float32)
+    near, first, second = columns[rng.permutation(3 * _ROWS).reshape(3, -1) % len(columns)]
+    # What seldom moves in the sample seldom moves here, unless the sample is too poor to tell.
+    mobility = np.sqrt(np.maximum((columns != 0).mean(axis=0), jitter**4))
+    moves = (first - second).clip(-12, 12) / 2 + 0.45 * mobility * noise
+    return (near + jitter * moves).astype(np.float32)
