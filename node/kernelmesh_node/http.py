@@ -77,6 +77,7 @@ class HttpGateway:
             "accepted": len(answer.rows),
             "learned": answer.learned,
             "rejected": len(answer.rejections),
+            "unknown_categories": encoded.unknown_categories,
             "duplicate": answer.duplicate,
         }
         return _reply(receipt | (rows[0] if is_single else {"rows": rows}), _status_of(answer))

@@ -69,7 +69,7 @@ class Intake:
         fields = {*self.schema.names, self.schema.target, SAMPLE_ID}
         for field, rows in tally.rejected.items():
             self._rejected[field if field in fields else ""] += rows
-        self._unknown_categories += tally.unknown_categories
+        self._count_unknown(tally.unknown_categories)
 
     def await_label(self, sample_id: str, inputs: Floats, served: Forecast) -> None:
         """Let a label with this id find a sample that was predicted without one. Not journalled."""
@@ -151,10 +151,17 @@ class Intake:
 
     def _count(self, encoded: Encoded) -> None:
         self._predictions += len(encoded.rows)
-        self._unknown_categories += encoded.unknown_categories
+        self._count_unknown(encoded.unknown_categories)
         for _, field, reason in encoded.rejections:
             self._rejected[field] += 1
             self._complaints.warn(field, f"Rejected a sample: {reason}")
+
+    def _count_unknown(self, categories: int) -> None:
+        if categories:
+            self._unknown_categories += categories
+            self._complaints.warn(
+                " categories", "A category that the model file does not list counts as missing."
+            )
 
     def _metrics(self) -> Iterator[Metric]:
         score = self._node.score

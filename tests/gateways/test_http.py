@@ -5,9 +5,12 @@ import subprocess
 
 import pytest
 
+from kernelmesh.client import Client
 from kernelmesh.errors import InputError
 from kernelmesh.lab.ports import free_address
+from kernelmesh.learners.registry import live_method
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_MESSAGE_BYTES
+from kernelmesh.model.schema import Input, Kind, Schema
 from kernelmesh.runtime.authority import Authority
 from kernelmesh.v1.node_pb2 import RetireRequest
 from kernelmesh_node.payload import MAX_DEPTH, parse_json
@@ -194,3 +197,17 @@ def test_off_loopback_needs_a_certificate_with_the_right_role(fleet, tmp_path):
     node.stub.Retire(RetireRequest(name="shed", force=True))
     assert curl(feeder, "/v1/samples") == 403
     assert node.status().samples == 1
+
+
+def test_an_unlisted_category_is_used_as_missing_and_reported(fleet):
+    schema = Schema((Input("a"), Input("door", Kind.CATEGORY, ("shut", "open"))), "y")
+    batch = make_batch(100)
+    batch.inputs[:, 1] = batch.inputs[:, 1] > 0
+    fleet.use_model(live_method("consensus").build_model(schema, batch, {}))
+    node, sample = serve(fleet), {"a": 1, "door": "ajar", "y": 1}
+    receipt = call(node, "/v1/samples", sample)[1]
+    assert (receipt["learned"], receipt["unknown_categories"]) == (1, 1)
+    with Client(node.address) as client:
+        client.learn(sample)
+    assert node.metric("kernelmesh_unknown_categories_total") == 2
+    assert node.log().count("does not list") == 1

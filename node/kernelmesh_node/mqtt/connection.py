@@ -67,6 +67,7 @@ class Connection:
         self._topics = topics
         self._client_id = login.client_id or default_client_id
         self._client: aiomqtt.Client | None = None
+        self._is_flapping = False
         self._complaints = Complaints(log)
 
     @property
@@ -102,12 +103,15 @@ class Connection:
                 if getattr(grant, "is_failure", False):
                     raise aiomqtt.MqttError(f"it does not allow a subscription to {topic!r}")
             self._client, self.problem = client, ""
-            log.info("Subscribed at the MQTT broker at %s", self._login.address)
+            if not self._is_flapping:
+                log.info("Subscribed at the MQTT broker at %s", self._login.address)
+            subscribed_at = time.monotonic()
             try:
                 # Messages go straight to the inbox, so this only waits for the link to fail.
                 await anext(client.messages)
             finally:
                 self._client = None
+                self._is_flapping = time.monotonic() - subscribed_at < _KEEPALIVE_S
 
     def _make_client(self) -> aiomqtt.Client:
         inbox, login = self.inbox, self._login
@@ -139,6 +143,7 @@ def _explain(error: BaseException) -> str:
         "Bad user": "it refused the login; check `username` and the password",
         "CERTIFICATE_VERIFY": f"its certificate is refused; check `ca_file` and `host` ({text})",
         "timed out": "it does not answer; check `host`, `port`, `tls` and `cert_file`",
-        "Unspecified error": "the connection was lost",
+        "Unspecified error": "the broker went away, or another client has the same `client_id`",
+        "reset by peer": "it hung up; check `port` and `tls`",
     }
     return next((hint for sign, hint in hints.items() if sign in text), text)

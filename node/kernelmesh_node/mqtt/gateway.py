@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 
 # Messages that came while the last group was being written share one write, up to this many.
 _GROUP_MESSAGES = 1000
-_DRAIN_S = 10.0
+_GOODBYE_S, _DRAIN_S = 2.0, 10.0
 
 
 class MqttGateway:
@@ -70,11 +70,11 @@ class MqttGateway:
 
     async def _stop(self) -> None:
         """The broker has been told that these messages arrived, so they must not be lost."""
+        if self._listening:
+            self._listening.cancel()
+            await asyncio.wait([self._listening], timeout=_GOODBYE_S)
         with suppress(TimeoutError):
             async with asyncio.timeout(_DRAIN_S):
-                if self._listening:
-                    self._listening.cancel()
-                    await asyncio.wait([self._listening])
                 await self._take_group()
                 while self._connection.inbox:
                     await self._take_group()
