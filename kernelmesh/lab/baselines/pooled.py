@@ -7,11 +7,11 @@ import numpy as np
 from kernelmesh.arrays import Floats
 from kernelmesh.learners import consensus
 from kernelmesh.learners.base import Forecast, Learner, Note, Seat
+from kernelmesh.learners.consensus.problem import Targets
 from kernelmesh.model.features import Features
 from kernelmesh.model.file import Model
 
 _BLOCK_ROWS = 64
-_LARGEST_TARGET = 1e6  # in deviations
 
 
 class PooledRidge(Learner):
@@ -22,10 +22,9 @@ class PooledRidge(Learner):
     def __init__(self, model: Model, seat: Seat) -> None:
         self._features = Features(model.schema, model.arrays)
         self._basis = model.arrays["basis"]
-        self._centre, self._scale = model.arrays["target"]
-        self._classes = len(model.schema.classes)
+        self._targets = Targets(model)
         self.covariance = np.diag(1 / model.arrays["prior"].astype(float))
-        self.weights = np.zeros((len(self.covariance), max(1, self._classes)))
+        self.weights = np.zeros((len(self.covariance), self._targets.outputs))
         self._notes: list[Note] = []
 
     def predict(self, inputs: Floats) -> Forecast:
@@ -38,7 +37,7 @@ class PooledRidge(Learner):
         # Row i of the Cholesky factor says how the surprises of earlier rows move prediction i.
         factor = np.linalg.cholesky(spread @ features.T + np.eye(len(labels)))
         inverse = np.tril(np.linalg.inv(factor))
-        surprises, gains = inverse @ (self._targets(labels) - scores), inverse @ spread
+        surprises, gains = inverse @ (self._targets.encode(labels) - scores), inverse @ spread
         self.weights += gains.T @ surprises
         self.covariance -= gains.T @ gains
         with np.errstate(over="ignore"):
@@ -54,19 +53,10 @@ class PooledRidge(Learner):
         return notes
 
     def features(self, inputs: Floats) -> Floats:
-        return self._features.raw(inputs) @ self._basis
-
-    def _targets(self, labels: Floats) -> Floats:
-        if self._classes:
-            return np.where(labels[:, None] == np.arange(self._classes), 1.0, -1.0)
-        reach = _LARGEST_TARGET * self._scale
-        return np.clip(labels[:, None] - self._centre, -reach, reach) / self._scale
+        return (self._features.raw(inputs) @ self._basis).astype(float)
 
     def _forecast(self, scores: Floats) -> Forecast:
-        if self._classes:
-            values = scores.argmax(axis=1).astype(float)
-        else:
-            values = scores[:, 0] * self._scale + self._centre
+        values = self._targets.decode(scores)
         return Forecast(values, values)
 
 
