@@ -26,6 +26,8 @@ _HEARTBEAT_BYTES = FRAME_OVERHEAD_BYTES + 8
 _RECONNECTION_BYTES = CONNECTION_BYTES + 1000
 # Own updates are paced to leave a little for answers and changes of route.
 _PACED_SHARE = 0.9
+# Or one address that always refuses would leave nothing for the links that work.
+_FAILED_DIAL_SHARE = 0.25
 
 
 def wire_cost(frame_bytes: int) -> int:
@@ -50,6 +52,7 @@ class Budget(Stateful):
         self._links = links
         self._upkeep_per_link = _HEARTBEAT_BYTES * (2 + int(3600 / timing.heartbeat_s))
         self._slot: int | None = None
+        self._may_dial_at = -math.inf
         self._shortfall = ""
         self._short_at = -math.inf
 
@@ -69,13 +72,15 @@ class Budget(Stateful):
             return math.inf
         return _frame_bytes_within(self._left() - self._upkeep() - _RECONNECTION_BYTES)
 
-    def can_afford_vital(self, frame_bytes: Callable[[], int]) -> bool:
+    def can_afford_vital(self, frame_bytes: Callable[[], int], extra: int = 0) -> bool:
         """For a frame without which a link would close. It is measured only if need be."""
-        return not self.bytes_per_hour or wire_cost(frame_bytes()) <= self._left()
+        return not self.bytes_per_hour or wire_cost(frame_bytes()) + extra <= self._left()
 
-    def can_afford_link(self, hello_bytes: Callable[[], int]) -> bool:
+    def can_afford_link(self, dialled: bool, hello_bytes: Callable[[], int]) -> bool:
         if not self.bytes_per_hour:
             return True
+        if dialled and self._links.now < self._may_dial_at:
+            return False
         cost = CONNECTION_BYTES + wire_cost(hello_bytes()) + self._upkeep_per_link
         return self._require(cost <= self._left() - self._upkeep(), "another connection")
 
@@ -88,6 +93,11 @@ class Budget(Stateful):
         if self.bytes_per_hour:
             self._advance()
             self.spent[0] += cost
+
+    def note_failed_dial(self) -> None:
+        """Failures may take their share of an hour at once, and must then keep to that rate."""
+        wait_s = min(self.seconds_to_earn(CONNECTION_BYTES) / _FAILED_DIAL_SHARE, 3600)
+        self._may_dial_at = max(self._may_dial_at, self._links.now - 3600) + wait_s
 
     def seconds_to_earn(self, cost: int) -> float:
         """Spacing updates by this spreads them over the hour."""
@@ -102,7 +112,10 @@ class Budget(Stateful):
         return is_affordable
 
     def _upkeep(self) -> int:
-        return self._upkeep_per_link * len(self._links.all())
+        """An hour of heartbeats, and the connections that are not yet paid for."""
+        links = self._links.all()
+        unpaid = sum(not link.introduced for link in links)
+        return self._upkeep_per_link * len(links) + CONNECTION_BYTES * unpaid
 
     def _left(self) -> int:
         self._advance()

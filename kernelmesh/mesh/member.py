@@ -11,7 +11,7 @@ from kernelmesh.errors import InputError, PeerError, StorageError
 from kernelmesh.learners.base import Pooling
 from kernelmesh.learners.settings import Settings, settings_of
 from kernelmesh.limits import MAX_ORIGINS
-from kernelmesh.mesh.budget import CONNECTION_BYTES, Budget
+from kernelmesh.mesh.budget import Budget
 from kernelmesh.mesh.handshake import retirement_notice
 from kernelmesh.mesh.incarnation import RETIRED
 from kernelmesh.mesh.link import Link
@@ -78,16 +78,15 @@ class Member(Stateful, ABC):
         origin = self.replica.origin
         return [each for each in (origin.silenced, origin.problem, self.budget.problem) if each]
 
-    def can_afford_link(self, now: float) -> bool:
+    def can_afford_link(self, now: float, dialled: bool = True) -> bool:
         self.links.now = now
-        return self.budget.can_afford_link(self.replica.sender.hello_bytes)
+        return self.budget.can_afford_link(dialled, self.replica.sender.hello_bytes)
 
     def connect(self, now: float, dialled: bool, certified_name: str | None = None) -> Link:
-        is_affordable = self.can_afford_link(now)
+        is_affordable = self.can_afford_link(now, dialled)
         link = Link(dialled, certified_name, now)
         self.links.add(link)
         if is_affordable:
-            self.budget.spend(CONNECTION_BYTES)
             self._close_if_barred(link)
         else:
             self.disconnect(link, now, f"{self.name} has too little of its bytes_per_hour left")
@@ -100,6 +99,8 @@ class Member(Stateful, ABC):
             return
         link.refusal = link.reason = refusal
         self.links.remove(link)
+        if link.introduced and not link.name:
+            self.budget.note_failed_dial()
         self.replica.routes.link_down(link)
         if link.name and link.name not in self.links.by_name:
             self._parted(link.name)

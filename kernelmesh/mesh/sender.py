@@ -4,7 +4,7 @@ import math
 from typing import TYPE_CHECKING
 
 from kernelmesh.limits import MAX_MESSAGE_BYTES
-from kernelmesh.mesh.budget import SLOT_S, Budget, wire_cost
+from kernelmesh.mesh.budget import CONNECTION_BYTES, SLOT_S, Budget, wire_cost
 from kernelmesh.mesh.ledger import NOTHING
 from kernelmesh.mesh.link import ENVELOPE_BYTES, Link
 from kernelmesh.v1.link_pb2 import ROLE_PEER, Frame
@@ -34,7 +34,7 @@ class Sender:
         if not link.introduced:
             if not (link.dialled or link.name):
                 return None
-            if not self._budget.can_afford_vital(self.hello_bytes):
+            if not self._budget.can_afford_vital(self.hello_bytes, CONNECTION_BYTES):
                 self._links.wake_later(link, SLOT_S)
                 return None
             self._write_hello(link, frame)
@@ -51,12 +51,13 @@ class Sender:
         frame = Frame(refusal=link.refusal, retired=link.is_retired and bool(link.refusal))
         link.refusal = ""
         if not link.introduced:
-            # Not counted, or callers that we cannot afford could keep the budget used up.
+            # Not counted, or callers that we turn away could keep the budget used up.
             return frame if frame.refusal else None
         return self._count(link, frame) if self._budget.can_afford_vital(frame.ByteSize) else None
 
     def _write_hello(self, link: Link, frame: Frame) -> None:
         link.introduced = True
+        self._budget.spend(CONNECTION_BYTES)
         frame.hello.CopyFrom(self._replica.hello())
         for origin in self._replica.shared_with(link):
             incarnation, sequence = self._ledger.version(origin)

@@ -58,6 +58,19 @@ def test_a_budget_too_small_for_every_link_is_reported_and_keeps_the_others_up()
     assert busiest_hour(hub) <= 10_000
 
 
+@pytest.mark.parametrize("stranger_dials", [False, True])
+def test_a_link_that_is_always_refused_does_not_use_up_the_budget(stranger_dials):
+    world, (a, b) = fleet("line", 2, bytes_per_hour=40_000)
+    namesake = world.add(a.name)
+    world.link(*((namesake, a) if stranger_dials else (a, namesake)))
+    for _ in range(4):
+        before = samples_held(b).get(a.name, 0)
+        for _ in range(30):
+            a.feed()
+            world.run_for(120)
+        assert samples_held(b)[a.name] >= before + 29
+
+
 def with_large_origin(size):
     world, (a,) = fleet("line", 1, bytes_per_hour=20_000, size=size)
     values = np.random.default_rng(0).integers(1 << 30, size=size)

@@ -53,8 +53,6 @@ class End:
         self._dial = dial
         self._inbox: deque[tuple[float, Frame | None]] = deque()  # None is the end of the stream
         device.ends[self.link] = self
-        if not self.link.closed:
-            device.sent.append((device.now, CONNECTION_BYTES))
 
     @property
     def is_open(self) -> bool:
@@ -70,7 +68,8 @@ class End:
         if frame is not None:
             device.world.on_frame(device, self.far.device, frame)
             if self.link.introduced:
-                device.sent.append((device.now, wire_cost(frame.ByteSize())))
+                connection = CONNECTION_BYTES if frame.HasField("hello") else 0
+                device.sent.append((device.now, connection + wire_cost(frame.ByteSize())))
             self.far._post(frame)
         if self.link.closed:
             self.close(tell=True)
