@@ -124,8 +124,10 @@ def test_a_retained_message_is_learned_only_when_it_is_new(fleet, broker):
     assert node.stop() == 0
     subscribed(node.start())
     broker.publish(SAMPLE)
-    eventually(lambda: node.metric("kernelmesh_mqtt_messages_total") == 2)
-    wait_for_samples(node, 2)
+    # Messages are taken in order, so once this one is counted the others have been learned.
+    broker.publish(("shed", '{"a": 0, "y": 0, "b": 0}'), ("shed", '{"y": 0, "sample_id": 1}'))
+    eventually(lambda: node.metric("kernelmesh_rejected_samples_total"))
+    assert (node.metric("kernelmesh_mqtt_messages_total"), node.status().samples) == (4, 3)
 
 
 def test_a_persistent_session_keeps_messages_while_the_node_is_down(fleet, broker):
