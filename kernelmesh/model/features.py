@@ -13,11 +13,11 @@ from kernelmesh.model.schema import Schema
 # Inputs count as they are up to _PLAIN_LIMIT deviations. The kernels see them through asinh, which
 # tames spikes and heavy tails: it is linear up to about _KNEE mean absolute deviations.
 _PLAIN_LIMIT = 6.0
-_KNEE = 1.6
+_KNEE = 2.3
 _TAMED_LIMIT = 8.0
 # If columns wandered through the sample, they are taken to have up to this much more spread.
-_WANDER_REACH = 1.5
-_BANDWIDTHS = np.array([0.75, 1.1, 1.6])
+_WANDER_REACH = 2.5
+_BANDWIDTHS = np.array([0.7, 1.0, 1.4])
 _MOST_WAVES = 192
 # Kernels on one input at a time, by how many of them each input can have.
 _AXIS_FREQUENCIES = ((), (1.7,), (1.5, 3.5), (1.2, 2.6, 4.5), (1.0, 2.0, 3.5, 5.5))

@@ -50,11 +50,12 @@ class Consensus(Learner):
         self._own_prior = _OWN_RIDGE * model.arrays["prior"][:, None]
         detail = settings_of(model, ConsensusSettings).detail
         pooling, outputs = ConsensusPooling(model), self._targets.outputs
+        in_time = bool(model.arrays["in_time"][0])
         self.evidence = Evidence(self._basis, outputs)
         self.site = Site(self.evidence, pooling.layout, detail)
-        self.watch = Watch(self._targets, bool(model.arrays["in_time"][0]))
+        self.watch = Watch(self._targets, in_time)
         self.schedule = Schedule(seat.rng, detail)
-        self.personal = Personal(self._targets, _LONGEST_BLOCK + _LONGEST_STRIDE)
+        self.personal = Personal(self._targets, _LONGEST_BLOCK + _LONGEST_STRIDE, in_time)
         self.confidence = Confidence(self._targets)
         self.samples = self.wild_labels = self.corrected_at = 0
         self.were_late = False  # of any label in the block
@@ -103,6 +104,8 @@ class Consensus(Learner):
             self.personal.is_stale = True
             if self._block:
                 self._review()
+            if self.samples:
+                self._correct()
         elif self._block and self.samples < self.schedule.due_at:
             return None
         report, in_time = self._report(), self.watch.order.is_in_time
@@ -112,6 +115,8 @@ class Consensus(Learner):
         increment = self.site.step(self._shared, published, report, occasion, in_time)
         if increment is not None and occasion is not Occasion.SETTLING:
             self.schedule.note_step(report, self.samples, in_time)
+        elif increment is not None and self.site.has_been_isolated:
+            self.personal.forget(in_time)
         return increment
 
     def gauges(self) -> list[Gauge]:
@@ -146,7 +151,7 @@ class Consensus(Learner):
     def _review(self) -> None:
         raw, targets, served = self._joined()
         self._block, self.last_raw = [], self.last_raw.copy()
-        seen = self.personal.review(self.were_late)
+        seen = self.personal.review(self.were_late, self.watch.order.is_in_time)
         self.were_late = False
         self.confidence.review(served, targets)
         kept, forgets = self.watch.review(seen, targets, self.evidence.memory, self._shared.fleet)
@@ -155,9 +160,9 @@ class Consensus(Learner):
             self.site.dual *= kept
         if forgets:
             self.forgettings += 1
-            self.personal.forget()
+            self.personal.forget(self.watch.order.is_in_time)
             self.schedule.due_at = self.samples
-        is_believed = seen.labels[0, :, 0] == targets[:, 0]
+        is_believed = seen.believed[:, 0] == targets[:, 0]
         if not is_believed.all():
             self.wild_labels += len(raw) - int(is_believed.sum())
             raw, targets = raw[is_believed], targets[is_believed]

@@ -3,12 +3,13 @@
 import numpy as np
 
 from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.personal import HISTORY_SERIES
 from kernelmesh.stateful import Stateful
 
 _WINDOW = 1500
-_SIGNIFICANCE = 3.8  # standard errors
-_LEAST_CORRELATION = 0.1
-_HYSTERESIS = 0.4
+_SIGNIFICANCE = 4.2  # standard errors
+_LEAST_CORRELATION = 0.13
+_HYSTERESIS = 0.5
 # Until a node has this many samples, the model file's sample, or its own past, speaks for it.
 _OWN_SAMPLES = 150
 
@@ -19,27 +20,29 @@ class Order(Stateful):
     def __init__(self, outputs: int, presumption: bool) -> None:
         self.presumption = self.is_in_time = presumption
         self.count = 0.0
-        self.sums = np.zeros((3, outputs))
-        self.products = np.zeros((3, 3))
+        self.sums = np.zeros((HISTORY_SERIES, outputs))
+        self.products = np.zeros((HISTORY_SERIES, HISTORY_SERIES))
 
     def restart(self) -> None:
         self.presumption = self.is_in_time
         self.count, self.sums, self.products = 0.0, 0 * self.sums, 0 * self.products
 
-    def review(self, labels: Floats) -> None:
-        """Takes (3, rows, outputs): each target, the one before it, and the mean of several."""
-        tamed = np.tanh(labels)
-        flat = tamed.reshape(3, -1)
-        kept = _WINDOW / (_WINDOW + labels.shape[1])
-        self.count = kept * self.count + labels.shape[1]
+    def review(self, history: Floats) -> None:
+        """Takes series of (rows, outputs).
+
+        They are each of the last few targets, their mean, the mean of their residuals, and then
+        each row's own target and residual.
+        """
+        tamed = np.tanh(history)
+        flat = tamed.reshape(HISTORY_SERIES, -1)
+        kept = _WINDOW / (_WINDOW + history.shape[1])
+        self.count = kept * self.count + history.shape[1]
         self.sums = kept * self.sums + tamed.sum(axis=1)
         self.products = kept * self.products + flat @ flat.T
-        own, last, mean = (self.products - self.sums @ self.sums.T / self.count).tolist()
-        least = 1e-3 * self.count
-        correlation = max(
-            abs(own[1]) / ((own[0] + least) * (last[1] + least)) ** 0.5,
-            own[2] / ((own[0] + least) * (mean[2] + least)) ** 0.5,
-        )
+        scatter = self.products - self.sums @ self.sums.T / self.count
+        spreads = np.sqrt(scatter.diagonal() + 1e-4 * self.count)
+        by_target = np.abs(scatter[-2, :-3] / spreads[:-3]).max() / spreads[-2]
+        correlation = float(max(by_target, scatter[-1, -3] / (spreads[-1] * spreads[-3])))
         needed = max(_LEAST_CORRELATION, _SIGNIFICANCE / self.count**0.5)
         needed *= _HYSTERESIS if self.is_in_time else 1
         is_presumed = self.presumption and self.count < _OWN_SAMPLES

@@ -33,19 +33,21 @@ _TERMS = np.array(
     ]
 )
 _CALIBRATION_TERMS = 2
-_EXPERTS = {  # name: (filter, prior weight)
-    "shared": (_shared, 0.5),
-    "own": (_shared + _own, 0.2),
-    "calibrated": (_shared, 0.1),
-    "tracking": (_shared, 0.1),
-    "last-residual": (_shared + _own + _residual - _own_before, 0.02),
-    "half-residual": (_shared + _residual / 2, 0.04),
-    "last-label": (_last_label, 0.04),
+_HISTORY = np.array([*_labels, _labels.mean(axis=0), (_labels - _scores).mean(axis=0)])
+HISTORY_SERIES = len(_HISTORY) + 2
+_EXPERTS = {  # name: (filter, prior weights on a steady stream and in time order)
+    "shared": (_shared, (0.78, 0.2)),
+    "own": (_shared + _own, (0.1, 0.1)),
+    "calibrated": (_shared, (0.1, 0.1)),
+    "tracking": (_shared, (0.014, 0.3)),
+    "last-residual": (_shared + _own + _residual - _own_before, (0.002, 0.1)),
+    "half-residual": (_shared + _residual / 2, (0.002, 0.1)),
+    "last-label": (_last_label, (0.002, 0.1)),
 }
 EXPERT_NAMES = tuple(_EXPERTS)
 _CALIBRATED, _TRACKING = EXPERT_NAMES.index("calibrated"), EXPERT_NAMES.index("tracking")
 _USES_PAST = np.arange(len(EXPERT_NAMES)) >= _TRACKING
-_PRIOR = np.array([prior for _, prior in _EXPERTS.values()])
+_PRIORS = np.array([priors for _, priors in _EXPERTS.values()]).T
 
 _FIT_SAMPLES = 400
 _FIT_RIDGE = 15.0
@@ -57,7 +59,8 @@ _FEWEST_TO_CALIBRATE = 6
 
 class Reviewed(NamedTuple):
     shared: Floats  # (rows, outputs) scores
-    labels: Floats  # (3, rows, outputs): each target, the one before it, and the mean of several
+    believed: Floats  # (rows, outputs) targets, with the shared score in place of a wild one
+    history: Floats  # (HISTORY_SERIES, rows, outputs): as Order.review takes it
 
 
 class Calibration(NamedTuple):
@@ -71,7 +74,7 @@ class Calibration(NamedTuple):
 class Personal(Stateful):
     STATE = ("trace", "rows", "experts", "weights", "products", "count", "loss", "is_stale")
 
-    def __init__(self, targets: Targets, most_rows: int) -> None:
+    def __init__(self, targets: Targets, most_rows: int, in_time: bool) -> None:
         # A class's score past its code is no more right or wrong than the code itself.
         self._bounds = (targets.codes.min(), targets.codes.max()) if targets.classes else None
         self.trace = np.zeros((_LAGS + most_rows + 1, _LINE, targets.outputs))
@@ -79,7 +82,7 @@ class Personal(Stateful):
         self._windows = _LINE * np.arange(_LAGS, len(self.trace))[:, None] + _WINDOW
         self.rows = 0  # since the last review
         self.experts = np.array([expert for expert, _ in _EXPERTS.values()])
-        self.weights = _PRIOR.copy()
+        self.weights = _PRIORS[int(in_time)].copy()
         self.products = np.zeros((len(_TERMS) + 1,) * 2)  # of the terms and the residual
         self.count = 0.0
         self.loss = 1.0  # of what was served
@@ -112,20 +115,22 @@ class Personal(Stateful):
     def rescore_last(self, scores: Floats) -> None:
         self.trace[_LAGS + self.rows, _SHARED_BEFORE : _OWN_BEFORE + 1] = scores
 
-    def review(self, were_late: bool) -> Reviewed:
+    def review(self, were_late: bool, in_time: bool) -> Reviewed:
         """Learn from the rows served since the last review."""
         rows, outputs = self.rows, self.trace.shape[2]
         windows = self._flat()[self._windows[:rows].T].reshape(len(_WINDOW), -1)
         targets = self.trace[_LAGS : _LAGS + rows, _LABEL].flatten()
         served = self._mixture @ windows
         self._reweigh(self.experts @ windows, served, targets, were_late)
-        self._refit(np.vstack([_TERMS @ windows, targets - windows[_SHARED]]))
+        switched = -np.expm1(-_SWITCH_RATE * rows)
+        self.weights += switched * (_PRIORS[int(in_time)] - self.weights)
+        residuals = targets - windows[_SHARED]
+        self._refit(np.vstack([_TERMS @ windows, residuals]))
         self._mix()
         self.trace[: _LAGS + 1] = self.trace[rows : rows + _LAGS + 1]
         self.rows = 0
-        past = windows[_LABEL : _LABEL + _LAGS]
-        labels = np.array([targets, past[0], past.mean(axis=0)]).reshape(3, rows, outputs)
-        return Reviewed(windows[_SHARED].reshape(rows, -1), labels)
+        history = np.vstack([_HISTORY @ windows, targets, residuals]).reshape(-1, rows, outputs)
+        return Reviewed(windows[_SHARED].reshape(rows, -1), targets.reshape(rows, -1), history)
 
     def calibration(self) -> Calibration:
         if self.count < _FEWEST_TO_CALIBRATE:
@@ -136,9 +141,13 @@ class Personal(Stateful):
         unexplained = loss - errors * errors / count - cross * cross / spread
         return Calibration(1 + cross / spread, unexplained / count, loss / count)
 
-    def forget(self) -> None:
+    def forget(self, in_time: bool) -> None:
+        """The shared model has been replaced, so what was learned about it no longer holds."""
         self.products *= 0.05
         self.count *= 0.05
+        self.experts[[_CALIBRATED, _TRACKING]] = _shared
+        self.weights = _PRIORS[int(in_time)].copy()
+        self._mix()
 
     def _flat(self) -> Floats:
         return self.trace.reshape(-1, self.trace.shape[2])
@@ -155,8 +164,7 @@ class Personal(Stateful):
             # The labels before these had not come yet when these rows were served.
             regrets[_USES_PAST] = regrets[~_USES_PAST].max() + self.rows
         weights = self.weights * np.exp(_HEDGE_RATE * (regrets.min() - regrets))
-        switched = -np.expm1(-_SWITCH_RATE * self.rows)
-        self.weights = (1 - switched) / weights.sum() * weights + switched * _PRIOR
+        self.weights = weights / weights.sum()
         rate = self.rows / (self.rows + min(self.count / 2 + 1, 50))
         self.loss += rate * (float(losses[-1].mean()) + 1e-6 - self.loss)
 

@@ -15,7 +15,7 @@ from kernelmesh.model.scaling import Spread, wander
 from kernelmesh.model.schema import Schema
 
 _LARGEST_TARGET = 1e6  # in deviations
-_WANDER_REACH = 1.0
+_FEWEST_LABELS = 30
 
 
 class ConsensusSettings(Settings, frozen=True, kw_only=True):
@@ -26,7 +26,7 @@ class ConsensusSettings(Settings, frozen=True, kw_only=True):
 
 
 def prepare(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Arrays:
-    """Labels give only the target's centre and scale, and whether it wanders. Nothing is fitted."""
+    """Nothing is fitted to the labels: they give only a centre, a scale and the stream's order."""
     rng = np.random.default_rng(settings.seed)
     arrays = fit_features(schema, sample.inputs, rng)
     amplitudes = arrays.pop("features.amplitudes")
@@ -39,9 +39,16 @@ def prepare(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Array
     return arrays | {
         "basis": basis,
         "prior": prior,
-        "target": np.array([spread.mean, spread.deviation * (1 + _WANDER_REACH * wandering)]),
-        "in_time": np.array([wandering > 0.3]),
+        "target": np.array([spread.mean, spread.deviation * (1 + wandering)]),
+        "in_time": np.array([wandering > 0.3 or _is_in_time_order(tamed)]),
     }
+
+
+def _is_in_time_order(labels: Floats) -> bool:
+    """Whether a sample's labels lie much closer to the next one than to any other."""
+    if len(labels) < _FEWEST_LABELS:
+        return False
+    return bool(np.abs(np.diff(labels)).mean() < 0.7 * np.abs(labels - labels.mean()).mean())
 
 
 class Targets:
@@ -68,5 +75,5 @@ class Targets:
     def decode(self, scores: Floats) -> Floats:
         if not self.classes:
             return scores[:, 0] * self.scale + self.centre
-        chosen = scores[:, 0] >= 0 if self.classes == 2 else scores.argmax(axis=1)
+        chosen = scores[:, 0] > 0 if self.classes == 2 else scores.argmax(axis=1)
         return chosen.astype(float)

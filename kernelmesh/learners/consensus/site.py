@@ -17,7 +17,8 @@ from kernelmesh.stateful import Stateful
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
 # Were all nodes to step at once, z would move by up to `gain` times the distance to their x. A gain
-# of 2 is plain ADMM, which is safe in any order. Nodes that take turns can go further.
+# of 2 is plain ADMM, which is safe in any order. Nodes that take turns can go further, for as
+# long as they hear from each other and z does not get worse.
 _SAFE_GAIN = 2.0
 _EXTRA_GAIN = 2.5
 _YOUNG_SAMPLES = 10
@@ -27,18 +28,20 @@ _SOLVER_STEPS = 25
 
 # Quantizer steps, in deviations of the site vector's own statistical noise. In time order, much of
 # the loss is lag and not noise.
-_FINEST_STEP = 1.3
+_FINEST_STEP = 1.0
 _FINEST_STEP_IN_TIME = 0.8
-_BITS_PER_UPDATE = 170
+_BITS_PER_UPDATE = 150
 _BITS_PER_SAMPLE = 9
-_SETTLING_ALLOWANCE = 3
 # A node has settled when its mean squared change is below this, in finest steps.
-_SETTLED = 0.2
-_SF = 1.0
+_SETTLED = 0.35
+# Steps that were taken without hearing from the others leave more to settle.
+_THOROUGHLY_SETTLED = 0.05
+_THOROUGH_STEP = 0.8
+_THOROUGH_BITS = 3
 
 
 class Site(Stateful):
-    STATE = ("dual", "last_weights", "last_others", "boldness")
+    STATE = ("dual", "last_weights", "last_others", "boldness", "isolation")
 
     def __init__(self, evidence: Evidence, layout: Layout, detail: float) -> None:
         self._evidence, self._layout, self._detail = evidence, layout, detail
@@ -48,6 +51,11 @@ class Site(Stateful):
         self.last_weights = np.zeros((features, outputs), np.float32)
         self.last_others = -1
         self.boldness = 1.0  # the share of the extra gain in use
+        self.isolation = 0.0  # about the share of recent steps taken without news of the others
+
+    @property
+    def has_been_isolated(self) -> bool:
+        return self.isolation > 0.2
 
     def step(
         self,
@@ -59,7 +67,12 @@ class Site(Stateful):
     ) -> Increment | None:
         old = Report(*published.figures)
         pull, loss = self._evidence.fit(shared.weights)
-        boldness = self._boldness(shared, old, loss) if occasion is Occasion.STREAMING else 0.0
+        others = shared.fleet.samples - old.samples
+        has_heard, boldness = others != self.last_others, 0.0
+        if occasion is Occasion.STREAMING:
+            self.isolation += ((not has_heard) - self.isolation) / 3
+            if has_heard and loss <= _WORSE * self._evidence.fit(self.last_weights)[1]:
+                boldness = min(1.0, self.boldness + 1 / 3)
         curvature = max(report.curvature, 1e-3)
         stiffness = self._stiffness(shared, old, curvature, boldness)
         move = self._evidence.solve(stiffness, pull - self.dual, _SOLVER_STEPS)
@@ -72,25 +85,21 @@ class Site(Stateful):
         noise = report.loss
         if occasion is not Occasion.STREAMING:
             # Without new samples, only the old ones can show how far the loss has fallen.
-            noise, bits = min(noise, 2 * loss + 1e-6), bits * _SETTLING_ALLOWANCE
+            noise = min(noise, 2 * loss + 1e-6)
         deviation = (noise / (report.memory + 10) / self._detail) ** 0.5
         step = deviation * (_FINEST_STEP_IN_TIME if in_time else _FINEST_STEP)
-        step *= _SF if occasion is not Occasion.STREAMING else 1
+        is_thorough = occasion is not Occasion.STREAMING and self.has_been_isolated
+        if is_thorough:
+            step, bits = _THOROUGH_STEP * step, _THOROUGH_BITS * bits
         increment = quantize(change, step, bits * outputs, report, self._layout)
         if occasion is Occasion.SETTLING:
             learned = freedom(shared.fleet.curvature, shared.prior) * outputs
-            if squared_length(increment) <= _SETTLED * learned * step**2:
+            settled = _THOROUGHLY_SETTLED if is_thorough else _SETTLED
+            if squared_length(increment) <= settled * learned * step**2:
                 return None
         self.dual, self.last_weights, self.boldness = dual, shared.weights, boldness
-        self.last_others = shared.fleet.samples - old.samples
+        self.last_others = others
         return increment
-
-    def _boldness(self, shared: Shared, old: Report, loss: float) -> float:
-        """Falls to 0 if the others' steps have gone unseen, or have made z worse."""
-        has_heard = shared.fleet.samples - old.samples != self.last_others
-        if not has_heard or loss > _WORSE * self._evidence.fit(self.last_weights)[1]:
-            return 0.0
-        return min(1.0, self.boldness + 1 / 3)
 
     def _stiffness(self, shared: Shared, old: Report, curvature: float, boldness: float) -> Floats:
         others = max(shared.fleet.curvature - old.curvature, 0.0)

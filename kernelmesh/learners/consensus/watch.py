@@ -51,7 +51,7 @@ class Watch(Stateful):
             self.era = max(self.era, fleet.era + 1)
         # A change or a fault makes labels look related, which is not the stream's own order.
         if self.health.is_calm and not has_changed:
-            self.order.review(seen.labels)
+            self.order.review(seen.history)
         if self._has_been_mended(len(targets), fleet) or has_changed:
             self.health.restart()
             self.order.restart()
