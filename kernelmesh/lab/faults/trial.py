@@ -15,7 +15,7 @@ _STEPS = 40
 _PAUSES_S = (0.0, 0.003, 0.03, 0.3, 3.0, 30.0)
 # The real methods cost several times as much, so most seeds go to the tally.
 _METHODS = ("tally",) * 14 + ("omkl",) * 2 + ("consensus",)
-_BUDGET = 100_000
+_BUDGET = 60_000
 # A dead link is found within a heartbeat and an answer, and then dialled again.
 _HEALING_S = 900.0
 # Well short of a heartbeat, so that an update cannot owe its delivery to one.
