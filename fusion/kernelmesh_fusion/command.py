@@ -7,6 +7,7 @@ import numpy as np
 import uvloop
 
 from kernelmesh.mesh.centre import Centre
+from kernelmesh.mesh.rehearsal import check_model
 from kernelmesh.runtime.options import service_options
 from kernelmesh.runtime.rpc import MemberRpc
 from kernelmesh.runtime.service import Config, Service
@@ -23,6 +24,7 @@ def command(**options: Any) -> None:
     grow with the fleet. If its state is lost, the nodes give it back.
     """
     model, method, timing, config = start_up(**options, has_centre=True)
+    check_model(model, method)
     assert method.pooling is not None
     uvloop.run(
         _serve(Centre(model, method.pooling(model), timing, np.random.default_rng()), config)
