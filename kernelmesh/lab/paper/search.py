@@ -54,6 +54,8 @@ def search(data: PaperSet) -> Iterator[tuple[str, Choice]]:
     widths = [
         (scaling, _two_digits(factor * _typical_distance(stream)))
         for (scaling, stream), factor in product(streams.items(), _BANDWIDTHS)
+        # One factor on every input changes nothing once the bandwidth is free.
+        if scaling != "longest-row"
     ]
     seeds = range(_SEED, _SEED + min(math.ceil(_ROWS / len(data.batch)), _MOST_DRAWS))
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from importlib.resources import files
 from pathlib import Path
-from typing import Literal
+from typing import Literal, get_args
 
 import msgspec
 import numpy as np
@@ -15,7 +15,7 @@ from kernelmesh.model.batch import Batch
 from kernelmesh.model.schema import Schema
 from kernelmesh.tables.dataset import load_dataset
 
-Scaling = Literal["none", "range", "z-score"]
+Scaling = Literal["none", "range", "z-score", "longest-row"]
 
 NODES = 20
 METHODS = ("omkl", "rff-dokl", "rf-admm", "gppm")
@@ -63,7 +63,7 @@ class PaperSet:
     @property
     def scalings(self) -> tuple[Scaling, ...]:
         """The paper scales some classification sets, and does not say which."""
-        return ("none", "range", "z-score") if self.published.classifying else ("none",)
+        return get_args(Scaling) if self.published.classifying else ("none",)
 
     def stream(self, scaling: Scaling, limit: int | None = None) -> Stream:
         inputs = _scaled(self.batch.inputs, scaling, limit)
@@ -105,6 +105,8 @@ def _scaled(values: Floats, scaling: Scaling, limit: int | None = None) -> Float
     """By the statistics of the whole set, which is preprocessing that no live node could do."""
     if scaling == "none":
         return values[:limit]
+    if scaling == "longest-row":
+        return values[:limit] / (np.sqrt(np.vecdot(values, values).max()) or 1)
     if scaling == "range":
         centre, size = values.min(axis=0), np.ptp(values, axis=0)
     else:
