@@ -24,6 +24,8 @@ x-kernelmesh: &kernelmesh
     KM_CSV: ${KM_CSV:-}
     KM_TARGET: ${KM_TARGET:-}
     KM_OPTIONS: ${KM_OPTIONS:-}
+    KERNELMESH_DATE_ORDER: ${KERNELMESH_DATE_ORDER:-}
+    KERNELMESH_DECIMAL: ${KERNELMESH_DECIMAL:-}
     KERNELMESH_TLS: /data
 
 x-node: &node

@@ -12,7 +12,9 @@ WINDOWS = ("1m", "5m", "1h", "1d")
 
 
 def rate(counter: str, by: str = "") -> str:
-    return f"sum{f' by ({by}) ' if by else ''}(rate(kernelmesh_{counter}_total[$window]))"
+    """The `and` leaves out series that have ended, such as those of an earlier compose run."""
+    name, grouping = f"kernelmesh_{counter}_total", f" by ({by}) " if by else ""
+    return f"sum{grouping}(rate({name}[$window]) and {name})"
 
 
 def total(counter: str) -> str:

@@ -29,9 +29,12 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has learned nothing for an hour. Check its labels."
 
+      # A busy link can always be a few updates behind, so only a growing backlog counts.
       - alert: KernelmeshPeerBehind
-        expr: kernelmesh_peer_updates_behind > 0
-        for: 15m
+        expr: |
+          min_over_time(kernelmesh_peer_updates_behind[10m])
+          > max_over_time(kernelmesh_peer_updates_behind[10m] offset 15m)
+        for: 10m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.peer }} is behind {{ $labels.instance }}. Check the link's speed."

@@ -62,19 +62,20 @@ tests:
               summary: roof has learned nothing for an hour. Check its labels.
       - {alertname: KernelmeshLearningStalled, eval_time: 85m}
 
-  - name: a peer stays behind, and one that catches up is fine
+  - name: a peer falls ever further behind, and one that lags steadily once busy is fine
     interval: 1m
     input_series:
-      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="shed"}', values: 0 1+1x20}
-      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="gate"}', values: 40x9 0 40x10}
+      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="shed"}', values: 0x20 1+1x30 0x5}
+      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="gate"}', values: 0x20 20x36}
     alert_rule_test:
-      - {alertname: KernelmeshPeerBehind, eval_time: 15m}
+      - {alertname: KernelmeshPeerBehind, eval_time: 34m}
       - alertname: KernelmeshPeerBehind
-        eval_time: 17m
+        eval_time: 42m
         exp_alerts:
           - exp_labels: {severity: warning, instance: roof, peer: shed}
             exp_annotations:
               summary: shed is behind roof. Check the link's speed.
+      - {alertname: KernelmeshPeerBehind, eval_time: 53m}
 
   - name: a member loses its links, and a lone node is fine
     interval: 1m

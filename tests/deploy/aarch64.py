@@ -56,13 +56,12 @@ def check(method, python, environment):
         native = arm.command()
         arm.command = lambda: [*python, *native[1:]]
         arm.start(env=environment)
-        unseen = make_batch(200, seed=4)
-        arm.predict(unseen)
         eventually(lambda: arm.status().origins == 2)
         arm.learn(make_batch(300, seed=3))
         eventually(lambda: first.status().origins == 3)
         digest = wait_for_agreement(first, second, arm)
 
+        unseen = make_batch(200, seed=4)
         ours, theirs = (np.array(each.predict(unseen).shared_values) for each in (first, arm))
         gap = np.abs(ours - theirs).max()
         assert gap < 1e-4 * ours.std(), gap

@@ -78,10 +78,10 @@ def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, oth
     (tmp_path / "targets.json").write_text(json.dumps(targets))
 
     # A rate needs a scrape on either side of some samples.
-    for seed in (1, 2):
-        for node in nodes:
-            node.learn(make_batch(50, seed))
-        eventually(lambda n=50 * seed: prometheus("kernelmesh_samples_total") == [n, n])
+    eventually(lambda: prometheus("kernelmesh_samples_total") == [0, 0])
+    for seed, node in enumerate(nodes):
+        node.learn(make_batch(100, seed))
+    eventually(lambda: prometheus("kernelmesh_samples_total") == [100, 100])
     eventually(lambda: prometheus("kernelmesh_origins") == [2, 2])
 
     assert [query for query in QUERIES if not prometheus(query)] == []
@@ -89,16 +89,22 @@ def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, oth
     names = set(re.findall(r"kernelmesh_\w+", expressions))
     assert {name for name in names if not prometheus(name)} == {others_weights}
 
-    shown = {panel["title"]: prometheus(panel["targets"][0]["expr"]) for panel in PANELS}
-    assert shown["Members up"] == [2]
-    assert shown["Raw bits/sample"] == [3 * 32]
-    assert sum(shown["Expert or kernel weights"]) == pytest.approx(1)
-    (payload,) = (
-        panel["targets"][0]["expr"] for panel in PANELS if "Payload bits" in panel["title"]
-    )
-    eventually(
-        lambda: prometheus(payload) == [sum(node.status().payload_bits for node in nodes) / 200]
-    )
+    def shown(title):
+        return prometheus(
+            next(each for each in PANELS if each["title"] == title)["targets"][0]["expr"]
+        )
+
+    def payload_bits():
+        return sum(node.status().payload_bits for node in nodes)
+
+    assert shown("Members up") == [2]
+    assert shown("Raw bits/sample") == [3 * 32]
+    assert sum(shown("Expert or kernel weights")) == pytest.approx(1)
+    eventually(lambda: shown("Payload bits/sample") == [payload_bits() / 200])
+
+    # One run's error must not show as the next one's.
+    (tmp_path / "targets.json").write_text(json.dumps([targets[0] | {"labels": {"run": "next"}}]))
+    eventually(lambda: not shown("Error now"))
 
     exported = [
         each for each in text_string_to_metric_families(roof.metrics_text()) if each.samples
