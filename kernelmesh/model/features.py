@@ -16,7 +16,7 @@ _PLAIN_LIMIT = 6.0
 _KNEE = 2.3
 _TAMED_LIMIT = 8.0
 # If columns wandered through the sample, they are taken to have up to this much more spread.
-_WANDER_REACH = 2.5
+_WANDER_REACH = 4.0
 _BANDWIDTHS = np.array([0.7, 1.0, 1.4])
 _MOST_WAVES = 192
 # Kernels on one input at a time, by how many of them each input can have.
@@ -51,7 +51,7 @@ class Features:
         np.minimum(columns, self._highest, out=columns)
         columns -= self._medians
         columns *= self._gains
-        columns[np.isnan(columns)] = 0.0
+        np.putmask(columns, np.isnan(columns), 0.0)
         return columns.astype(np.float32)
 
     def of_columns(self, columns: Singles) -> Singles:

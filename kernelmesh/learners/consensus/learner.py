@@ -62,6 +62,8 @@ class Consensus(Learner):
         self.correction: Singles = np.zeros((self._features.size, outputs), np.float32)
         self.last_raw: Singles = np.zeros((1, self._features.size), np.float32)
         self._block: list[_Rows] = []  # awaiting review
+        # A row is often learned just after it was predicted, so its features are kept.
+        self._predicted: dict[bytes, Singles] = {}
         self.follow(pooling.pool(()))
 
     def follow(self, shared: Shared) -> None:
@@ -71,12 +73,16 @@ class Consensus(Learner):
         self._adopt_weights()
 
     def predict(self, inputs: Floats) -> Forecast:
-        scores = self._score(self._features.raw(inputs))
+        raw = self._features.raw(inputs)
+        if len(raw) == 1:
+            self._predicted = {inputs.tobytes(): raw}
+        scores = self._score(raw)
         return self.confidence.forecast(self.personal.predict(scores), scores[:, 0])
 
     def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
-        raw, targets = self._features.raw(inputs), self._targets.encode(labels)
-        scores = self._score(raw)
+        raw = self._predicted.pop(inputs.tobytes(), None) if self._predicted else None
+        raw = self._features.raw(inputs) if raw is None else raw
+        scores, targets = self._score(raw), self._targets.encode(labels)
         shared, believed = scores[:, 0], targets
         if not self._targets.classes:
             believed = np.where(np.abs(targets - shared) > self._believable, shared, targets)

@@ -27,13 +27,15 @@ class Order(Stateful):
         self.presumption = self.is_in_time
         self.count, self.sums, self.products = 0.0, 0 * self.sums, 0 * self.products
 
-    def review(self, history: Floats) -> None:
+    def review(self, history: Floats, loss: float) -> None:
         """Takes series of (rows, outputs).
 
         They are each of the last few targets, their mean, the mean of their residuals, and then
         each row's own target and residual.
         """
         tamed = np.tanh(history)
+        # In units of the present loss, or the large residuals of a young model would decide.
+        tamed[-3::2] = np.tanh(history[-3::2] / loss**0.5)
         flat = tamed.reshape(HISTORY_SERIES, -1)
         kept = _WINDOW / (_WINDOW + history.shape[1])
         self.count = kept * self.count + history.shape[1]

@@ -11,7 +11,7 @@ from kernelmesh.stateful import Stateful
 
 # A step is due when a node's memory has grown by this share.
 _GROWTH = 0.25
-_GROWTH_IN_TIME = 0.05
+_GROWTH_IN_TIME = 0.03
 _GROWTH_ON_PAUSING = 0.1
 # At first, steps come so close together that they can afford a larger share.
 _EARLY_GROWTH = 0.3

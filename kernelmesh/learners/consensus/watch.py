@@ -40,7 +40,10 @@ class Watch(Stateful):
         losses = np.square(targets - seen.shared).mean(axis=1)
         if self._is_regression:
             # Noise tends to grow with the reading, and extremes are not faults.
-            losses /= np.maximum(np.square(seen.shared[:, 0]), 1)
+            levels = np.abs(seen.shared[:, 0])
+            if self.order.is_in_time:
+                levels = np.maximum(levels, np.abs(seen.believed[:, 0]))
+            losses /= np.square(np.maximum(levels, 1))
         patience = _PATIENCE_IN_TIME if self.order.is_in_time else 1.0
         has_changed = self.health.review(losses, targets, patience)
         if self.era < fleet.era:
@@ -51,7 +54,7 @@ class Watch(Stateful):
             self.era = max(self.era, fleet.era + 1)
         # A change or a fault makes labels look related, which is not the stream's own order.
         if self.health.is_calm and not has_changed:
-            self.order.review(seen.history)
+            self.order.review(seen.history, self.health.loss)
         if self._has_been_mended(len(targets), fleet) or has_changed:
             self.health.restart()
             self.order.restart()
@@ -77,7 +80,7 @@ class Watch(Stateful):
             self.doubted += rows
             return False
         doubted, self.doubted = self.doubted, 0
-        return doubted > _LONG_DOUBT
+        return doubted > _LONG_DOUBT * (2 if self.order.is_in_time else 1)
 
     def _is_miscalibrated(self, line: Calibration, fleet: Report) -> bool:
         """Whether labels follow the shared model well, but at their own offset or gain.
@@ -86,5 +89,5 @@ class Watch(Stateful):
         """
         explained = line.loss / (4 if self.order.is_in_time else 2)
         return 0.3 < line.gain < 4 and line.unexplained < min(
-            explained, 2 * line.gain**2 * fleet.loss
+            explained, 4 * line.gain**2 * fleet.loss
         )
