@@ -1,0 +1,71 @@
+"""`kernelmesh accuracy`."""
+
+from pathlib import Path
+
+import click
+
+from kernelmesh.cli.display import print_table, progress_bar
+from kernelmesh.lab.accuracy.plot import plot_dial
+from kernelmesh.lab.accuracy.subject import Subject, find_files
+from kernelmesh.lab.accuracy.tables import TABLES, Row
+from kernelmesh.lab.plots import require_matplotlib
+
+_NOTES = """\
+Error is percent wrong, or 1000 × mean squared error / (max - min)². Bits are payload per sample.
+* A reference figure that was measured once, and not by this command."""
+
+
+@click.command("accuracy")
+@click.argument("folder", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.option(
+    "--only", metavar="SET", multiple=True, help="A file's name without .csv. Repeatable."
+)
+@click.option(
+    "--table",
+    "names",
+    type=click.Choice(list(TABLES)),
+    multiple=True,
+    help="Print only this table. Repeatable.",
+)
+@click.option(
+    "--seeds",
+    type=click.IntRange(1, 100),
+    default=3,
+    show_default=True,
+    help="Runs of consensus to average in the tables steady and order. All else is one run.",
+)
+@click.option(
+    "--plot",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Draw error against bits, to a .png, .svg or .pdf file.",
+)
+def command(
+    folder: Path, only: tuple[str, ...], names: tuple[str, ...], seeds: int, plot: Path | None
+) -> None:
+    """Measure the default method's error and bits on every CSV file in FOLDER.
+
+    A file needs a column called target. With a column called site, each site is a node; otherwise
+    20 nodes share its rows. Every row is predicted before it is learned.
+    """
+    if plot:
+        require_matplotlib()
+    wanted = {*(names or TABLES), *(("steady", "dial") if plot else ())}
+    rows: dict[str, list[Row]] = {name: [] for name in TABLES if name in wanted}
+    paths, reasons = find_files(folder, only)
+    for reason in reasons:
+        click.echo(f"skipped: {reason}", err=True)
+    with progress_bar(len(paths) * len(rows)) as show:
+        for at, (set_name, path) in enumerate(paths.items()):
+            show(at * len(rows), f"{set_name}: reading")
+            subject = Subject(set_name, path)
+            for done, name in enumerate(rows, at * len(rows)):
+                show(done, f"{set_name}: {name}")
+                rows[name] += TABLES[name].measure(subject, seeds)
+    for name, table in TABLES.items():
+        if rows.get(name):
+            click.echo(f"{table.title}\n")
+            print_table(table.headings, table.cells(rows[name]), table.text_columns)
+            click.echo()
+    click.echo(_NOTES)
+    if plot:
+        plot_dial(rows, plot)

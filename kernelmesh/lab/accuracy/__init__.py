@@ -1,0 +1,1 @@
+"""The accuracy benchmark: error against bits, and what the default method withstands."""
