@@ -26,7 +26,6 @@ _LARGEST_GRADIENT = 1e3
 
 class OmklLearner(Learner):
     STATE = ("gathered", "gradients", "losses", "rng")
-    _shared: SharedModel
 
     def __init__(self, model: Model, seat: Seat) -> None:
         self._settings = settings = settings_of(model, OmklSettings)
@@ -35,6 +34,7 @@ class OmklLearner(Learner):
         self._layout = make_layout(shape)
         self.awaits_acknowledgement = settings.nodes > 1
         self.rng = seat.rng
+        self._shared = SharedModel(np.zeros(shape), np.full(shape[0], 1 / shape[0]), 0, 0)
         # Sums over the samples since the last step, without the ridge term.
         self.gathered = 0
         self.gradients = np.zeros(shape)

@@ -47,6 +47,11 @@ def test_wild_values_do_no_lasting_harm(standardise):
     assert np.mean((result.values - labels)[400:] ** 2) < 0.25 * labels[400:].var()
 
 
+def test_a_new_node_reports_equal_kernel_weights():
+    (node,) = fleet(1, None).nodes
+    assert [gauge.value for gauge in node.learner.gauges()] == [1 / 3] * 3
+
+
 def test_a_step_far_too_large_stays_finite():
     result = simulate(ripple(400), METHOD, {"step": 1e4, "ridge": 1, "decay": 0}, "fusion")
     assert np.isfinite(result.values).all()
