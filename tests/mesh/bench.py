@@ -2,8 +2,6 @@
 
 import numpy as np
 
-from kernelmesh.lab.faults.samples import SAMPLES, small_model
-from kernelmesh.lab.faults.world import World
 from kernelmesh.learners.base import Seat
 from kernelmesh.mesh.centre import Centre
 from kernelmesh.mesh.handshake import PROTOCOL
@@ -13,6 +11,8 @@ from kernelmesh.mesh.node import Node
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, ROLE_SPOKE, Frame, Hello, Update
 from kernelmesh.wire.update import Contribution
+from tests.faults.samples import SAMPLES, small_model
+from tests.faults.world import World
 
 FIRST = Bid(1, 7, 7, 0).incarnation
 _PARTNER = {ROLE_PEER: ROLE_PEER, ROLE_SPOKE: ROLE_CENTRE, ROLE_CENTRE: ROLE_SPOKE}

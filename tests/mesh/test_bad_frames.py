@@ -10,8 +10,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelmesh.errors import PeerError
-from kernelmesh.lab.faults.disk import Disk
-from kernelmesh.lab.faults.samples import SAMPLES
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.mesh.incarnation import LAST_INCARNATION, RETIRED
 from kernelmesh.mesh.journal import recover
@@ -20,6 +18,8 @@ from kernelmesh.mesh.node import Node
 from kernelmesh.v1.link_pb2 import Frame, Update, Version
 from kernelmesh.wire.bits import BitWriter
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
+from tests.faults.disk import Disk
+from tests.faults.samples import SAMPLES
 from tests.mesh.bench import FIRST, accept, exchange, hello, make_member, teach, whole
 
 # The member, the name of its peer, and the name of a sound one that comes later.

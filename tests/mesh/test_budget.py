@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kernelmesh.errors import InputError
-from kernelmesh.lab.faults.verdict import busiest_hour, check_agreement
+from tests.faults.verdict import busiest_hour, check_agreement
 from tests.mesh.bench import FIRST, feed_all, fleet, make_member, samples_held, whole
 
 HOUR_S = 3600

@@ -4,8 +4,6 @@ import math
 
 import pytest
 
-from kernelmesh.lab.faults.audit import BrokenPromiseError
-from kernelmesh.lab.faults.trial import run_seed
 from kernelmesh.mesh.budget import Budget
 from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.links import Links
@@ -14,6 +12,8 @@ from kernelmesh.mesh.node import Node
 from kernelmesh.mesh.origin import Origin
 from kernelmesh.mesh.producers import Producers
 from kernelmesh.mesh.routes import Routes
+from tests.faults.audit import BrokenPromiseError
+from tests.faults.trial import run_seed
 
 
 @pytest.mark.parametrize("first", range(0, 500, 100))
@@ -70,4 +70,4 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     with pytest.raises(BrokenPromiseError, match=symptom) as caught:
         for seed in range(300):
             run_seed(seed)
-    assert f"python -m kernelmesh.lab.faults --seed {seed} " in str(caught.value)
+    assert f"python -m tests.faults --seed {seed} " in str(caught.value)

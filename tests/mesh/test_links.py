@@ -11,11 +11,11 @@ import numpy as np
 import pytest
 
 from kernelmesh.errors import InputError, PeerError
-from kernelmesh.lab.faults.verdict import busiest_hour, check_agreement
 from kernelmesh.limits import MAX_CLASSES, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH, MAX_ORIGINS
 from kernelmesh.mesh.incarnation import Bid
 from kernelmesh.v1.link_pb2 import Frame
 from kernelmesh.wire.update import MAX_MAGNITUDE
+from tests.faults.verdict import busiest_hour, check_agreement
 from tests.mesh.bench import (
     FIRST,
     accept,

@@ -3,11 +3,11 @@
 import pytest
 
 from kernelmesh.errors import InputError, PeerError
-from kernelmesh.lab.faults.disk import Disk
-from kernelmesh.lab.faults.verdict import check_agreement
 from kernelmesh.mesh.incarnation import LAST_INCARNATION, Bid
 from kernelmesh.mesh.member import RefusedError
 from kernelmesh.v1.link_pb2 import ROLE_SPOKE, Frame, Version
+from tests.faults.disk import Disk
+from tests.faults.verdict import check_agreement
 from tests.mesh.bench import (
     accept,
     exchange,

@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from kernelmesh.errors import StorageError
-from kernelmesh.lab.faults.disk import Disk
-from kernelmesh.lab.faults.samples import SAMPLES
 from kernelmesh.limits import MAX_PENDING_LABELS, MAX_PRODUCERS
 from kernelmesh.mesh.journal import Submission, recover
 from kernelmesh.mesh.producers import Producers
 from kernelmesh.model.batch import Batch
+from tests.faults.disk import Disk
+from tests.faults.samples import SAMPLES
 from tests.mesh.bench import exchange, make_member, teach
 
 NAN = np.nan

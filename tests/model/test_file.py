@@ -9,13 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelmesh.errors import InputError
-from kernelmesh.lab.faults.samples import SAMPLES, small_model
 from kernelmesh.learners.base import Seat
 from kernelmesh.learners.registry import LIVE_METHODS, live_method
 from kernelmesh.mesh.node import Node
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
 from kernelmesh.v1 import model_pb2
+from tests.faults.samples import SAMPLES, small_model
 
 HEADER_BYTES = 50
 EVERY_METHOD = pytest.mark.parametrize("method", LIVE_METHODS)

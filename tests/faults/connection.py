@@ -4,9 +4,9 @@ from collections import deque
 from dataclasses import dataclass
 
 from kernelmesh.errors import PeerError
-from kernelmesh.lab.faults.device import Device
 from kernelmesh.mesh.budget import CONNECTION_BYTES, wire_cost
 from kernelmesh.v1.link_pb2 import Frame
+from tests.faults.device import Device
 
 # With this many frames unread, a writer blocks.
 _WINDOW = 4

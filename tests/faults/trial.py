@@ -3,13 +3,13 @@
 from collections.abc import Callable
 from random import Random
 
-from kernelmesh.lab.faults.audit import BrokenPromiseError, require
-from kernelmesh.lab.faults.mishaps import Mishaps
-from kernelmesh.lab.faults.samples import small_model
-from kernelmesh.lab.faults.verdict import busiest_hour, check_agreement, check_quiet
-from kernelmesh.lab.faults.world import TOPOLOGIES, World
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.mesh.timing import Timing
+from tests.faults.audit import BrokenPromiseError, require
+from tests.faults.mishaps import Mishaps
+from tests.faults.samples import small_model
+from tests.faults.verdict import busiest_hour, check_agreement, check_quiet
+from tests.faults.world import TOPOLOGIES, World
 
 _STEPS = 40
 _PAUSES_S = (0.0, 0.003, 0.03, 0.3, 3.0, 30.0)
@@ -28,8 +28,7 @@ def run_seed(seed: int, trace: Callable[[str], None] = lambda _: None) -> World:
         return _run(seed, trace)
     except Exception as error:
         raise BrokenPromiseError(
-            f"seed {seed}: {error!r}; replay it with "
-            f"`python -m kernelmesh.lab.faults --seed {seed} --trace`"
+            f"seed {seed}: {error!r}; replay it with `python -m tests.faults --seed {seed} --trace`"
         ) from error
 
 

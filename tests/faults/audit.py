@@ -2,12 +2,12 @@
 
 from typing import TYPE_CHECKING
 
-from kernelmesh.lab.faults.samples import Witness
 from kernelmesh.mesh.ledger import Entry, Version
 from kernelmesh.mesh.node import Node
+from tests.faults.samples import Witness
 
 if TYPE_CHECKING:
-    from kernelmesh.lab.faults.device import Device
+    from tests.faults.device import Device
 
 # The only reasons for which members that follow the protocol may close a link.
 _FAIR_REFUSALS = ("retired", "called", "no answer", "bytes_per_hour")

@@ -7,8 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from kernelmesh.errors import StorageError
-from kernelmesh.lab.faults.disk import Disk
-from kernelmesh.lab.faults.samples import SAMPLES, Witness
 from kernelmesh.learners.base import Seat
 from kernelmesh.mesh.centre import Centre
 from kernelmesh.mesh.journal import Submission, recover
@@ -16,10 +14,12 @@ from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.member import Member
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.mesh.node import Node
+from tests.faults.disk import Disk
+from tests.faults.samples import SAMPLES, Witness
 
 if TYPE_CHECKING:
-    from kernelmesh.lab.faults.connection import End
-    from kernelmesh.lab.faults.world import World
+    from tests.faults.connection import End
+    from tests.faults.world import World
 
 
 class Device:

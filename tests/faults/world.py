@@ -6,16 +6,16 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from kernelmesh.lab.faults.audit import Audit
-from kernelmesh.lab.faults.connection import Dial
-from kernelmesh.lab.faults.device import Device
-from kernelmesh.lab.faults.disk import Disk
 from kernelmesh.lab.topology import edges
 from kernelmesh.learners.base import Method
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.file import Model
 from kernelmesh.v1.link_pb2 import Frame
+from tests.faults.audit import Audit
+from tests.faults.connection import Dial
+from tests.faults.device import Device
+from tests.faults.disk import Disk
 
 TOPOLOGIES = ("mesh", "ring", "line", "sparse", "fusion")
 

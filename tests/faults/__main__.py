@@ -5,11 +5,11 @@ import time
 import click
 
 from kernelmesh.cli.display import progress_bar
-from kernelmesh.lab.faults.audit import BrokenPromiseError
-from kernelmesh.lab.faults.trial import run_seed
+from tests.faults.audit import BrokenPromiseError
+from tests.faults.trial import run_seed
 
 
-@click.command("python -m kernelmesh.lab.faults")
+@click.command("python -m tests.faults")
 @click.option("--seed", default=0, show_default=True, help="The first seed.")
 @click.option("--count", default=1, show_default=True, help="How many seeds to run.")
 @click.option("--trace", is_flag=True, help="Print each fault, and a traceback on failure.")

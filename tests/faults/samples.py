@@ -5,13 +5,13 @@ from functools import cache
 import numpy as np
 
 from kernelmesh.arrays import Floats
-from kernelmesh.lab.faults.tally import TALLY
 from kernelmesh.learners.base import Forecast, Method
 from kernelmesh.learners.registry import live_method
 from kernelmesh.mesh.score import Score
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
 from kernelmesh.model.schema import Input, Schema
+from tests.faults.tally import TALLY
 
 SCHEMA = Schema((Input("x"),), "y")
 _INPUTS = np.random.default_rng(0).normal(size=(1 << 16, 1))

@@ -2,10 +2,10 @@
 
 from collections.abc import Callable
 
-from kernelmesh.lab.faults.device import Device
-from kernelmesh.lab.faults.disk import Disk
-from kernelmesh.lab.faults.world import World
 from kernelmesh.mesh.names import CENTRE
+from tests.faults.device import Device
+from tests.faults.disk import Disk
+from tests.faults.world import World
 
 # Some mishaps end at once, some within the wait for an answer, and some outlast a heartbeat.
 _DURATIONS_S = (0.01, 0.3, 3.0, 20.0, 100.0, 800.0)

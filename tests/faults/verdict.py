@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from kernelmesh.lab.faults.audit import require
-from kernelmesh.lab.faults.device import Device
-from kernelmesh.lab.faults.tally import Tally
-from kernelmesh.lab.faults.world import World
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.mesh.node import Node
+from tests.faults.audit import require
+from tests.faults.device import Device
+from tests.faults.tally import Tally
+from tests.faults.world import World
 
 
 def check_agreement(world: World) -> None:

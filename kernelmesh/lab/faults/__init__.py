@@ -1,1 +1,0 @@
-"""A deterministic fault simulation of the real core: `python -m kernelmesh.lab.faults`."""

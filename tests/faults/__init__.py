@@ -1,0 +1,1 @@
+"""A deterministic fault simulation of the real core: `python -m tests.faults`."""
