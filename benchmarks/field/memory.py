@@ -10,8 +10,8 @@ from tests.support.fleet import running_fleet
 def cancelled_calls(fleet):
     node = fleet.add("a")
     print(f"At start: {resident_mb(node):.1f} MB")
-    for calls in range(2500, 10_001, 2500):
-        cancel_calls(node, 2500)
+    for calls in range(5000, 20_001, 5000):
+        cancel_calls(node, 5000)
         print(f"{calls:,} calls cancelled: {resident_mb(node):.1f} MB")
 
 

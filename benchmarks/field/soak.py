@@ -1,5 +1,6 @@
-"""Ten million samples through three nodes in a line. Run: python -m benchmarks.field.soak"""
+"""A long stream through three nodes in a line. Run: python -m benchmarks.field.soak [SAMPLES]"""
 
+import sys
 from typing import NamedTuple
 
 import numpy as np
@@ -50,5 +51,7 @@ def soak(fleet, samples, readings):
 if __name__ == "__main__":
     print(*Reading._fields, sep=" | ")
     with running_fleet() as fleet:
-        for each in soak(fleet, samples=10_000_000, readings=10):
+        for each in soak(
+            fleet, samples=int(sys.argv[1]) if sys.argv[1:] else 10_000_000, readings=10
+        ):
             print("{:,} | {:.1f} | {:.1f} | {:.5f} | {:.5f} | {:,}".format(*each), flush=True)

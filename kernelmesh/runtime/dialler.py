@@ -57,6 +57,8 @@ class Dialler:
             except grpc.RpcError as error:
                 cause = explain(error, secure=self._credentials is not None)
                 is_refusal = error.code() == grpc.StatusCode.PERMISSION_DENIED
+            if member.replica.origin.silenced:
+                break
             if self._is_linked:
                 linked_at = time.monotonic()
                 if linked_at - dialled_at > _LONGEST_RETRY_S:

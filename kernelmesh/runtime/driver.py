@@ -67,8 +67,8 @@ class Driver:
             signals.has_frame.set()
             if link.closed and not signals.closed.done():
                 signals.closed.set_result(None)
-        if silenced := member.replica.origin.silenced:
-            self.complaints.warn(silenced, f"Left the fleet: {silenced}.")
+        for problem in member.problems:
+            self.complaints.warn(problem, f"Problem: {problem}.")
         if member.deadline < self._timer_at:
             if self._timer:
                 self._timer.cancel()

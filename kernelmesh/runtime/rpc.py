@@ -32,6 +32,9 @@ _CODES = {
 }
 # gRPC spends three bytes on each one that is not ASCII, and drops a status of over 8 KB.
 _MAX_DETAIL_BYTES = 2000
+# A cancelled stream first looks like one that has ended. If it is finished before the cancellation
+# arrives, gRPC leaks about 100 bytes.
+_CANCELLATION_S = 0.02
 
 
 def guarded(action: Action) -> Callable[[_Handler], _Handler]:
@@ -52,7 +55,10 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
         @functools.wraps(handler)
         async def call(self: "MemberRpc", request: Any, context: Context) -> Any:
             try:
-                return await answer(self, request, context)
+                reply = await answer(self, request, context)
+                if hasattr(request, "__aiter__"):
+                    await asyncio.sleep(_CANCELLATION_S)
+                return reply
             except grpc.aio.InternalError:
                 # A write met a caller that had just hung up, which gRPC would log as our fault.
                 raise asyncio.CancelledError from None

@@ -14,7 +14,7 @@ from typing import Any
 
 from prometheus_client.core import Metric
 
-from kernelmesh.errors import InputError, PeerError, StorageError
+from kernelmesh.errors import InputError, StorageError
 from kernelmesh.mesh.journal import recover
 from kernelmesh.mesh.member import Member
 from kernelmesh.runtime.address import Address
@@ -81,7 +81,7 @@ class Service:
         async with AsyncExitStack() as stack:
             stack.enter_context(closing(self._store))
             stack.enter_context(closing(self.keeper))
-            self._recover()
+            recover(self.member, self._store, time.monotonic())
             self._stop_on_signals()
             await self._save()
             if self.config.metrics:
@@ -111,7 +111,10 @@ class Service:
         if caller is None:
             return
         try:
-            if caller.name in self.member.ledger.retired and caller.name != self.member.name:
+            is_retired = caller.name in self.member.ledger.retired
+            # A retired node may still look at itself. The link protocol turns it away on its own,
+            # in a form that makes it stop dialling.
+            if is_retired and caller.name != self.member.name and action != Action.LINK:
                 raise ForbiddenError(f"{caller.name} has been retired")
             caller.require(action)
         except ForbiddenError as error:
@@ -121,7 +124,7 @@ class Service:
     def status(self, brief: bool = False) -> node_pb2.Status:
         status = describe(self.member, brief)
         status.wire_bytes = self.driver.meter.read()
-        problems = [self.member.replica.origin.silenced, self.keeper.problem]
+        problems = [*self.member.problems, self.keeper.problem]
         problems += [dialler.problem for dialler in self._diallers]
         problems += [source() for source in self.problem_sources]
         status.problems.extend(filter(None, problems))
@@ -153,16 +156,6 @@ class Service:
             yield gauge("certificate_expiry_timestamp_seconds", meaning, credentials.expires_at)
         for collect in self.collectors:
             yield from collect()
-
-    def _recover(self) -> None:
-        try:
-            recover(self.member, self._store, time.monotonic())
-        except (KeyError, ValueError, InputError, PeerError) as error:
-            # Its checksums hold, so these bytes are as some release wrote them.
-            raise StorageError(
-                f"this release cannot read the state in {self.config.state} ({error!r:.100}); "
-                "run the release that wrote it, or move it aside to start afresh"
-            ) from error
 
     async def _stop_tasks_and_save(self) -> None:
         # With the lock held, no sample is between the journal and the learner.

@@ -20,7 +20,7 @@ from kernelmesh.runtime.model_file import read_model
 from kernelmesh.runtime.store import SqliteStore
 from tests.support.fleet import make_batch, make_model
 
-SMALL = {"consensus": {}, "omkl": {"frequencies": 8, "nodes": 1}, "halk": {}}
+SMALL = {"consensus": {}, "omkl": {"frequencies": 8, "nodes": 1}, "halk": {"max_atoms": 16}}
 
 
 def open_node(directory, store):
