@@ -1,6 +1,5 @@
 """`kernelmesh init`."""
 
-import os
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -18,13 +17,12 @@ from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
 from kernelmesh.learners.settings import parse_settings
 from kernelmesh.limits import MAX_MODEL_BYTES
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.schema import Input, Kind
 from kernelmesh.model.values import show_all
+from kernelmesh.runtime.files import write_whole
 from kernelmesh.tables.dataset import Dataset, load_dataset
 from kernelmesh.tables.ranges_file import load_ranges
 
-_SAMPLE_ROWS = 4000
 _FEW_ROWS = 30
 _DAY_SECONDS = 86_400
 
@@ -77,6 +75,8 @@ def command(
         return
     if sample is None:
         raise click.UsageError("give a SAMPLE file, or a .toml file of names and ranges")
+    if output.exists() and output.samefile(sample):
+        raise InputError(f"{output} is the sample; give the model file another name with -o")
     parse_settings(chosen.settings, settings)  # before a long read
     is_drawn = sample.suffix.lower() == ".toml"
     if is_drawn:
@@ -94,7 +94,7 @@ def command(
     report_dataset(dataset)
     if rows < _FEW_ROWS:
         click.echo(f"note: {rows} rows give poor scales; use more, or a file of ranges", err=True)
-    model = chosen.build_model(schema, _spread(dataset.batch), settings)
+    model = chosen.build_model(schema, dataset.batch, settings)
     data = model.to_bytes()
     verb = "Wrote" if _save(output, data, force) else "Unchanged:"
     click.echo(
@@ -102,13 +102,6 @@ def command(
         f"{schema.target}, from {'typed ranges' if is_drawn else f'{rows:,} rows'}."
     )
     click.echo(f"Its digest is {model.digest.hex()}. Copy this one file to every node.")
-
-
-def _spread(batch: Batch) -> Batch:
-    """Rows from all over the file. Not every nth, which could pick one site or one hour."""
-    if len(batch) <= _SAMPLE_ROWS:
-        return batch
-    return batch[np.sort(np.random.default_rng(0).choice(len(batch), _SAMPLE_ROWS, replace=False))]
 
 
 def _save(path: Path, data: bytes, force: bool) -> bool:
@@ -128,19 +121,10 @@ def _save(path: Path, data: bytes, force: bool) -> bool:
                 f"{path} exists and differs, and nodes with different model files cannot link; "
                 "choose another name with -o, or replace it with --force"
             )
-    final = path.resolve()
-    draft = final.with_name(f".{final.name}.{os.getpid()}")
     try:
-        with draft.open("xb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        draft.replace(final)
+        write_whole(path, data)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if draft.exists():
-            draft.unlink()
     return True
 
 

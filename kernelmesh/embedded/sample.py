@@ -16,9 +16,6 @@ from kernelmesh.samples import Samples, tabulate
 
 log = logging.getLogger(__name__)
 
-# More rows would take memory, and give no better scales.
-_MAX_ROWS = 4000
-
 
 def to_columns(samples: Samples, labels: ArrayLike | None, target: str) -> dict[str, Column]:
     table = tabulate(samples, None, target, labels)
@@ -50,6 +47,4 @@ def build_model(
     batch, _, rejections, _ = Encoder(inference.schema).columns(columns)
     if not np.isfinite(batch.labels).any():
         raise InputError(f"the sample has no usable row: {rejections[0].reason}")
-    if len(batch) > _MAX_ROWS:
-        batch = batch[np.sort(np.random.default_rng(0).choice(len(batch), _MAX_ROWS, False))]
     return live_method(method).build_model(inference.schema, batch, settings)

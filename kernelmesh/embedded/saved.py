@@ -1,14 +1,13 @@
 """The file that an embedded learner saves: a signature, a checksum and the state."""
 
 import hashlib
-import os
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 import msgspec
 
 from kernelmesh.errors import InputError
 from kernelmesh.predictions import Value
+from kernelmesh.runtime.files import write_whole
 
 _SIGNATURE = b"kernelmesh learner 1\n"
 _BODY_STARTS = len(_SIGNATURE) + hashlib.sha256().digest_size
@@ -20,16 +19,8 @@ class Saved(msgspec.Struct):
     classes: list[Value]  # as the program gave them
 
     def write(self, path: Path) -> None:
-        """A crash leaves either the old file or the new one."""
         body = msgspec.msgpack.encode(self)
-        path = path.resolve()
-        with TemporaryDirectory(dir=path.parent, prefix=".") as directory:
-            draft = Path(directory, path.name)
-            with draft.open("wb") as file:
-                file.write(_SIGNATURE + hashlib.sha256(body).digest() + body)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(path)
+        write_whole(path, _SIGNATURE + hashlib.sha256(body).digest() + body)
 
     @classmethod
     def read(cls, path: Path) -> "Saved":

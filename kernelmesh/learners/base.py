@@ -17,6 +17,9 @@ from kernelmesh.wire.update import Contribution, Increment, Layout
 
 Shared = TypeVar("Shared")
 
+# More rows would take memory, and give no better scales.
+_MAX_SAMPLE_ROWS = 4000
+
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
@@ -171,5 +174,9 @@ class Method:
 
     def build_model(self, schema: Schema, sample: Batch, options: Mapping[str, object]) -> Model:
         settings = parse_settings(self.settings, options)
+        if len(sample) > _MAX_SAMPLE_ROWS:
+            # Not every nth row, which could pick one site or one hour.
+            rows = np.random.default_rng(0).choice(len(sample), _MAX_SAMPLE_ROWS, replace=False)
+            sample = sample[np.sort(rows)]
         arrays = self.prepare(schema, sample, settings)
         return Model(schema, self.name, settings_to_json(settings), arrays)

@@ -1,5 +1,6 @@
 """What every kernelmesh process does first, and how it reports failure."""
 
+import io
 import os
 import sys
 from collections.abc import Callable
@@ -15,6 +16,9 @@ def run_command(load: Callable[[], click.Command]) -> None:
     for variable in ("OPENBLAS_NUM_THREADS", "OMP_NUM_THREADS", "VECLIB_MAXIMUM_THREADS"):
         os.environ.setdefault(variable, "1")
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    # A column may be called Küche, and the locale may be ASCII.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         load()()
     except KeyboardInterrupt:  # while importing; after that, click reports it

@@ -1,4 +1,6 @@
+import os
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,8 +10,10 @@ from click.testing import CliRunner
 from kernelmesh.cli.main import kernelmesh
 from kernelmesh.errors import InputError
 from kernelmesh.learners.registry import LIVE_METHODS, live_method
+from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
 from kernelmesh.model.schema import Input, Kind, Schema
+from tests.support import fleet
 
 DOCS = Path(__file__).parents[2] / "docs" / "inputs.md"
 
@@ -71,7 +75,6 @@ def test_a_different_model_is_replaced_only_by_force():
         ("--target co", "its columns are 'id', 'when', 'door', 'temp', 'no2'"),
         ("--target no2 --set sede=1", "unknown setting 'sede'"),
         ("--target no2 -o absent/model.km", "cannot write absent/model.km"),
-        ("--target no2 -o sample.csv", "exists and differs"),
     ],
 )
 def test_mistakes_write_nothing(arguments, words):
@@ -114,3 +117,25 @@ def test_every_setting_is_listed_with_its_meaning(method):
     listing = init(f"--list-settings --method {method}").stdout
     for name in live_method(method).settings.__struct_fields__:
         assert re.search(rf"^{name} +\S+ +\S", listing, re.M)
+
+
+def test_the_sample_is_never_written_over():
+    before = Path("sample.csv").read_bytes()
+    with pytest.raises(InputError, match="is the sample"):
+        init("sample.csv --target no2 -o ./sample.csv --force")
+    assert Path("sample.csv").read_bytes() == before
+
+
+def test_a_name_that_the_locale_lacks_is_printed_escaped():
+    Path("rooms.csv").write_text("Küche,y\n1,2\n3,5\n2,4\n", "utf-8")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    run = fleet.kernelmesh("init", "rooms.csv", "--target", "y", env=ascii_only)
+    assert (run.returncode, "K\\xfcche" in run.stdout) == (0, True), run.stderr
+
+
+def test_a_long_sample_is_thinned_evenly_for_every_method():
+    seen = []
+    method = replace(live_method("omkl"), prepare=lambda _, rows, __: seen.append(rows) or {})
+    method.build_model(fleet.SCHEMA, Batch(np.zeros((9000, 2)), np.arange(9000.0)), {})
+    labels = seen[0].labels
+    assert len(labels) == 4000 and np.all(np.diff(labels) > 0) and labels[-1] > 8900
