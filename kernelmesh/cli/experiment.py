@@ -1,5 +1,6 @@
 """What `simulate` and `demo` have in common: the stream that they run, and how they report."""
 
+import math
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
@@ -16,6 +17,7 @@ from kernelmesh.lab.result import Result
 from kernelmesh.lab.stream import SPLITS, Stream, deal
 from kernelmesh.lab.topology import TOPOLOGIES
 from kernelmesh.limits import MAX_ORIGINS
+from kernelmesh.model.values import Values, check_position, fold, show, show_all
 from kernelmesh.runtime.options import combine
 from kernelmesh.tables.dataset import load_dataset
 
@@ -27,7 +29,13 @@ experiment_options = combine(
     ),
     click.option("--target", metavar="COL", help="The column to predict."),
     model_options,
-    click.option("--nodes", type=click.IntRange(1, MAX_ORIGINS - 1), default=20, show_default=True),
+    click.option(
+        "--nodes",
+        type=click.IntRange(1, MAX_ORIGINS - 1),
+        default=20,
+        show_default=True,
+        help="How many nodes, unless --site says.",
+    ),
     click.option(
         "--topology",
         type=click.Choice(TOPOLOGIES),
@@ -90,7 +98,7 @@ def load_experiment(
         raise click.UsageError("--position takes two column names, and needs --site")
 
     keep = [site, *coordinates] if site else []
-    with progress_bar(1) as show:
+    with progress_bar(1) as advance:
         dataset = load_dataset(
             data,
             target,
@@ -98,42 +106,53 @@ def load_experiment(
             missing=missing,
             task=task,
             keep=keep,
-            on_progress=lambda done: show(done, "reading"),
+            on_progress=lambda done: advance(done, "reading"),
         )
     report_dataset(dataset)
     sites = _number_sites(site, dataset.kept[site]) if site else None
     stream = deal(
         dataset.schema, dataset.batch, nodes, shuffle=shuffle, limit=limit, split=split, sites=sites
     )
-    if sites is not None and coordinates:
-        stream = replace(
-            stream, positions=_positions(sites, [dataset.kept[c] for c in coordinates])
-        )
+    if site and coordinates:
+        names, values = dataset.kept[site], Values(missing)
+        degrees = [_degrees(each, dataset.kept[each], names, values) for each in coordinates]
+        stream = replace(stream, positions=tuple(map(check_position, *degrees)))
     return Experiment(stream, len(dataset.skipped), data.name)
 
 
-def _number_sites(column: str, values: list[str]) -> Integers:
-    numbers = {value: number for number, value in enumerate(dict.fromkeys(values))}
+def _number_sites(column: str, cells: list[str]) -> Integers:
+    """As with categories, `Roof` and `roof` are one site."""
+    folded = {cell: fold(cell) for cell in dict.fromkeys(cells)}
+    numbers = {name: number for number, name in enumerate(dict.fromkeys(folded.values()))}
     if len(numbers) >= MAX_ORIGINS:
         raise InputError(
             f"{column} has {len(numbers):,} values, and a fleet has under {MAX_ORIGINS:,} nodes"
         )
-    return np.array([numbers[value] for value in values])
+    if "" in numbers:
+        click.echo(f"note: rows whose {column!r} is empty get a node of their own", err=True)
+    return np.array([numbers[folded[cell]] for cell in cells])
 
 
-def _positions(sites: Integers, columns: list[list[str]]) -> tuple[tuple[float, float], ...]:
-    cells = [[column[row] for column in columns] for row in np.unique(sites, return_index=True)[1]]
-    try:
-        return tuple((float(a.replace(",", ".")), float(b.replace(",", "."))) for a, b in cells)
-    except ValueError as error:
-        raise InputError(f"--position needs degrees as numbers: {error}") from error
+def _degrees(column: str, cells: list[str], sites: list[str], values: Values) -> list[float]:
+    """The first value that each site has in a column, in the order that numbers the sites."""
+    found = dict.fromkeys(map(fold, dict.fromkeys(sites)), math.nan)
+    for site, cell in dict.fromkeys(zip(sites, cells, strict=True)):
+        try:
+            if math.isnan(found[fold(site)]):
+                found[fold(site)] = values.number(cell)
+        except ValueError as error:
+            raise InputError(f"--position: {column!r} is {show(cell)}, which {error}") from None
+    if lacking := [site for site, number in found.items() if math.isnan(number)]:
+        raise InputError(f"--position: {column!r} has no value for {show_all(lacking)}")
+    return list(found.values())
 
 
 def describe(experiment: Experiment, topology: str) -> str:
     stream = experiment.stream
+    fleet = f"{stream.nodes} nodes, {topology}" if stream.nodes > 1 else "1 node"
     return (
         f"{experiment.source}: {len(stream.batch):,} samples, {len(stream.schema.inputs)} inputs, "
-        f"{stream.schema.task} of {stream.schema.target}; {stream.nodes} nodes, {topology}"
+        f"{stream.schema.task} of {stream.schema.target}; {fleet}"
     )
 
 

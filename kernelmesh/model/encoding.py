@@ -11,6 +11,7 @@ from kernelmesh.arrays import Floats, Integers
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_NAME_LENGTH
 from kernelmesh.model.batch import Batch
+from kernelmesh.model.payload import flatten
 from kernelmesh.model.schema import SAMPLE_ID, Input, Kind, Schema
 from kernelmesh.model.values import (
     Choices,
@@ -63,6 +64,7 @@ class Encoder:
             for slot, each in enumerate(schema.inputs)
             if each.kind == Kind.CATEGORY
         ]
+        self._has_paths = any("." in name for name in self._names)
         self._no_inputs = f"no input is named; the model expects {show_all(schema.names)}"
 
     def _reader(self, field: Input) -> Callable[[object], float]:
@@ -74,6 +76,10 @@ class Encoder:
         """Map each of the schema's names, and SAMPLE_ID, to the key that stands for it, if any."""
         return {self._names[slot]: key for slot, key in self._slots(keys, labels).items()}
 
+    def with_paths(self, record: Mapping[str, object]) -> Mapping[str, object]:
+        """A model made from nested JSON has names such as `fields.co2`, and finds them there."""
+        return {**dict(flatten(record)), **record} if self._has_paths else record
+
     def records(self, records: Sequence[Mapping[str, object]], labels: bool = True) -> Encoded:
         """Encode samples given as named values. With `labels` false the target is not read."""
         table, ids, rows, rejections, unknown = [], [], [], [], 0
@@ -82,6 +88,7 @@ class Encoder:
             if type(record) is not dict and not isinstance(record, Mapping):
                 rejections.append(Rejection(row, "", "a sample must be an object of named values"))
                 continue
+            record = self.with_paths(record)
             slots = self._slots(record, labels)
             if not self._is_sample(slots):
                 rejections.append(Rejection(row, "", self._no_inputs))

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmesh.arrays import Floats
+from kernelmesh.errors import InputError
 from kernelmesh.model.times import parse_time, time_from_number
 
 Column = Sequence[object] | NDArray[Any]
@@ -95,6 +96,15 @@ def spell(value: object) -> str:
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
     return str(value).strip()
+
+
+def check_position(latitude: float, longitude: float) -> tuple[float, float]:
+    if not (abs(latitude) <= 90 and abs(longitude) <= 360):
+        raise InputError(
+            f"{latitude:g},{longitude:g} is not a position: latitude goes from -90 to 90, "
+            "and longitude from -360 to 360"
+        )
+    return latitude, longitude
 
 
 class Values:

@@ -90,12 +90,9 @@ class _Store:
         self._names |= dict.fromkeys(block.names)
         check_width(len(self._names), self._table.lines.name)
         target, kept = self._find([self._target]), self._find(self._keep)
-        unread = {"", *kept, *self._find(self._ignore)} - set(target)
+        unread = {"", *self._find(self._ignore)} - {*target, *kept}
         names = [name for name in block.names if name not in unread]
-        columns = self._table.columns(block, names, as_text=target)
-        for name in kept:
-            if name in block.names and name not in columns:
-                columns[name] = block.cells(block.names.index(name))
+        columns = self._table.columns(block, names, as_text=[*target, *kept])
         for name, column in columns.items():
             self._parts[name].append((len(self.lines), _compact(column)))
         for at, name in enumerate(block.names):

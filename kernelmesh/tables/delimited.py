@@ -7,7 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from kernelmesh.model.values import as_number, fold
+from kernelmesh.model.values import Values, as_number, fold
 from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow
 from kernelmesh.tables.lines import UNDECODABLE, Lines
 
@@ -30,7 +30,9 @@ def split(line: str, delimiter: str) -> list[str]:
 class Delimited:
     """Reads the rows below a header."""
 
-    def __init__(self, lines: Lines, delimiter: str, names: Sequence[str]) -> None:
+    def __init__(
+        self, lines: Lines, delimiter: str, names: Sequence[str], expected: Sequence[str]
+    ) -> None:
         self._lines = lines
         self.delimiter = delimiter
         self.names = list(names)
@@ -38,6 +40,10 @@ class Delimited:
             self.names.pop()
         if self._has_row_names():
             self.names.insert(0, "")
+        wanted = set(map(fold, expected))
+        self._expected = [at for at, name in enumerate(self.names) if fold(name) in wanted]
+        self._has_rows = False
+        self._totals = set(_TOTALS)  # less those that have turned out to be categories
 
     def _has_row_names(self) -> bool:
         """R writes a name before each row, and nothing above it in the header."""
@@ -58,7 +64,9 @@ class Delimited:
         if not texts:
             return None
         block = self._numeric_block(texts, first) if plain_numbers else None
-        return block or self._text_block(texts, first)
+        block = block or self._text_block(texts, first)
+        self._has_rows |= bool(block.lines or block.faults)
+        return block
 
     def _numeric_block(self, texts: list[str], first: int) -> Block | None:
         if not texts[0].strip() or '"' in texts[-1]:
@@ -78,20 +86,21 @@ class Delimited:
         return [text.split(self.delimiter, at + 1)[at] for text in texts]
 
     def _text_block(self, texts: list[str], first: int) -> Block:
-        rows, lines, faults = [], [], []
+        rows, lines, faults = list[list[str]](), list[int](), list[SkippedRow]()
         at = 0
         while at < len(texts):
             cells, span = split(texts[at], self.delimiter), 1
             if cells[-1].endswith("\n"):
                 cells, span = self._join_lines(texts, at) or (cells, 1)
             if any(map(str.strip, cells)):
-                if fault := self._fault(texts[at], cells):
+                is_first = not (self._has_rows or rows or faults)
+                if fault := self._fault(texts[at], cells, is_first):
                     faults.append(SkippedRow(first + at, fault))
                 else:
                     rows.append(cells[: len(self.names)])
                     lines.append(first + at)
             at += span
-        if _ends_with_total(rows):
+        if self._ends_with_total(rows):
             faults.append(SkippedRow(lines.pop(), f"the row is a {rows.pop()[0].strip()!r} row"))
         columns = list(zip(*rows, strict=True)) or [()] * len(self.names)
         return Block(self.names, lines, faults, columns.__getitem__)
@@ -108,7 +117,7 @@ class Delimited:
                 return (cells, span) if is_whole else None
         return None
 
-    def _fault(self, text: str, cells: list[str]) -> str:
+    def _fault(self, text: str, cells: list[str], is_first: bool) -> str:
         width = len(self.names)
         if UNDECODABLE in text:
             return NOT_UTF8
@@ -118,11 +127,27 @@ class Delimited:
             return f"the header has {width} cells, and this row has {len(cells)}"
         if cells[0] == self.names[0] and cells[:width] == self.names:
             return "the row repeats the header"
+        if is_first and self._are_blank_units(cells):
+            return "the row under the header has no readings, and is taken for units"
         return ""
 
+    def _are_blank_units(self, cells: list[str]) -> bool:
+        """Units such as "-" and "n/a" would pass for a sample whose values are all missing."""
+        if any(as_number(cell) is not None or cell.strip()[:1].isdigit() for cell in cells):
+            return False
+        key = Values().key
+        return all(key(cells[at]) is None for at in self._expected)
 
-def _ends_with_total(rows: list[list[str]]) -> bool:
-    """A spreadsheet's last row may be a sum. If the word heads other rows, it is a category."""
-    if len(rows) < 2 or (word := fold(rows[-1][0]).rstrip(":")) not in _TOTALS:
-        return False
-    return all(fold(row[0]) != word for row in rows[:-1])
+    def _ends_with_total(self, rows: list[list[str]]) -> bool:
+        """A spreadsheet's last row may be a sum. If the word heads other rows, it is a category."""
+        if not rows:
+            return False
+        *others, last = (fold(row[0]).rstrip(":") for row in rows)
+        self._totals.difference_update(others)
+        if last not in self._totals:
+            return False
+        self._totals.remove(last)
+        if self._lines.is_live:
+            return bool(others)
+        rest = "".join(self._lines.peek(LINES_IN_A_ROW))
+        return (self._has_rows or bool(others)) and not rest.replace(self.delimiter, "").strip()

@@ -1,11 +1,10 @@
 """JSON Lines: one object on each line."""
 
 import json
-from collections.abc import Iterator
-from typing import Any
 
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_INPUTS
+from kernelmesh.model.payload import flatten, parse_json
 from kernelmesh.model.values import spell
 from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow
 from kernelmesh.tables.lines import UNDECODABLE, Lines
@@ -25,7 +24,7 @@ def read_block(lines: Lines, rows: int) -> Block | None:
             try:
                 records.append(_parse(text))
                 numbers.append(number)
-            except ValueError as error:
+            except InputError as error:
                 faults.append(SkippedRow(number, str(error)))
     names = list(dict.fromkeys(name for record in records for name in record))
     check_width(len(names), lines.name)
@@ -39,30 +38,19 @@ def check_width(columns: int, file: str) -> None:
 
 def _parse(text: str) -> dict[str, object]:
     if UNDECODABLE in text:
-        raise ValueError(NOT_UTF8)
-    try:
-        # The standard library also reads the NaN and Infinity that Python scripts print.
-        record = json.loads(text)
-        if "\\u" in text:
-            json.dumps(record, ensure_ascii=False).encode()  # refuses half a surrogate pair
-        if isinstance(record, dict):
-            return dict(_flatten(record, ""))
-    except json.JSONDecodeError as error:
-        raise ValueError(f"the row is not JSON: {error.msg}, column {error.colno}") from None
-    except UnicodeError:
-        raise ValueError(NOT_UTF8) from None
-    except (ValueError, RecursionError):
-        raise ValueError("the row is nested too deeply, or holds too long a number") from None
-    raise ValueError("the row is not a JSON object")
+        raise InputError(NOT_UTF8)
+    record = parse_json(text)
+    if not isinstance(record, dict):
+        raise InputError("the row is not a JSON object")
+    if "\\u" in text:
+        try:
+            json.dumps(record, ensure_ascii=False).encode()
+        except UnicodeError:  # half a surrogate pair
+            raise InputError(NOT_UTF8) from None
+    return {name: _as_cell(value) for name, value in flatten(record)}
 
 
-def _flatten(record: dict[str, Any], prefix: str) -> Iterator[tuple[str, object]]:
-    """Name nested values by their path, as in `fields.co2`."""
-    for key, value in record.items():
-        name = prefix + key.strip()
-        if isinstance(value, dict):
-            yield from _flatten(value, name + ".")
-        elif value is None:
-            yield name, ""
-        else:
-            yield name, spell(value) if isinstance(value, bool | list) else value
+def _as_cell(value: object) -> object:
+    if value is None:
+        return ""
+    return spell(value) if isinstance(value, bool | list) else value

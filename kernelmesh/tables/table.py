@@ -26,7 +26,7 @@ class Table:
         self._csv = None
         if header is not None:
             jsonl.check_width(len(header.names), lines.name)
-            self._csv = Delimited(lines, *header)
+            self._csv = Delimited(lines, *header, expected)
         self._spelling = Spelling(lines.name, header is not None and header.delimiter == ";")
 
     @property

@@ -8,8 +8,10 @@ import click
 import numpy as np
 import uvloop
 
+from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Seat
 from kernelmesh.mesh.node import Node
+from kernelmesh.model.values import check_position
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.options import AddressType, option, service_options
 from kernelmesh.runtime.service import Config, Service
@@ -29,11 +31,11 @@ def _parse_position(_: object, __: object, text: str | None) -> tuple[float, flo
         return None
     try:
         latitude, longitude = map(float, text.split(","))
+        return check_position(latitude, longitude)
     except ValueError:
         raise click.BadParameter("write two numbers, as in 48.85,2.35") from None
-    if not (abs(latitude) <= 90 and abs(longitude) <= 360):
-        raise click.BadParameter("latitude goes from -90 to 90, and longitude from -360 to 360")
-    return latitude, longitude
+    except InputError as error:
+        raise click.BadParameter(str(error)) from None
 
 
 @click.command("kernelmesh-node")

@@ -13,13 +13,13 @@ from aiohttp.http import HttpProcessingError
 from kernelmesh.errors import InputError, KernelmeshError, OverloadError, StorageError
 from kernelmesh.limits import MAX_MESSAGE_BYTES
 from kernelmesh.model.encoding import Encoded
+from kernelmesh.model.payload import decode_text, parse_json
 from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.service import Service
 from kernelmesh.runtime.status import status_to_dict
 from kernelmesh.runtime.tls import Action, ForbiddenError, Identity, require_tls_off_loopback
 from kernelmesh_node.intake import Answer, Intake
-from kernelmesh_node.payload import decode_text, parse_json
 
 log = logging.getLogger(__name__)
 

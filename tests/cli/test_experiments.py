@@ -10,6 +10,8 @@ import numpy as np
 import psutil
 import pytest
 
+from kernelmesh.cli.experiment import load_experiment
+from kernelmesh.errors import InputError
 from tests.support.fleet import eventually, kernelmesh, make_batch
 
 KEYS = {
@@ -64,6 +66,31 @@ def test_a_mistake_gets_one_line(table, options, message):
     assert (run.returncode, run.stdout) == (1, "")
     assert message in run.stderr.splitlines()[-1]
     assert "Traceback" not in run.stderr
+
+
+def sited(tmp_path, latitude):
+    path = tmp_path / "sites.csv"
+    rows = f"Roof;-200;;1;1\nshed;{latitude};−2,25;2;4\nroof ;48,856;2,35;4;9\n"
+    path.write_text("Site;Lat;Lon;x;y\n" + rows, "utf-8")
+    order = {"shuffle": None, "limit": None, "split": "round-robin"}
+    return load_experiment(
+        path, "y", (), ("-200",), None, 20, **order, site="SITE", position="lat, lon"
+    ).stream
+
+
+def test_sites_and_positions_are_read_as_other_values_are(tmp_path):
+    stream = sited(tmp_path, "51,5")
+    assert stream.owners.tolist() == [0, 1, 0]
+    assert stream.positions == ((48.856, 2.35), (51.5, -2.25))
+
+
+@pytest.mark.parametrize(
+    ("latitude", "words"),
+    [("nan", "no value for 'shed'"), ("51N", "not a number"), ("515", "from -90 to 90")],
+)
+def test_a_bad_position_is_refused(tmp_path, latitude, words):
+    with pytest.raises(InputError, match=words):
+        sited(tmp_path, latitude)
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

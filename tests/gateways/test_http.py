@@ -10,10 +10,10 @@ from kernelmesh.errors import InputError
 from kernelmesh.lab.ports import free_address
 from kernelmesh.learners.registry import live_method
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_MESSAGE_BYTES
+from kernelmesh.model.payload import MAX_DEPTH, parse_json
 from kernelmesh.model.schema import Input, Kind, Schema
 from kernelmesh.runtime.authority import Authority
 from kernelmesh.v1.node_pb2 import RetireRequest
-from kernelmesh_node.payload import MAX_DEPTH, parse_json
 from tests.support.fleet import failure_to_start, make_batch
 from tests.support.gateways import classifier, module_fleet, records  # noqa: F401
 

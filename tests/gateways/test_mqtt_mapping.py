@@ -9,7 +9,7 @@ from kernelmesh.errors import InputError
 from kernelmesh.model.encoding import Encoder
 from kernelmesh.model.schema import Input, Kind, Schema
 from kernelmesh_node.mqtt.assemble import Assembler
-from kernelmesh_node.mqtt.config import PASSWORD_VARIABLE, load_config
+from kernelmesh_node.mqtt.config import PASSWORD_VARIABLE, Subscription, load_config
 from kernelmesh_node.mqtt.connection import _MAX_WAITING, Inbox, Message
 
 DOOR = Input("door", Kind.CATEGORY, ("OFF", "ON"))
@@ -71,6 +71,13 @@ def test_payload_shapes(run, keys, payload, expected):
     np.testing.assert_equal(
         run(f'{{topic = "s/+/air", {keys}}}', (0, "s/7/air", payload)), [expected]
     )
+
+
+def test_a_model_made_from_nested_messages_needs_no_fields():
+    encoder = Encoder(Schema((Input("fields.temperature"),), "fields.co2"))
+    message = Message("air", b'{"fields": {"temperature": 22, "co2": 600}}', False, 0)
+    (event,) = Assembler(encoder, [Subscription("air")]).assemble([message]).events
+    assert (event.sample.inputs.tolist(), event.label) == ([22], 600)
 
 
 def test_readings_are_joined_until_they_go_stale(run):

@@ -169,3 +169,10 @@ def test_limits(build, limit):
 def test_a_name_has_one_meaning(target):
     with pytest.raises(InputError, match="reserved or used twice"):
         Schema(INPUTS, target)
+
+
+def test_a_name_that_is_a_path_is_found_in_nested_values():
+    encoder = Encoder(Schema((Input("rssi"), Input("air.pm2.5")), "fields.co2"))
+    nested = {"rssi": 1, "Air": {"pm2.5": 2}, "fields": {"co2": 3}}
+    batch = encoder.records([nested, {"rssi": 1, "air.pm2.5": 2, "fields.co2": 3}]).batch
+    assert (batch.inputs.tolist(), batch.labels.tolist()) == ([[1, 2]] * 2, [3, 3])

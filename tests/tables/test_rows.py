@@ -117,3 +117,31 @@ def test_memory_does_not_grow_with_the_file(tmp_path):
             tracemalloc.stop()
 
     assert peak(100_000) < 1.3 * peak(20_000)
+
+
+@pytest.mark.parametrize("units", ["-,-,,-", "n/a,?,rpm,", "-,-,m3,ppm"])
+def test_units_that_look_like_missing_values_are_no_sample(units):
+    (chunk,) = read(f"a,b,other,y\n\n{units}\n1,2,3,4\n-,-,,-\n", labels=False)
+    assert (chunk.lines, chunk.encoded.rows.tolist()) == ([3, 4, 5], [1, 2])
+    assert "units" in chunk.encoded.rejections[0].reason
+
+
+@pytest.mark.parametrize("row", ["nan,nan,", "-,-,09:26", "-,0,-"])
+def test_a_first_row_may_lack_its_readings(row):
+    assert read(f"a,b,clock\n{row}\n")[0].encoded.rejections == []
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 2, 3, 4])
+def test_a_total_is_found_wherever_the_chunks_end(chunk_rows):
+    def rejected(*names):
+        text = "name,a,y\n" + "".join(f"{name},1,2\n" for name in names) + ",,\n"
+        chunks = read(text, chunk_rows=chunk_rows)
+        return [chunk.lines[each.row] for chunk in chunks for each in chunk.encoded.rejections]
+
+    assert rejected("p", "q", "Total") == [4]
+    assert rejected("p", "total", "q") == rejected("total", "q", "total") == []
+
+
+def test_json_lines_may_spell_nan_as_c_does():
+    (chunk,) = read('{"a": -nan, "b": 2, "y": inf}\n')
+    assert_array_equal(chunk.encoded.batch.inputs, [[math.nan, 2]])

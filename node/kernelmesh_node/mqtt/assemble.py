@@ -77,7 +77,7 @@ class Assembler:
             try:
                 if len(message.payload) > MAX_PAYLOAD_BYTES:
                     raise InputError(f"a payload has at most {MAX_PAYLOAD_BYTES >> 10} KiB")
-                record = extract(subscription, message.payload)
+                record = {**self._encoder.with_paths(extract(subscription, message.payload))}
             except InputError as error:
                 assembly.unreadable.append((subscription.topic, str(error)))
                 continue

@@ -3,9 +3,9 @@
 from typing import Any
 
 from kernelmesh.errors import InputError
+from kernelmesh.model.payload import decode_text, parse_json
 from kernelmesh.model.values import show_all
 from kernelmesh_node.mqtt.config import Subscription
-from kernelmesh_node.payload import decode_text, parse_json
 
 _ABSENT = object()
 

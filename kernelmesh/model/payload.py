@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from kernelmesh.errors import InputError
@@ -28,12 +29,26 @@ def parse_json(text: str) -> Any:
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
     except json.JSONDecodeError as error:
-        raise InputError(f"this is not JSON: {error}") from None
+        raise InputError(f"this is not JSON: {error.msg} at character {error.pos + 1}") from None
     except ValueError:
         raise InputError("a number in the JSON has thousands of digits") from None
     if text.count("{") + text.count("[") > MAX_DEPTH:
         _check_depth(document)
     return document
+
+
+def flatten(record: Mapping[str, object]) -> Iterator[tuple[str, object]]:
+    """Name nested values by their path, as in `fields.co2`."""
+
+    def walk(part: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:
+        for key, value in part.items():
+            name = prefix + str(key).strip()
+            if isinstance(value, Mapping) and depth < MAX_DEPTH:
+                yield from walk(value, name + ".", depth + 1)
+            else:
+                yield name, value
+
+    return walk(record, "", 1)
 
 
 def _check_depth(document: Any) -> None:
