@@ -1,0 +1,1 @@
+from tests.docs.manual import reader  # noqa: F401

@@ -1,0 +1,31 @@
+"""The examples in docs/api.md and docs/mqtt.md, as written."""
+
+import sys
+
+import pytest
+
+from kernelmesh.model.encoding import Encoder
+from kernelmesh.model.schema import Input, Schema
+from kernelmesh_node.mqtt.config import load_config
+from tests.docs.manual import blocks, write_readings
+
+
+def test_the_api_examples_run(reader, tmp_path):
+    write_readings(tmp_path)
+    init, node = blocks("api.md", "console")[0].replace("$ ", "").splitlines()
+    reader.run(init)
+    reader.start(node)
+
+    output = reader.run("".join(blocks("api.md", "sh")))
+    assert "accepted 200 rows (200 learned), skipped 0" in output
+    assert "'temperature' is 'warm', which is not a number" in output
+    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 201
+    assert "Accuracy: " in reader.run("".join(blocks("api.md", "python")), [sys.executable])
+    assert reader.status()["samples"] == 206
+
+
+@pytest.mark.parametrize("text", blocks("mqtt.md", "toml"), ids=lambda text: text[:10])
+def test_the_mqtt_examples_supply_every_name(text, tmp_path):
+    (tmp_path / "mqtt.toml").write_text(text)
+    encoder = Encoder(Schema((Input("temperature"), Input("humidity")), "co2"))
+    assert load_config(tmp_path / "mqtt.toml", encoder).unmapped == []

@@ -1,0 +1,57 @@
+"""docs/commands.md: its commands run, and its tables agree with the programs."""
+
+import json
+import re
+
+from kernelmesh.cli import demo, simulate
+from kernelmesh_fusion.command import command as fusion
+from kernelmesh_node.command import command as node
+from tests.docs.manual import blocks, page, write_readings
+from tests.support.fleet import eventually
+
+PAGE = page("commands.md")
+EXPERIMENTS, SHED, ROOF, STATUS, RETIRE = blocks("commands.md", "sh")
+
+
+def options(*commands):
+    return [
+        each
+        for command in commands
+        for each in command.params
+        if each.param_type_name == "option" and each.expose_value and not each.hidden
+    ]
+
+
+def test_the_experiments_run_and_print_the_keys_listed(reader, tmp_path):
+    write_readings(tmp_path, rooms=("lab", "hall"))
+    *table, simulated, live = reader.run(EXPERIMENTS).splitlines()
+    assert {"consensus", "local"} <= {line.split()[0] for line in table}
+    section = PAGE.partition("### `--json`")[2].partition("\n## ")[0]
+    rows = [line.split("|") for line in section.splitlines() if line.startswith("| `")]
+    keys = {key: "`demo` only" in row[2] for row in rows for key in re.findall(r"\w+", row[1])}
+    assert json.loads(live).keys() == keys.keys()
+    assert json.loads(simulated).keys() == {key for key, is_live in keys.items() if not is_live}
+
+
+def test_two_nodes_link_and_one_is_retired(reader, tmp_path):
+    write_readings(tmp_path)
+    reader.run("kernelmesh init readings.csv --target co2")
+    reader.start(SHED)
+    reader.start(ROOF)
+    eventually(lambda: reader.status()["peers_connected"])
+    *view, as_json = reader.run(STATUS).splitlines()
+    assert ["roof", "connected"] in [line.split()[:2] for line in view]
+    assert json.loads(as_json)["problems"] == []
+    assert reader.run(RETIRE) == "Retired roof.\n"
+
+
+def test_every_option_is_listed():
+    for option in options(simulate.command, demo.command):
+        assert f"`{option.opts[0]}`" in PAGE
+
+    def listed(text):
+        return set(re.findall(r"^\| `(--[\w-]+)` \| `(KERNELMESH_\w+)` \|", text, re.MULTILINE))
+
+    common = PAGE.partition("`kernelmesh-node` also has")[0]
+    assert listed(common) == {(each.opts[0], each.envvar) for each in options(fusion)}
+    assert listed(PAGE) == {(each.opts[0], each.envvar) for each in options(node)}
