@@ -19,7 +19,9 @@ from kernelmesh.errors import InputError
 from kernelmesh.lab import contenders
 from kernelmesh.lab.live import LiveResult, run_live
 from kernelmesh.lab.stream import Stream
+from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
+from kernelmesh.learners.settings import parse_settings
 from kernelmesh.v1.node_pb2 import Status
 
 # Each node is a process of about 60 MB.
@@ -38,12 +40,16 @@ def command(
 
     Without DATA, the rows come from a simulated field of sensors. Nothing is left behind.
     """
+    chosen = live_method(method)
+    parse_settings(chosen.settings, settings)  # before a long read
+    if topology == "fusion" and not chosen.pooling:
+        raise InputError(f"{method} shares no model; choose a --topology other than fusion")
     experiment = load_experiment(**options)
     stream = experiment.stream
     if stream.nodes > _MAX_NODES:
         raise InputError(f"demo starts at most {_MAX_NODES} nodes; use `kernelmesh simulate`")
     click.echo(describe(experiment, topology), err=as_json)
-    live = _run(stream, method, settings, topology)
+    live = _run(stream, chosen, settings, topology)
     wire_bytes_per_sample = live.wire_bytes / len(stream.batch)
     if as_json:
         summary = live.result.summary(experiment.skipped) | {
@@ -58,12 +64,11 @@ def command(
     click.echo(
         f"Links carried {wire_bytes_per_sample:,.1f} bytes per sample, all overhead included."
     )
-    if live_method(method).pooling:
+    if chosen.pooling:
         click.echo(f"Shared models held at the end: {', '.join(sorted(live.shared_digests))}.")
 
 
-def _run(stream: Stream, name: str, settings: dict[str, str], topology: str) -> LiveResult:
-    method = live_method(name)
+def _run(stream: Stream, method: Method, settings: dict[str, str], topology: str) -> LiveResult:
     model = stream.build_model(method, settings)
     # Unwind as on Ctrl-C, so that the nodes and their files go too.
     for number in (signal.SIGTERM, signal.SIGHUP):

@@ -68,6 +68,12 @@ def test_a_mistake_gets_one_line(table, options, message):
     assert "Traceback" not in run.stderr
 
 
+@pytest.mark.parametrize("options", ["--set colour=red", "--method halk --topology fusion"])
+def test_the_demo_refuses_a_mistake_before_it_starts_anything(options):
+    run = kernelmesh("demo", "--nodes", 2, *options.split())
+    assert (run.returncode, run.stdout, run.stderr.count("\n")) == (1, "", 1)
+
+
 def sited(tmp_path, latitude):
     path = tmp_path / "sites.csv"
     rows = f"Roof;-200;;1;1\nshed;{latitude};−2,25;2;4\nroof ;48,856;2,35;4;9\n"
