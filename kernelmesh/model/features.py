@@ -13,7 +13,7 @@ from kernelmesh.model.schema import Schema
 # Inputs count as they are up to _PLAIN_LIMIT deviations. The kernels see them through asinh, which
 # tames spikes and heavy tails: it is linear up to about _KNEE mean absolute deviations.
 _PLAIN_LIMIT = 6.0
-_KNEE = 2.3
+_KNEE = 1.8
 _TAMED_LIMIT = 8.0
 # If columns wandered through the sample, they are taken to have up to this much more spread.
 _WANDER_REACH = 4.0

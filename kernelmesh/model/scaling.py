@@ -12,6 +12,8 @@ _DAY_S = 86_400
 _TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, 7 * _DAY_S])
 # A value this many times further from the median than the 2% and 98% quantiles is a fault.
 _FAULT_REACH = 12.0
+_CHASM = 10.0
+_FEWEST_LEVELS = 5
 _FEWEST_ROWS_IN_ORDER = 20
 
 
@@ -28,6 +30,7 @@ class Spread(NamedTuple):
         values = np.sort(np.clip(column[~np.isnan(column)], -1e100, 1e100))
         if not len(values):
             return cls()
+        values = -_before_chasm(-_before_chasm(values)[::-1])[::-1]
         median = float(np.median(values))
         tail = max(1, len(values) // 50) if len(values) >= 5 else 0
         reach = max(median - values[tail], values[-1 - tail] - median)
@@ -107,6 +110,15 @@ class Scaler:
             len(inputs), 2 * len(self._times)
         )
         return np.hstack([inputs[:, self.numbers], indicators, np.sin(angles), np.cos(angles)])
+
+
+def _before_chasm(values: Floats) -> Floats:
+    """Cut sorted values at a gap that dwarfs the range below it, as before an error code."""
+    start, end = len(values) // 4, 3 * len(values) // 4
+    gaps = np.diff(values)
+    is_varied = np.cumsum(gaps[start:] > 0)[end - start :] > _FEWEST_LEVELS
+    is_chasm = is_varied & (gaps[end:] > _CHASM * (values[end:-1] - values[start]))
+    return values[: end + is_chasm.argmax() + 1] if is_chasm.any() else values
 
 
 def _is_counter(column: Floats) -> bool:

@@ -39,7 +39,7 @@ class Confidence(Stateful):
     def forecast(self, served: Floats, shared: Floats) -> Forecast:
         values, shared_values = self._targets.decode(served), self._targets.decode(shared)
         if self._targets.classes:
-            return Forecast(values, shared_values, None, _softmax(served @ self._logits))
+            return Forecast(values, shared_values, None, _softmax(self._logits(served)))
         return Forecast(values, shared_values, values[:, None] + self._reaches)
 
     def review(self, served: Floats, targets: Floats) -> None:
@@ -58,16 +58,23 @@ class Confidence(Stateful):
         self._refresh()
 
     def _calibrate(self, served: Floats, targets: Floats) -> None:
-        """One online Newton step on the log loss."""
-        logits = served @ self._logits
+        """One online Newton step toward the likeliest class being right as often as it claims."""
+        logits = self._logits(served)
         chances = _softmax(logits)
-        expected = (chances * logits).sum(axis=1)
-        actual = logits[np.arange(len(logits)), self._targets.decode(targets).astype(np.intp)]
-        information = float((chances * logits**2).sum() - expected @ expected)
+        claimed = chances.max(axis=1)
+        right = np.count_nonzero(self._targets.decode(served) == self._targets.decode(targets))
+        information = float(claimed @ (logits.max(axis=1) - (chances * logits).sum(axis=1)))
         kept = _NEWTON_SAMPLES / (_NEWTON_SAMPLES + len(logits))
         self.information = kept * self.information + information
-        slope = float((actual - expected).sum())
-        self.adjustment += min(max(slope / (self.information + 5), -0.5), 0.5)
+        slope = int(right) - float(claimed.sum())
+        self.adjustment += min(max(slope / (self.information + 2), -0.5), 0.5)
+
+    def _logits(self, served: Floats) -> Floats:
+        classes = self._targets.classes
+        if classes == 2:
+            return served @ self._targets.codes.T * self._sharpness
+        # Least squares estimates each class's probability, so a logit is about its logarithm.
+        return np.arcsinh(served * (10 * (classes - 1) ** 0.5 / classes)) * self._sharpness
 
     def _refresh(self) -> None:
         fleet_samples = _FLEET_SAMPLES / (1 + self.count)
@@ -75,11 +82,9 @@ class Confidence(Stateful):
         self._loss = max(squares / (self.count + fleet_samples), 1e-12)
         factor = math.exp(self.adjustment)
         if classes := self._targets.classes:
-            # A little softer than linear discriminant analysis would be, at this loss.
+            # A first guess, softer than linear discriminant analysis would be at this loss.
             sharpness = factor / min(max(self._fleet_loss, 0.05), 1.0) ** 0.7
-            self._logits = self._targets.codes.T * (
-                sharpness * (1 - 1 / classes if classes > 2 else 1)
-            )
+            self._sharpness = sharpness * (1 if classes == 2 else classes**0.5 / 3)
         else:
             reach = _NORMAL_REACH * factor * self._loss**0.5 * self._targets.scale
             self._reaches = np.array([-reach, reach])

@@ -12,23 +12,52 @@ _USUAL_SAMPLES = 600
 # No single sample, however wild, counts for more than this many recent losses.
 _LOSS_CAP = 20.0
 _LEAST_LOSS = 1e-6
+_SOUND_RISE = 1.7
 # Two CUSUM tests on the loss over its usual value: for a sharp rise, and for a lasting one.
 _RATIO_CAP = 6.0
 _ALLOWANCES = np.array([[2.0], [1.3]])
 _ALARMS = np.array([24.0, 70.0])
 _STUCK_SURPRISE = 30.0  # nats
+_FEWEST_CHANGES = 10
 
 
-def blend_rate(rows: int, seen: float, window: float) -> float:
+def _blend_rate(rows: int, seen: float, window: float) -> float:
     """How far a running mean moves toward a block's. It is quicker while it has seen little."""
     return 1 - min(math.exp(-rows / window), (seen / (seen + rows)) ** 3)
 
 
+class Runs(Stateful):
+    """How long the label has stood still, against how long it used to."""
+
+    STATE = ("last_target", "rows", "changes", "run", "longest")
+
+    def __init__(self, outputs: int) -> None:
+        self.last_target = np.zeros(outputs)
+        self.rows = self.changes = self.run = self.longest = 0
+
+    @property
+    def is_surprising(self) -> bool:
+        if self.changes < _FEWEST_CHANGES or self.run < 3 * self.longest:
+            return False
+        earlier = self.rows - self.run
+        surprise = math.log((earlier + 1) / (earlier + 1 - self.changes))
+        return self.run * min(surprise, 1.0) > _STUCK_SURPRISE
+
+    def add(self, targets: Floats) -> None:
+        before = np.concatenate([self.last_target[None], targets[:-1]])
+        changes = (targets != before).any(axis=1).nonzero()[0]
+        self.last_target = targets[-1].copy()
+        self.rows += len(targets)
+        self.changes += len(changes)
+        if len(changes):
+            self.longest = max(self.longest, self.run + int(changes[0]))
+            self.run = len(targets) - int(changes[-1]) - 1
+        else:
+            self.run += len(targets)
+
+
 class Health(Stateful):
-    STATE = (
-        *("loss", "usual_loss", "sound_loss", "seen", "suspicions"),
-        *("last_target", "run", "repeats", "changes"),
-    )
+    STATE = ("loss", "usual_loss", "sound_loss", "seen", "suspicions", "runs")
 
     def __init__(self, outputs: int) -> None:
         self.loss = 1.0
@@ -36,9 +65,7 @@ class Health(Stateful):
         self.sound_loss = 1.0  # does not follow a sharp rise
         self.seen = 0  # since the last change
         self.suspicions = np.zeros(len(_ALARMS))
-        self.last_target = np.zeros(outputs)
-        self.run = 0  # how often the last label has repeated
-        self.repeats = self.changes = 0  # before that run
+        self.runs = Runs(outputs)
 
     @property
     def rise(self) -> float:
@@ -50,21 +77,20 @@ class Health(Stateful):
 
     @property
     def is_stuck(self) -> bool:
-        """Whether the label has stood still for far longer than it ever tended to."""
-        surprise = math.log((self.repeats + self.changes + 2) / (self.repeats + 2))
-        return self.run * min(surprise, 1.0) > _STUCK_SURPRISE
+        # A label that the shared model predicts well may rest for as long as it likes.
+        return self.runs.is_surprising and self.loss > self.sound_loss / 2
 
     def review(self, losses: Floats, targets: Floats, patience: float) -> bool:
         """Returns whether the world has changed. `patience` scales the evidence that it takes."""
-        self._count_repeats(targets)
+        self.runs.add(targets)
         rows = len(losses)
         mean = max(float(np.minimum(losses, _LOSS_CAP * self.loss).mean()), _LEAST_LOSS)
         sums = np.cumsum(np.minimum(losses / self.usual_loss, _RATIO_CAP) - _ALLOWANCES, axis=1)
         self.suspicions = sums[:, -1] - np.minimum(sums.min(axis=1), -self.suspicions)
-        self.loss += blend_rate(rows, self.seen + 2, _RECENT_SAMPLES) * (mean - self.loss)
-        rate = blend_rate(rows, self.seen + 2, _USUAL_SAMPLES)
+        self.loss += _blend_rate(rows, self.seen + 2, _RECENT_SAMPLES) * (mean - self.loss)
+        rate = _blend_rate(rows, self.seen + 2, _USUAL_SAMPLES)
         self.usual_loss += rate * (mean - self.usual_loss)
-        if self.loss < 1.7 * self.sound_loss or self.repeats + self.changes < _RECENT_SAMPLES / 2:
+        if self.loss < _SOUND_RISE * self.sound_loss or self.runs.rows < _RECENT_SAMPLES / 2:
             self.sound_loss += rate * (mean - self.sound_loss)
         self.seen += rows
         has_changed = bool((self.suspicions > patience * _ALARMS).any())
@@ -75,15 +101,3 @@ class Health(Stateful):
     def restart(self) -> None:
         """Take the present loss as usual."""
         self.usual_loss, self.seen, self.suspicions = self.loss, 0, np.zeros(len(_ALARMS))
-
-    def _count_repeats(self, targets: Floats) -> None:
-        before = np.concatenate([self.last_target[None], targets[:-1]])
-        changes = np.flatnonzero((targets != before).any(axis=1))
-        self.last_target = targets[-1].copy()
-        if not len(changes):
-            self.run += len(targets)
-            return
-        ended = int(changes[-1]) + 1
-        self.repeats += self.run + ended - len(changes)
-        self.changes += len(changes)
-        self.run = len(targets) - ended

@@ -27,7 +27,7 @@ _LONGEST_STRIDE = 512
 _BELIEVABLE = 10.0
 # The node's own correction: its ridge, and how hard and how often it is solved for.
 _OWN_RIDGE = 6.0
-_OWN_SOLVER_STEPS = 6
+_OWN_SOLVER_STEPS = 5
 _OWN_GROWTH = 0.25
 _OWN_GROWTH_IN_TIME = 0.05
 
@@ -41,7 +41,8 @@ class _Rows(NamedTuple):
 class Consensus(Learner):
     STATE = (
         *("evidence", "site", "watch", "schedule", "personal", "confidence", "forgettings"),
-        *("samples", "wild_labels", "were_late", "correction", "corrected_at", "last_raw"),
+        *("samples", "wild_labels", "were_late", "last_raw"),
+        *("correction", "own_weights", "corrected_at"),
     )
 
     def __init__(self, model: Model, seat: Seat) -> None:
@@ -59,7 +60,8 @@ class Consensus(Learner):
         self.confidence = Confidence(self._targets)
         self.samples = self.wild_labels = self.corrected_at = 0
         self.were_late = False  # of any label in the block
-        self.correction: Singles = np.zeros((self._features.size, outputs), np.float32)
+        self.correction = np.zeros(pooling.shape)
+        self.own_weights: Singles = np.zeros((self._features.size, outputs), np.float32)
         self.last_raw: Singles = np.zeros((1, self._features.size), np.float32)
         self._block: list[_Rows] = []  # awaiting review
         # A row is often learned just after it was predicted, so its features are kept.
@@ -183,15 +185,17 @@ class Consensus(Learner):
         return _Rows(*map(np.concatenate, zip(*self._block, strict=True)))
 
     def _correct(self) -> None:
-        """Fit the shared model's residuals on this node's own samples."""
-        pull, _ = self.evidence.fit(self._shared.weights, private=True)
-        correction = self.evidence.solve(self._own_prior, pull, _OWN_SOLVER_STEPS, private=True)
-        self.correction = self._basis @ correction.astype(np.float32)
+        """Refine the fit to the shared model's residuals on this node's own samples."""
+        pull, _ = self.evidence.fit(self._shared.weights + self.own_weights, private=True)
+        prior = self._own_prior * min(self.personal.loss, 1.0) ** 0.5
+        pull -= prior * self.correction
+        self.correction += self.evidence.solve(prior, pull, _OWN_SOLVER_STEPS, private=True)
+        self.own_weights = self._basis @ self.correction.astype(np.float32)
         self.corrected_at = self.samples
         self._adopt_weights()
 
     def _adopt_weights(self) -> None:
-        self._weights = np.concatenate([self._shared.weights, self.correction], axis=1)
+        self._weights = np.concatenate([self._shared.weights, self.own_weights], axis=1)
         self.personal.rescore_last(self._score(self.last_raw)[0])
 
     def _score(self, raw: Singles) -> Floats:

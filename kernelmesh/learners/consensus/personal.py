@@ -32,7 +32,6 @@ _TERMS = np.array(
         *(_recency @ (_labels - _scores), _labels.mean(axis=0) - _shared),
     ]
 )
-_CALIBRATION_TERMS = 2
 _HISTORY = np.array([*_labels, _labels.mean(axis=0), (_labels - _scores).mean(axis=0)])
 HISTORY_SERIES = len(_HISTORY) + 2
 _EXPERTS = {  # name: (filter, prior weights on a steady stream and in time order)
@@ -50,11 +49,15 @@ _USES_PAST = np.arange(len(EXPERT_NAMES)) >= _TRACKING
 _PRIORS = np.array([priors for _, priors in _EXPERTS.values()]).T
 
 _FIT_SAMPLES = 400
-_FIT_RIDGE = 15.0
+# Which expert, from how many of the terms, and with what ridge in units of the loss.
+_FITS = ((_CALIBRATED, 2, 4.0), (_TRACKING, len(_TERMS), 15.0))
 _HEDGE_RATE = 0.5
 _SWITCH_RATE = 0.002  # per row
 _OUTLIER_DAMPING = 0.1
 _FEWEST_TO_CALIBRATE = 6
+# Among classes, experts should differ by their mistakes and not by their scores for easy rows.
+_CLASS_MARGIN = 1.5
+_LEAST_CLASS_LOSS = 0.15
 
 
 class Reviewed(NamedTuple):
@@ -75,7 +78,6 @@ class Personal(Stateful):
     STATE = ("trace", "rows", "experts", "weights", "products", "count", "loss", "is_stale")
 
     def __init__(self, targets: Targets, most_rows: int, in_time: bool) -> None:
-        # A class's score past its code is no more right or wrong than the code itself.
         self._bounds = (targets.codes.min(), targets.codes.max()) if targets.classes else None
         self.trace = np.zeros((_LAGS + most_rows + 1, _LINE, targets.outputs))
         self.trace[:, _ONE] = 1.0
@@ -156,10 +158,11 @@ class Personal(Stateful):
         """Fixed-share Hedge, on losses in units of the recent loss."""
         guesses = np.vstack([guesses, served])
         if self._bounds:
-            guesses = guesses.clip(*self._bounds)
+            guesses = (_CLASS_MARGIN * guesses).clip(*self._bounds)
         losses = np.square(guesses - targets).reshape(len(guesses), self.rows, -1).mean(axis=2)
         # A row that every expert gets badly wrong says little about which is best.
-        regrets = losses[:-1] @ (1 / (self.loss + _OUTLIER_DAMPING * losses[:-1].max(axis=0)))
+        usual = max(self.loss, _LEAST_CLASS_LOSS) if self._bounds else self.loss
+        regrets = losses[:-1] @ (1 / (usual + _OUTLIER_DAMPING * losses[:-1].max(axis=0)))
         if were_late:
             # The labels before these had not come yet when these rows were served.
             regrets[_USES_PAST] = regrets[~_USES_PAST].max() + self.rows
@@ -172,9 +175,9 @@ class Personal(Stateful):
         kept = 1 - self.rows / (self.rows + min(_FIT_SAMPLES, 2 * self.count + 10))
         self.count = kept * self.count + self.rows
         self.products = kept * self.products + columns @ columns.T / self.trace.shape[2]
-        system = self.products[:-1, :-1] + _FIT_RIDGE * self.loss * np.eye(len(_TERMS))
-        for expert, terms in (_CALIBRATED, _CALIBRATION_TERMS), (_TRACKING, len(_TERMS)):
-            fitted = np.linalg.solve(system[:terms, :terms], self.products[:terms, -1])
+        for expert, terms, ridge in _FITS:
+            system = self.products[:terms, :terms] + ridge * self.loss * np.eye(terms)
+            fitted = np.linalg.solve(system, self.products[:terms, -1])
             self.experts[expert] = _shared + fitted @ _TERMS[:terms]
 
     def _mix(self) -> None:

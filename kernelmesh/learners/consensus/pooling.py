@@ -7,19 +7,20 @@ import numpy as np
 from kernelmesh.arrays import Floats, Singles
 from kernelmesh.learners.base import Pooling, Standing
 from kernelmesh.learners.consensus.problem import ConsensusSettings, Targets
-from kernelmesh.learners.consensus.quantizer import quantize, squared_length
+from kernelmesh.learners.consensus.quantizer import LARGEST_ENTRY, quantize, squared_length
 from kernelmesh.learners.consensus.report import SOUND, UNIT, Report
 from kernelmesh.learners.consensus.trust import Fleet
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.model.file import Model
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
-_RIDGE = 0.7
+# The ridge starts this many times higher, and has come half-way down after this many samples.
 _EARLY_RIDGE = 9.0
 _EARLY_SAMPLES = 1000
+_RIDGE = 0.7
 # A centre publishes when the total has moved this far, in variances of its own statistical noise.
 _TOTAL_CHANGE = 0.15
-_TOTAL_STEP = 0.5
+_TOTAL_STEP = 0.5  # in deviations of that noise
 
 
 @dataclass(frozen=True, slots=True)
@@ -57,7 +58,9 @@ class ConsensusPooling(Pooling[Shared]):
         self, contributions: tuple[Contribution, ...], published: Contribution
     ) -> Increment | None:
         vector, fleet = self._total(contributions)
-        change = vector - UNIT * published.vector.reshape(self.shape)
+        change = vector.clip(-LARGEST_ENTRY, LARGEST_ENTRY) - UNIT * published.vector.reshape(
+            self.shape
+        )
         variance = fleet.loss / (fleet.curvature + 100) / self._detail
         increment = quantize(change, _TOTAL_STEP * variance**0.5, np.inf, fleet, self.total_layout)
         learned = freedom(fleet.curvature, self._prior_for(fleet)) * self.shape[1]
@@ -81,7 +84,7 @@ class ConsensusPooling(Pooling[Shared]):
                 samples += report.samples
                 memory += trust * report.memory
                 curvature += weight
-        summary = Report.of(min(samples, 1 << 49), memory, fleet.loss, 1.0, fleet.era, SOUND)
+        summary = Report.of(samples, memory, fleet.loss, 1.0, fleet.era, SOUND)
         return UNIT * total.reshape(self.shape) / (curvature + self._prior_for(summary)), summary
 
     def _prior_for(self, fleet: Report) -> Floats:

@@ -27,7 +27,11 @@ class Report(NamedTuple):
         cls, samples: int, memory: float, loss: float, rise: float, era: int, fault: int
     ) -> "Report":
         fading = round(_FADING_LEVELS * math.log2(max(samples, 1e-6) / max(memory, 1e-6)))
+        samples, era = min(samples, MAX_MAGNITUDE), min(era, MAX_MAGNITUDE)
         return cls(samples, fading, _level(loss), _level(max(rise, 1.0)), era, fault)
+
+    def with_loss(self, loss: float) -> "Report":
+        return self._replace(loss_level=_level(loss))
 
     @property
     def memory(self) -> float:

@@ -30,8 +30,8 @@ _SOLVER_STEPS = 25
 # the loss is lag and not noise.
 _FINEST_STEP = 1.0
 _FINEST_STEP_IN_TIME = 0.8
-_BITS_PER_UPDATE = 150
-_BITS_PER_SAMPLE = 9
+_BITS_PER_UPDATE = 175
+_BITS_PER_SAMPLE = 10
 # A node has settled when its mean squared change is below this, in finest steps.
 _SETTLED = 0.35
 # Steps that were taken without hearing from the others leave more to settle.
@@ -91,6 +91,8 @@ class Site(Stateful):
         is_thorough = occasion is not Occasion.STREAMING and self.has_been_isolated
         if is_thorough:
             step, bits = _THOROUGH_STEP * step, _THOROUGH_BITS * bits
+            # The losses seen in isolation were those of this node's own model.
+            report = report.with_loss(max(report.loss, loss))
         increment = quantize(change, step, bits * outputs, report, self._layout)
         if occasion is Occasion.SETTLING:
             learned = freedom(shared.fleet.curvature, shared.prior) * outputs

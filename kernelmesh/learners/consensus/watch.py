@@ -59,8 +59,8 @@ class Watch(Stateful):
             self.health.restart()
             self.order.restart()
             return min(_KEPT_SHARE, _KEPT_SAMPLES / (memory + 1)), True
-        fading = 1.0 if memory > _LONGEST_MEMORY else _FADING_IN_TIME * self.order.is_in_time
-        return 1 / (1 + fading * len(targets) / (memory + 10)), False
+        fading = _FADING_IN_TIME * self.order.is_in_time * len(targets) / (memory + 10)
+        return min(1 / (1 + fading), _LONGEST_MEMORY / (memory + 1)), False
 
     def report(self, samples: int, memory: float, line: Calibration, fleet: Report) -> Report:
         fault = SOUND

@@ -1,0 +1,136 @@
+"""One consensus learner: what it may know when it predicts, and what it gives away."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from kernelmesh.lab.accuracy.confidence import coverage
+from kernelmesh.learners.base import Forecast, Seat
+from kernelmesh.learners.consensus import METHOD
+from kernelmesh.mesh.node import Node
+from kernelmesh.model.batch import Batch
+from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution
+from tests.support.sensors import excess, readings, schema_for
+
+pytestmark = pytest.mark.filterwarnings("error")
+MODEL = METHOD.build_model(schema_for(3), readings(500), {})
+POOLING = METHOD.pooling(MODEL)
+
+
+def new_node():
+    return Node(MODEL, METHOD, Seat("node", np.random.default_rng(0)))
+
+
+def wandering(rows, step=0.2):
+    """Past labels say much about the next, so a learner gains by any that it can see."""
+    batch = readings(rows)
+    level = np.convolve(np.random.default_rng(1).normal(0, step, rows), 0.97 ** np.arange(200))
+    return Batch(batch.inputs, batch.labels + level[:rows])
+
+
+@pytest.mark.parametrize("cut", [0, 3, 41, 700, 1333])
+def test_no_forecast_in_a_batch_depends_on_its_own_or_a_later_label(cut):
+    batch = wandering(1500)
+    altered = Batch(batch.inputs, batch.labels + 2.0 * (np.arange(1500) >= cut))
+    one, other = (new_node().learn(each, 0.0).forecast for each in (batch, altered))
+    for part in ("values", "shared_values", "interval"):
+        np.testing.assert_array_equal(
+            getattr(one, part)[: cut + 1], getattr(other, part)[: cut + 1]
+        )
+    assert one.values[cut + 1] != other.values[cut + 1]
+
+
+def test_predict_gives_what_learn_would_and_leaves_no_trace():
+    batch, curious, plain = wandering(300), new_node(), new_node()
+    for row in range(len(batch)):
+        sample = batch[row : row + 1]
+        curious.predict(np.array([[1e300, np.nan, -4e8]]))
+        predicted = curious.predict(sample.inputs).values
+        assert curious.learn(sample, 0.0).forecast.values == pytest.approx(predicted)
+        plain.learn(sample, 0.0)
+    assert curious.save().arrays == plain.save().arrays
+
+
+def test_samples_enter_a_contribution_at_least_four_at_a_time():
+    batch, node, counts = readings(60), new_node(), [0]
+    for row in range(len(batch)):
+        node.learn(batch[row : row + 1], 1e3 * row)
+        for seconds in range(1, 900, 100):
+            node.tick(1e3 * row + seconds)
+        counts.append(node.replica.origin.contribution.figures[0])
+    steps = np.diff(np.unique(counts))
+    assert len(steps) > 3
+    assert steps.min() >= 4
+
+
+def test_samples_short_of_a_group_leave_the_contribution_untouched():
+    def contribution(last_label):
+        batch, node = readings(7), new_node()
+        batch.labels[4:] = last_label
+        node.learn(batch, 0.0)
+        for seconds in range(1, 9):
+            node.tick(1e3 * seconds)
+        return node.replica.origin.contribution.vector
+
+    assert contribution(19.0).any()
+    np.testing.assert_array_equal(contribution(19.0), contribution(21.0))
+
+
+def test_late_labels_are_learned_and_the_intervals_allow_for_the_delay():
+    batch, node, delay, forecasts = wandering(2000, step=0.1), new_node(), 100, []
+    for start in range(0, len(batch), delay):
+        rows, ids = batch[start : start + delay], tuple(map(str, range(start, start + delay)))
+        forecasts.append(node.learn(Batch(rows.inputs, np.full(delay, np.nan), ids), 0.0).forecast)
+        node.learn(Batch(np.full_like(rows.inputs, np.nan), rows.labels, ids), 0.0)
+    served, late = Forecast.join(forecasts)[500:], batch[500:]
+    assert excess(served.values, late) < 1.15 * excess(served.shared_values, late) < 5
+    assert 0.85 < coverage(served.interval, late.labels) < 0.95
+
+
+def test_the_last_labels_stop_counting_once_labels_stop_coming():
+    batch, node, unseen = wandering(1500), new_node(), readings(1000, seed=5)
+    batch.labels[-3:] = readings(1500).labels[-3:] + 4
+    node.learn(batch, 0.0)
+    tracking = excess(node.predict(unseen.inputs).values, unseen)
+    node.tick(100.0)
+    assert excess(node.predict(unseen.inputs).values, unseen) < tracking / 5
+
+
+def test_memory_stays_flat_and_error_low_on_a_long_stream():
+    node, sizes = new_node(), []
+    for seed in range(30):
+        batch = readings(10_000, seed)
+        values = node.learn(batch, 0.0).forecast.values
+        sizes.append(node.save().ByteSize())
+    assert excess(values, batch) < 1.1
+    assert max(sizes[15:]) < 1.2 * max(sizes[:15])
+    assert node.learner.forgettings == 0
+
+
+def test_expert_weights_are_exported():
+    node = new_node()
+    node.learn(wandering(1000), 0.0)
+    weights = {g.label: g.value for g in node.learner.gauges() if g.name == "expert_weight"}
+    assert sum(weights.values()) == pytest.approx(1)
+    assert weights["shared"] < 0.1
+
+
+FIGURE = st.sampled_from([-MAX_MAGNITUDE, -1, 0, 1, 2, 50, MAX_MAGNITUDE])
+
+
+@given(st.lists(st.tuples(st.tuples(*[FIGURE] * 6), FIGURE), max_size=4))
+def test_any_decodable_contributions_leave_everything_finite(drawn):
+    layout = POOLING.layout
+    contributions = tuple(Contribution(f, np.full(layout.size, value)) for f, value in drawn)
+    assert all(0 <= standing.weight <= 1 for standing in POOLING.standings(contributions))
+    if increment := POOLING.summarise(contributions, layout.empty):
+        layout.apply(layout.empty, layout.encode(1, layout.empty, increment))
+    learner, batch = new_node().learner, readings(6)
+    for shared in (POOLING.pool(contributions), *map(POOLING.read_total, contributions)):
+        learner.follow(shared)
+        for row in range(len(batch)):
+            forecast = learner.learn(batch.inputs[row : row + 1], batch.labels[row : row + 1])
+            assert np.isfinite(forecast.interval).all()
+        if increment := learner.propose(layout.empty, paused=True):
+            layout.apply(layout.empty, layout.encode(1, layout.empty, increment))
