@@ -30,6 +30,8 @@ _FOR_WRITING = f"""
 PRAGMA journal_mode = WAL;
 PRAGMA synchronous = FULL;
 PRAGMA secure_delete = OFF;
+-- Syncing a log that is being reused costs less than syncing one that grows.
+PRAGMA wal_autocheckpoint = 100;
 PRAGMA journal_size_limit = 8388608;
 """
 _DISK_FAULTS = (sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_PERM)
@@ -43,6 +45,7 @@ class SqliteStore:
         self._log = directory / f"{FILE_NAME}-wal"
         self._tally = _Tally(directory / TALLY_NAME)
         self._connection: sqlite3.Connection | None = None
+        self._last_row = 0  # known while there is a connection
         # The journal holds raw samples.
         directory.mkdir(mode=0o700, parents=True, exist_ok=True)
         self._directory = os.open(directory, os.O_RDONLY)
@@ -154,6 +157,7 @@ class SqliteStore:
             )
 
     def _disconnect(self) -> None:
+        self._tally.close()
         if self._connection is not None:
             self._connection.close()
             self._connection = None
@@ -165,14 +169,15 @@ class SqliteStore:
             if self._connection is None:
                 self._connection = self._open("mode=rw")
                 self._connection.executescript(_FOR_WRITING)
+                (self._last_row,) = self._connection.execute(_LAST_ROW).fetchone()
             with self._connection as connection:
-                (last,) = connection.execute(_LAST_ROW).fetchone()
-                yield connection, last + 1
+                yield connection, self._last_row + 1
         except sqlite3.Error as error:
             # A fresh connection is needed once a disk has been remounted.
             self._disconnect()
             raise StorageError(f"cannot write to {self._path}: {error}") from error
-        self._tally.write(last + rows)
+        self._last_row += rows
+        self._tally.write(self._last_row)
 
 
 def _is_intact(row: object, data: object, crc: object) -> bool:
@@ -190,6 +195,7 @@ class _Tally:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._descriptor: int | None = None
 
     def read(self) -> int:
         with suppress(OSError, struct.error):
@@ -199,8 +205,12 @@ class _Tally:
 
     def write(self, row: int) -> None:
         # Truncating would make the file system write at once, and wear an SD card.
-        with (
-            suppress(OSError),
-            os.fdopen(os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
-        ):
-            file.write(self._FORM.pack(row, -row))
+        with suppress(OSError):
+            if self._descriptor is None:
+                self._descriptor = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
+            os.pwrite(self._descriptor, self._FORM.pack(row, -row), 0)
+
+    def close(self) -> None:
+        if self._descriptor is not None:
+            os.close(self._descriptor)
+            self._descriptor = None
