@@ -12,8 +12,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from prometheus_client.core import Metric
-
 from kernelmesh.errors import InputError, StorageError
 from kernelmesh.mesh.journal import recover
 from kernelmesh.mesh.member import Member
@@ -23,7 +21,7 @@ from kernelmesh.runtime.driver import Driver
 from kernelmesh.runtime.keeper import Keeper
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.meter import WireMeter
-from kernelmesh.runtime.metrics import counter, gauge, serve_metrics, status_metrics
+from kernelmesh.runtime.metrics import Metric, counter, gauge, status_metrics
 from kernelmesh.runtime.rpc import MemberRpc
 from kernelmesh.runtime.server import serving
 from kernelmesh.runtime.status import describe
@@ -85,6 +83,8 @@ class Service:
             self._stop_on_signals()
             await self._save()
             if self.config.metrics:
+                from kernelmesh.runtime.exporter import serve_metrics  # 4 MB
+
                 await stack.enter_async_context(serve_metrics(self.config.metrics, self._metrics))
             stack.push_async_callback(self._stop_tasks_and_save)
             await stack.enter_async_context(serving(self._server, rpc, self.driver.close))

@@ -9,7 +9,6 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from prometheus_client.core import Metric
 
 from kernelmesh.arrays import Floats, Integers
 from kernelmesh.client.tally import Tally
@@ -21,7 +20,7 @@ from kernelmesh.mesh.node import Node, Outcome
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
 from kernelmesh.runtime.logs import Complaints
-from kernelmesh.runtime.metrics import counter
+from kernelmesh.runtime.metrics import Metric, counter
 from kernelmesh.runtime.service import Service
 
 _MAX_QUEUED = 1024

@@ -9,7 +9,6 @@ from pathlib import Path
 
 import msgspec
 import numpy as np
-from prometheus_client.core import Metric
 
 from kernelmesh.client.tally import Tally
 from kernelmesh.errors import OverloadError, StorageError
@@ -19,7 +18,7 @@ from kernelmesh.model.encoding import SAMPLE_ID, Encoded
 from kernelmesh.model.values import show_all
 from kernelmesh.predictions import Predictions, spelling, typed_classes
 from kernelmesh.runtime.logs import Complaints
-from kernelmesh.runtime.metrics import counter, gauge
+from kernelmesh.runtime.metrics import Metric, counter, gauge
 from kernelmesh.runtime.service import Service
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.mqtt.assemble import Assembler, Event
