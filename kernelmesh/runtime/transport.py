@@ -1,5 +1,6 @@
 """gRPC channels and servers, set up for small messages on slow links."""
 
+import os
 import re
 from contextlib import suppress
 from typing import Any
@@ -11,6 +12,9 @@ from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_MESSAGE_BYTES, MAX_ORIGINS
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.tls import SERVICE_HOST, Credentials, require_tls_off_loopback
+
+# gRPC's own resolver knows nothing of mDNS, and so of names such as roof.local.
+os.environ.setdefault("GRPC_DNS_RESOLVER", "native")
 
 _Options = list[tuple[str, Any]]
 
