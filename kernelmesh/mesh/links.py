@@ -57,7 +57,9 @@ class Links:
     def heard(self, link: Link) -> None:
         link.frames_received += 1
         link.heard_at = self.now
-        link.expires_at = math.inf
+        if link.expires_at < math.inf:
+            link.expires_at = math.inf
+            self.call_at(self._probe_at(link))
 
     def wake(self, link: Link) -> None:
         self.ready[link] = None
