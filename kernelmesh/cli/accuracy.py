@@ -8,7 +8,7 @@ from kernelmesh.cli.display import print_table, progress_bar
 from kernelmesh.lab.accuracy.plot import plot_dial
 from kernelmesh.lab.accuracy.subject import Subject, find_files
 from kernelmesh.lab.accuracy.tables import TABLES, Row
-from kernelmesh.lab.plots import require_matplotlib
+from kernelmesh.lab.plots import check_plot_path
 
 _NOTES = """\
 Error is percent wrong, or 1000 × mean squared error / (max - min)². Bits are payload per sample.
@@ -48,7 +48,7 @@ def command(
     20 nodes share its rows. Every row is predicted before it is learned.
     """
     if plot:
-        require_matplotlib()
+        check_plot_path(plot)
     wanted = {*(names or TABLES), *(("steady", "dial") if plot else ())}
     rows: dict[str, list[Row]] = {name: [] for name in TABLES if name in wanted}
     paths, reasons = find_files(folder, only)

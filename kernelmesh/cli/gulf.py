@@ -7,8 +7,9 @@ import click
 from kernelmesh.cli.display import print_table, progress_bar
 from kernelmesh.cli.experiment import load_experiment
 from kernelmesh.errors import InputError
-from kernelmesh.lab.gulf.plot import check_path, plot_study
+from kernelmesh.lab.gulf.plot import plot_study
 from kernelmesh.lab.gulf.study import CONTENDERS, DEFAULT_ROUNDS, DEFAULT_STEP, Curve, Study
+from kernelmesh.lab.plots import check_plot_path
 from kernelmesh.lab.stream import Stream
 from kernelmesh.model.schema import Input
 
@@ -44,7 +45,7 @@ def command(file: Path, rounds: int, step: float, seed: int, plot: Path | None) 
     penalty method, a straight line per site, one central learner, and the default method.
     """
     if plot:
-        check_path(plot)
+        check_plot_path(plot)
     studies = {target: Study(_load_survey(file, target), rounds, seed) for target in _TARGETS}
     curves: dict[str, list[Curve]] = {target: [] for target in _TARGETS}
     with progress_bar(len(_TARGETS) * len(CONTENDERS) * rounds) as bar:

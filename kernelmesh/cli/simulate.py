@@ -59,7 +59,7 @@ def command(
     names = dict.fromkeys(name.strip() for each in methods for name in each.split(","))
     settings_of = _share_out(settings, list(names))
     if plot:
-        plots.require_matplotlib()
+        plots.check_plot_path(plot)
     experiment = load_experiment(**options)
     results = {}
     for name in names:

@@ -28,6 +28,7 @@ from kernelmesh.mesh.names import CENTRE
 from kernelmesh.model.batch import Batch
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.authority import Authority
+from kernelmesh.runtime.files import write_whole
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.tls import Credentials
 from kernelmesh.runtime.transport import explain, open_channel
@@ -141,14 +142,8 @@ def _write_options(home: Path, options: Mapping[str, str]) -> None:
 
 
 def _write(path: Path, content: bytes) -> None:
-    """The file appears whole or not at all."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_suffix(".draft")
-    with draft.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
-    draft.replace(path)
+    write_whole(path, content)
 
 
 async def feed_nodes(state: Path, nodes: list[Address], tls: Credentials, rate: float) -> None:

@@ -19,7 +19,12 @@ _POINTS = 400
 _FIRST_SHARE = 0.02
 
 
-def require_matplotlib() -> None:
+def check_plot_path(path: Path) -> None:
+    """Refuse a figure that could not be saved, before minutes are spent on its curves."""
+    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
+        raise InputError(f"cannot draw {path.name}; end its name in .png, .svg or .pdf")
+    if not path.parent.is_dir():
+        raise InputError(f"cannot draw {path}; there is no folder {path.parent}")
     if find_spec("matplotlib") is None:
         raise InputError(
             "plots need matplotlib; install it with `pip install matplotlib`, "
@@ -30,14 +35,11 @@ def require_matplotlib() -> None:
 @contextmanager
 def two_panels(path: Path) -> Iterator[tuple["Axes", "Axes"]]:
     """Yield axes side by side, and then save them in the format that the path's suffix names."""
-    require_matplotlib()
+    check_plot_path(path)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(11, 4.2), dpi=110, layout="constrained")
-    formats = figure.canvas.get_supported_filetypes()
-    if path.suffix[1:].lower() not in formats:
-        raise InputError(f"cannot draw {path.name}; end its name in .png, .svg or .pdf")
     with rc_context({"axes.grid": True, "grid.alpha": 0.3, "legend.frameon": False}):
         left, right = figure.subplots(1, 2)
         yield left, right

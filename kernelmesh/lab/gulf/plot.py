@@ -3,18 +3,7 @@
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from kernelmesh.errors import InputError
 from kernelmesh.lab.gulf.study import Curve
-from kernelmesh.lab.plots import require_matplotlib
-
-
-def check_path(path: Path) -> None:
-    """Refuse a figure that could not be saved, before minutes are spent on its curves."""
-    require_matplotlib()
-    if path.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise InputError(f"cannot draw {path.name}; end its name in .png, .svg or .pdf")
-    if not path.parent.is_dir():
-        raise InputError(f"cannot draw {path}; there is no folder {path.parent}")
 
 
 def plot_study(curves_by_target: Mapping[str, Sequence[Curve]], path: Path) -> None:
