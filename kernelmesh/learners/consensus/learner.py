@@ -64,8 +64,9 @@ class Consensus(Learner):
         self.own_weights: Singles = np.zeros((self._features.size, outputs), np.float32)
         self.last_raw: Singles = np.zeros((1, self._features.size), np.float32)
         self._block: list[_Rows] = []  # awaiting review
-        # A row is often learned just after it was predicted, so its features are kept.
-        self._predicted: dict[bytes, Singles] = {}
+        # A row is often learned just after it was predicted, so the work on it is kept until
+        # anything changes.
+        self._predicted: tuple[bytes, Singles, Floats, Floats, Forecast] | None = None
         self.follow(pooling.pool(()))
 
     def follow(self, shared: Shared) -> None:
@@ -76,20 +77,23 @@ class Consensus(Learner):
 
     def predict(self, inputs: Floats) -> Forecast:
         raw = self._features.raw(inputs)
-        if len(raw) == 1:
-            self._predicted = {inputs.tobytes(): raw}
         scores = self._score(raw)
-        return self.confidence.forecast(self.personal.predict(scores), scores[:, 0])
+        mixed = self.personal.predict(scores)
+        forecast = self.confidence.forecast(mixed, scores[:, 0])
+        if len(raw) == 1:
+            self._predicted = inputs.tobytes(), raw, scores, mixed, forecast
+        return forecast
 
     def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
-        raw = self._predicted.pop(inputs.tobytes(), None) if self._predicted else None
-        raw = self._features.raw(inputs) if raw is None else raw
-        scores, targets = self._score(raw), self._targets.encode(labels)
-        shared, believed = scores[:, 0], targets
-        if not self._targets.classes:
-            believed = np.where(np.abs(targets - shared) > self._believable, shared, targets)
-        mixed = self.personal.serve(scores, believed)
-        forecast = self.confidence.forecast(mixed, shared)
+        targets, predicted, self._predicted = self._targets.encode(labels), self._predicted, None
+        if predicted and len(labels) == 1 and predicted[0] == inputs.tobytes():
+            _, raw, scores, mixed, forecast = predicted
+            self.personal.record(scores, self._believe(targets, scores[:, 0]))
+        else:
+            raw = self._features.raw(inputs)
+            scores = self._score(raw)
+            mixed = self.personal.serve(scores, self._believe(targets, scores[:, 0]))
+            forecast = self.confidence.forecast(mixed, scores[:, 0])
         if served is not None:
             self.were_late = True
             # Intervals must cover the errors of what was served, before newer labels had come.
@@ -109,7 +113,7 @@ class Consensus(Learner):
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         if paused:
-            self.personal.is_stale = True
+            self.personal.is_stale, self._predicted = True, None
             if self._block:
                 self._review()
             if self.samples:
@@ -122,7 +126,7 @@ class Consensus(Learner):
             return None
         increment = self.site.step(self._shared, published, report, occasion, in_time)
         if increment is not None and occasion is not Occasion.SETTLING:
-            self.schedule.note_step(report, self.samples, in_time)
+            self.schedule.note_step(report, self._shared.fleet, self.samples, in_time)
         elif increment is not None and self.site.has_been_isolated:
             self.personal.forget(in_time)
         return increment
@@ -149,6 +153,13 @@ class Consensus(Learner):
         self._block = []
         if "block.raw" in arrays:
             self._block.append(_Rows(*(arrays[f"block.{name}"].copy() for name in _Rows._fields)))
+
+    def _believe(self, targets: Floats, shared: Floats) -> Floats:
+        if self._targets.classes:
+            return targets
+        if len(targets) == 1:
+            return shared if abs(targets.item() - shared.item()) > self._believable else targets
+        return np.where(np.abs(targets - shared) > self._believable, shared, targets)
 
     def _report(self) -> Report:
         samples = self.samples - self.personal.rows - self.evidence.held
@@ -195,6 +206,7 @@ class Consensus(Learner):
         self._adopt_weights()
 
     def _adopt_weights(self) -> None:
+        self._predicted = None
         self._weights = np.concatenate([self._shared.weights, self.own_weights], axis=1)
         self.personal.rescore_last(self._score(self.last_raw)[0])
 

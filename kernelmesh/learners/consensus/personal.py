@@ -99,20 +99,29 @@ class Personal(Stateful):
         """From (rows, 2, outputs) scores to (rows, outputs), each as if it came next."""
         mixture = self._timeless if self.is_stale else self._mixture
         window = self._flat()[self._windows[self.rows]]
+        if len(scores) == 1:
+            # Summed as `serve` would, so that the two agree to the last bit.
+            window[_SHARED : _OWN + 1] = scores[0]
+            return np.dot(mixture, window)[None]
         window[_SHARED : _OWN + 1] = 0.0
         return mixture[_SHARED : _OWN + 1] @ scores + mixture @ window
 
     def serve(self, scores: Floats, targets: Floats) -> Floats:
-        """As `predict`, for rows in order, each of which sees the targets before it."""
-        first, self.rows = self.rows, self.rows + len(scores)
-        lines = self.trace[_LAGS + first : _LAGS + self.rows + 1]
+        """Record rows in order, and predict each from the targets before it."""
+        first, first_served = self.rows, self.predict(scores[:1])
+        self.record(scores, targets)
+        if len(scores) == 1:
+            return first_served
+        served = self._mixture @ self._flat()[self._windows[first : self.rows]]
+        served[:1] = first_served
+        return served
+
+    def record(self, scores: Floats, targets: Floats) -> None:
+        lines = self.trace[_LAGS + self.rows : _LAGS + self.rows + len(scores) + 1]
         lines[:-1, _SHARED : _OWN + 1] = lines[1:, _SHARED_BEFORE : _OWN_BEFORE + 1] = scores
         lines[:-1, _LABEL] = targets
-        windows = self._flat()[self._windows[first : self.rows]]
-        served = self._mixture @ windows
-        if self.is_stale:
-            served[0], self.is_stale = self._timeless @ windows[0], False
-        return served
+        self.rows += len(scores)
+        self.is_stale = False
 
     def rescore_last(self, scores: Floats) -> None:
         self.trace[_LAGS + self.rows, _SHARED_BEFORE : _OWN_BEFORE + 1] = scores

@@ -69,6 +69,9 @@ class Targets:
     def encode(self, labels: Floats) -> Floats:
         if self.classes:
             return self.codes[labels.astype(np.intp)]
+        if len(labels) == 1:
+            label = min(max(labels.item(), self._lowest), self._highest)
+            return np.array([[(label - self.centre) / self.scale]])
         bounded = np.minimum(np.maximum(labels[:, None], self._lowest), self._highest)
         return (bounded - self.centre) / self.scale
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 import numpy as np
 
 from kernelmesh.learners.consensus.evidence import LEAST_GROUP
-from kernelmesh.learners.consensus.report import STUCK, Report
+from kernelmesh.learners.consensus.report import SOUND, STUCK, Report
 from kernelmesh.learners.consensus.trust import BROKEN_RATIO
 from kernelmesh.stateful import Stateful
 
@@ -16,6 +16,7 @@ _GROWTH_ON_PAUSING = 0.1
 # At first, steps come so close together that they can afford a larger share.
 _EARLY_GROWTH = 0.3
 _EARLY_SAMPLES = 200
+_MOST_HASTE = 5
 _LEAST_MEAN_WAIT = 4.6
 _MOST_SETTLING_STEPS = 30
 
@@ -55,8 +56,11 @@ class Schedule(Stateful):
         self.settling_steps -= 1
         return Occasion.SETTLING
 
-    def note_step(self, report: Report, samples: int, in_time: bool) -> None:
+    def note_step(self, report: Report, fleet: Report, samples: int, in_time: bool) -> None:
         growth = _GROWTH + _EARLY_GROWTH / (1 + report.memory / _EARLY_SAMPLES)
+        if report.rise < BROKEN_RATIO and report.fault == SOUND:
+            # A site unlike the rest has the furthest to pull the shared model.
+            growth /= min(max(report.loss / fleet.loss / 3, 1), _MOST_HASTE)
         growth = (_GROWTH_IN_TIME if in_time else growth) / self._detail**0.5
         # Random waits keep nodes from stepping together, or in a fixed cycle that could ring.
         wait = max(growth * report.memory, _LEAST_MEAN_WAIT) * self.rng.uniform(0.5, 1.5)
