@@ -28,11 +28,12 @@ def print_table(
 def progress_bar(total: float) -> Iterator[Callable[[float, str], None]]:
     """Yield a function that takes how much is done, and a caption. Shown only on a terminal."""
     console = Console(stderr=True)
+    if not console.is_terminal:
+        yield lambda done, text: None
+        return
     caption = TextColumn("{task.description}", markup=False)
     columns = BarColumn(20), TaskProgressColumn(), TimeRemainingColumn(), caption
-    with Progress(
-        *columns, console=console, transient=True, disable=not console.is_terminal
-    ) as bar:
+    with Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task("", total=total)
         yield lambda done, text: bar.update(task, completed=done, description=text)
 
