@@ -1,15 +1,19 @@
 """A consensus fleet when the world changes, sensors break and readings are nonsense."""
 
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
 import pytest
+from numpy.random import default_rng
 
 from kernelmesh.lab.accuracy import hazards
 from kernelmesh.lab.simulator import simulate
+from kernelmesh.learners.base import Seat
 from kernelmesh.learners.consensus import METHOD
+from kernelmesh.mesh.node import Node
 from kernelmesh.model.batch import Batch
-from tests.support.sensors import late_excess, readings, stream_of
+from tests.support.sensors import late_excess, readings, schema_for, stream_of
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -77,10 +81,32 @@ def test_healthy_but_unusual_sites_keep_their_weight(split):
     assert min(standing.weight for standing in standings) > 0.01
 
 
+def test_a_site_that_sees_a_narrow_band_of_labels_is_not_stuck_when_it_sees_only_one():
+    batch = readings(500)
+    node = Node(METHOD.build_model(schema_for(3), batch, {}), METHOD, Seat("a", default_rng(0)))
+    labels = 20 + 0.1 * default_rng(0).integers(2, size=500) * (np.arange(500) < 200)
+    for rows in np.arange(500).reshape(-1, 10):
+        node.learn(Batch(batch.inputs[rows], labels[rows]), 0.0)
+    assert not node.learner.watch.health.runs.is_surprising
+
+
+def test_a_node_does_not_blame_itself_when_the_shared_model_moves_away():
+    batch = readings(900)
+    model = METHOD.build_model(schema_for(3), batch, {})
+    node = Node(model, METHOD, Seat("a", default_rng(0)))
+    node.learn(batch[:800], 0.0)
+    learner, shared = node.learner, node.pooling.pool((node.replica.origin.contribution,))
+    learner.follow(replace(shared, vector=shared.vector / 2, weights=shared.weights / 2))
+    for row in range(800, 900):
+        learner.learn(batch.inputs[row : row + 1], batch.labels[row : row + 1])
+    assert learner.forgettings == 0
+    assert learner.watch.health.rise < 2
+
+
 def test_a_label_that_rests_at_zero_every_night_is_not_a_fault():
     hours = np.arange(3000) % 150 / 150 * 24
     sun = np.maximum(-np.cos(hours / 24 * 2 * np.pi), 0)
-    labels = sun * np.random.default_rng(0).uniform(0.7, 1, len(hours))
+    labels = sun * default_rng(0).uniform(0.7, 1, len(hours))
     _, network = last_network(stream_of(Batch(hours[:, None], labels), 1))
     assert network.nodes[0].learner.forgettings == 0
 

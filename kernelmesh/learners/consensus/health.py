@@ -1,6 +1,7 @@
 """What the shared model's losses on a node's samples say about the world, and about the sensor."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -19,6 +20,7 @@ _ALLOWANCES = np.array([[2.0], [1.3]])
 _ALARMS = np.array([24.0, 70.0])
 _STUCK_SURPRISE = 30.0  # nats
 _FEWEST_CHANGES = 10
+_LEAST_VARIANCE = 0.03
 
 
 def _blend_rate(rows: int, seen: float, window: float) -> float:
@@ -29,17 +31,23 @@ def _blend_rate(rows: int, seen: float, window: float) -> float:
 class Runs(Stateful):
     """How long the label has stood still, against how long it used to."""
 
-    STATE = ("last_target", "rows", "changes", "run", "longest")
+    STATE = ("last_target", "rows", "changes", "run", "longest", "total", "squares")
 
     def __init__(self, outputs: int) -> None:
         self.last_target = np.zeros(outputs)
         self.rows = self.changes = self.run = self.longest = 0
+        self.total, self.squares = np.zeros(outputs), 0.0  # of the targets
 
     @property
     def is_surprising(self) -> bool:
         if self.changes < _FEWEST_CHANGES or self.run < 3 * self.longest:
             return False
         earlier = self.rows - self.run
+        total = self.total - self.run * self.last_target
+        squares = self.squares - self.run * float(self.last_target @ self.last_target)
+        # A site that only ever saw a narrow band of labels may well see just one for a while.
+        if squares - float(total @ total) / earlier < _LEAST_VARIANCE * earlier * len(total):
+            return False
         surprise = math.log((earlier + 1) / (earlier + 1 - self.changes))
         return self.run * min(surprise, 1.0) > _STUCK_SURPRISE
 
@@ -49,6 +57,8 @@ class Runs(Stateful):
         self.last_target = targets[-1].copy()
         self.rows += len(targets)
         self.changes += len(changes)
+        self.total += targets.sum(axis=0)
+        self.squares += float(np.vdot(targets, targets))
         if len(changes):
             self.longest = max(self.longest, self.run + int(changes[0]))
             self.run = len(targets) - int(changes[-1]) - 1
@@ -57,7 +67,7 @@ class Runs(Stateful):
 
 
 class Health(Stateful):
-    STATE = ("loss", "usual_loss", "sound_loss", "seen", "suspicions", "runs")
+    STATE = ("loss", "usual_loss", "sound_loss", "seen", "suspicions", "runs", "excuse")
 
     def __init__(self, outputs: int) -> None:
         self.loss = 1.0
@@ -66,10 +76,11 @@ class Health(Stateful):
         self.seen = 0  # since the last change
         self.suspicions = np.zeros(len(_ALARMS))
         self.runs = Runs(outputs)
+        self.excuse = 1.0  # the part of the rise that is due to the shared model having moved
 
     @property
     def rise(self) -> float:
-        return self.loss / self.sound_loss
+        return self.loss / (self.sound_loss * self.excuse)
 
     @property
     def is_calm(self) -> bool:
@@ -80,12 +91,18 @@ class Health(Stateful):
         # A label that the shared model predicts well may rest for as long as it likes.
         return self.runs.is_surprising and self.loss > self.sound_loss / 2
 
-    def review(self, losses: Floats, targets: Floats, patience: float) -> bool:
+    def review(
+        self, losses: Floats, targets: Floats, patience: float, find_excuse: Callable[[], float]
+    ) -> bool:
         """Returns whether the world has changed. `patience` scales the evidence that it takes."""
         self.runs.add(targets)
         rows = len(losses)
         mean = max(float(np.minimum(losses, _LOSS_CAP * self.loss).mean()), _LEAST_LOSS)
-        sums = np.cumsum(np.minimum(losses / self.usual_loss, _RATIO_CAP) - _ALLOWANCES, axis=1)
+        is_high = max(mean, self.loss) > _SOUND_RISE * self.sound_loss
+        self.excuse = max(find_excuse(), 1.0) if is_high else 1.0
+        sums = np.cumsum(
+            np.minimum(losses / (self.usual_loss * self.excuse), _RATIO_CAP) - _ALLOWANCES, axis=1
+        )
         self.suspicions = sums[:, -1] - np.minimum(sums.min(axis=1), -self.suspicions)
         self.loss += _blend_rate(rows, self.seen + 2, _RECENT_SAMPLES) * (mean - self.loss)
         rate = _blend_rate(rows, self.seen + 2, _USUAL_SAMPLES)
@@ -96,6 +113,10 @@ class Health(Stateful):
         has_changed = bool((self.suspicions > patience * _ALARMS).any())
         if has_changed:
             self.loss = max(self.loss, mean)
+        elif self.is_calm:
+            self.sound_loss *= self.excuse
+            self.usual_loss *= self.excuse
+            self.excuse = 1.0
         return has_changed
 
     def restart(self) -> None:

@@ -54,7 +54,7 @@ class Consensus(Learner):
         in_time = bool(model.arrays["in_time"][0])
         self.evidence = Evidence(self._basis, outputs)
         self.site = Site(self.evidence, pooling.layout, detail)
-        self.watch = Watch(self._targets, in_time)
+        self.watch = Watch(self._targets, self.evidence, in_time)
         self.schedule = Schedule(seat.rng, detail)
         self.personal = Personal(self._targets, _LONGEST_BLOCK + _LONGEST_STRIDE, in_time)
         self.confidence = Confidence(self._targets)
@@ -173,7 +173,7 @@ class Consensus(Learner):
         seen = self.personal.review(self.were_late, self.watch.order.is_in_time)
         self.were_late = False
         self.confidence.review(served, targets)
-        kept, forgets = self.watch.review(seen, targets, self.evidence.memory, self._shared.fleet)
+        kept, forgets = self.watch.review(seen, targets, self._shared)
         if kept < 1:
             self.evidence.fade(kept)
             self.site.dual *= kept

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelmesh.learners.consensus.evidence import LEAST_GROUP
 from kernelmesh.learners.consensus.report import SOUND, STUCK, Report
-from kernelmesh.learners.consensus.trust import BROKEN_RATIO
+from kernelmesh.learners.consensus.trust import SUSPECT_RATIO
 from kernelmesh.stateful import Stateful
 
 # A step is due when a node's memory has grown by this share.
@@ -58,7 +58,7 @@ class Schedule(Stateful):
 
     def note_step(self, report: Report, fleet: Report, samples: int, in_time: bool) -> None:
         growth = _GROWTH + _EARLY_GROWTH / (1 + report.memory / _EARLY_SAMPLES)
-        if report.rise < BROKEN_RATIO and report.fault == SOUND:
+        if report.rise < SUSPECT_RATIO and report.fault == SOUND:
             # A site unlike the rest has the furthest to pull the shared model.
             growth /= min(max(report.loss / fleet.loss / 3, 1), _MOST_HASTE)
         growth = (_GROWTH_IN_TIME if in_time else growth) / self._detail**0.5
@@ -69,7 +69,7 @@ class Schedule(Stateful):
 
 def _is_urgent(old: Report, new: Report) -> bool:
     """Whether the fleet would weigh this node differently if it knew."""
-    has_risen = new.rise > max(2 * old.rise, BROKEN_RATIO)
-    has_recovered = old.rise > BROKEN_RATIO and new.rise < old.rise / 3
+    has_risen = new.rise > max(2 * old.rise, SUSPECT_RATIO)
+    has_recovered = old.rise > SUSPECT_RATIO and new.rise < old.rise / 3
     has_stuck = (new.fault == STUCK) != (old.fault == STUCK)
     return new.era != old.era or has_risen or has_recovered or has_stuck

@@ -6,8 +6,10 @@ from typing import NamedTuple
 
 from kernelmesh.learners.consensus.report import MISCALIBRATED, STUCK, Report
 
-# An origin is shut out while its loss, and the rise in its loss, are this many times the fleet's.
-BROKEN_RATIO = 3.0
+# An origin is suspect while its loss, and the rise in its loss, are this many times the fleet's.
+# Its weight falls from there, and is gone at the second ratio.
+SUSPECT_RATIO = 3.0
+BROKEN_RATIO = 5.0
 # With a high loss that has not risen, it may be an unusual site: it is flagged, and still counts.
 _UNUSUAL_RATIO = 4.0
 _FEWEST_SAMPLES_TO_JUDGE = 40
@@ -34,8 +36,10 @@ class Fleet:
             return Verdict(0.0, False)
         excess = report.loss / self.loss
         is_stuck = report.fault == STUCK and not self._mostly_stuck
-        if is_stuck or min(excess, report.rise / self._rise) > BROKEN_RATIO:
+        if is_stuck:
             return Verdict(0.0, True)
+        if (ratio := min(excess, report.rise / self._rise)) > SUSPECT_RATIO:
+            return Verdict(max(BROKEN_RATIO - ratio, 0) / (BROKEN_RATIO - SUSPECT_RATIO), True)
         # This weight keeps the pull of an offset below the noise, however large the offset is.
         trust = min(1.0, 1.5 / excess) if report.fault == MISCALIBRATED else 1.0
         is_unusual = excess > _UNUSUAL_RATIO and report.samples >= _FEWEST_SAMPLES_TO_JUDGE

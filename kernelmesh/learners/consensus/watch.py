@@ -3,9 +3,11 @@
 import numpy as np
 
 from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.evidence import Evidence
 from kernelmesh.learners.consensus.health import Health
 from kernelmesh.learners.consensus.order import Order
 from kernelmesh.learners.consensus.personal import Calibration, Reviewed
+from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.learners.consensus.problem import Targets
 from kernelmesh.learners.consensus.report import MISCALIBRATED, SOUND, STUCK, Report
 from kernelmesh.learners.consensus.trust import BROKEN_RATIO
@@ -24,19 +26,20 @@ _LONG_DOUBT = 40  # samples
 
 
 class Watch(Stateful):
-    STATE = ("health", "order", "era", "doubted")
+    STATE = ("health", "order", "era", "doubted", "calm_weights")
 
-    def __init__(self, targets: Targets, in_time: bool) -> None:
+    def __init__(self, targets: Targets, evidence: Evidence, in_time: bool) -> None:
+        self._evidence = evidence
         self._is_regression = not targets.classes
         self.health = Health(targets.outputs)
         self.order = Order(targets.outputs, in_time)
         self.era = 0
         self.doubted = 0  # samples learned since the sensor began to look broken
+        self.calm_weights = np.zeros(evidence.moment.shape, np.float32)  # when all was last well
 
-    def review(
-        self, seen: Reviewed, targets: Floats, memory: float, fleet: Report
-    ) -> tuple[float, bool]:
+    def review(self, seen: Reviewed, targets: Floats, shared: Shared) -> tuple[float, bool]:
         """Return the share of the past to keep, and whether that amounts to forgetting it."""
+        memory, fleet = self._evidence.memory, shared.fleet
         losses = np.square(targets - seen.shared).mean(axis=1)
         if self._is_regression:
             # Noise tends to grow with the reading, and extremes are not faults.
@@ -45,7 +48,7 @@ class Watch(Stateful):
                 levels = np.maximum(levels, np.abs(seen.believed[:, 0]))
             losses /= np.square(np.maximum(levels, 1))
         patience = _PATIENCE_IN_TIME if self.order.is_in_time else 1.0
-        has_changed = self.health.review(losses, targets, patience)
+        has_changed = self.health.review(losses, targets, patience, lambda: self._excuse(shared))
         if self.era < fleet.era:
             # The fleet has forgotten. A node keeps its past only if it sees nothing amiss itself.
             self.era = fleet.era
@@ -55,6 +58,7 @@ class Watch(Stateful):
         # A change or a fault makes labels look related, which is not the stream's own order.
         if self.health.is_calm and not has_changed:
             self.order.review(seen.history, self.health.loss)
+            self.calm_weights = shared.weights
         if self._has_been_mended(len(targets), fleet) or has_changed:
             self.health.restart()
             self.order.restart()
@@ -69,6 +73,17 @@ class Watch(Stateful):
         elif self._is_regression and self._is_miscalibrated(line, fleet):
             fault = MISCALIBRATED
         return Report.of(samples, memory, self.health.loss, self._rise(), self.era, fault)
+
+    def _excuse(self, shared: Shared) -> float:
+        """How much worse the shared model has become on samples that this node already had.
+
+        That is no fault of the sensor. Were it taken for one, shutting out an unusual site would
+        move the model further away from it, and from the sites like it.
+        """
+        if self.era < shared.fleet.era:
+            return 1.0
+        now, then = (self._evidence.fit(each)[1] for each in (shared.weights, self.calm_weights))
+        return (now + 1e-6) / (then + 1e-6)
 
     def _rise(self) -> float:
         return self.health.rise ** (_RISE_POWER_IN_TIME if self.order.is_in_time else 1)
