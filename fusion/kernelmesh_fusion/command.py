@@ -10,6 +10,7 @@ from kernelmesh.mesh.centre import Centre
 from kernelmesh.mesh.rehearsal import check_model
 from kernelmesh.runtime.options import service_options
 from kernelmesh.runtime.rpc import MemberRpc
+from kernelmesh.runtime.server import serving
 from kernelmesh.runtime.service import Config, Service
 from kernelmesh.runtime.startup import start_up
 
@@ -33,4 +34,4 @@ def command(**options: Any) -> None:
 
 async def _serve(centre: Centre, config: Config) -> None:
     service = Service(centre, config)
-    await service.run(MemberRpc(service))
+    await service.run(serving(MemberRpc(service)))

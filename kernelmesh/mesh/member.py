@@ -18,6 +18,7 @@ from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.links import Links
 from kernelmesh.mesh.names import CENTRE, check_node_name
 from kernelmesh.mesh.replica import Replica
+from kernelmesh.mesh.sender import Sender
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.file import Model
 from kernelmesh.stateful import Stateful
@@ -56,9 +57,8 @@ class Member(Stateful, ABC):
         self.links = Links(timing)
         # The budget binds nodes. A centre only spares them answers that they can do without.
         self.budget = Budget(0 if role == ROLE_CENTRE else bytes_per_hour, self.links, timing)
-        self.replica = Replica(
-            name, role, model.digest, self._layout_of, self.links, self.budget, timing, rng
-        )
+        self.replica = Replica(name, role, model.digest, self._layout_of, self.links, timing, rng)
+        self.sender = Sender(self.replica, self.budget)
         self.ledger = self.replica.ledger
         self.ready = self.links.ready
         self._due_at = math.inf  # when `_act` must next be called
@@ -80,7 +80,7 @@ class Member(Stateful, ABC):
 
     def can_afford_link(self, now: float, dialled: bool = True) -> bool:
         self.links.now = now
-        return self.budget.can_afford_link(dialled, self.replica.sender.hello_bytes)
+        return self.budget.can_afford_link(dialled, self.sender.hello_bytes)
 
     def connect(self, now: float, dialled: bool, certified_name: str | None = None) -> Link:
         is_affordable = self.can_afford_link(now, dialled)
@@ -129,7 +129,7 @@ class Member(Stateful, ABC):
 
     def next_frame(self, link: Link, now: float) -> Frame | None:
         self.links.now = now
-        return self.replica.sender.next_frame(link)
+        return self.sender.next_frame(link)
 
     def tick(self, now: float) -> None:
         self.links.now = now

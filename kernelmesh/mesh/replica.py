@@ -10,7 +10,6 @@ import numpy as np
 
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
-from kernelmesh.mesh.budget import Budget
 from kernelmesh.mesh.handshake import PROTOCOL, check_hello, retirement_notice
 from kernelmesh.mesh.incarnation import RETIRED
 from kernelmesh.mesh.ledger import Ledger, Version, check_version
@@ -20,7 +19,6 @@ from kernelmesh.mesh.names import CENTRE
 from kernelmesh.mesh.origin import Origin
 from kernelmesh.mesh.receipt import Receipt
 from kernelmesh.mesh.routes import Routes
-from kernelmesh.mesh.sender import Sender
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, Frame, Hello, Role, Update
 from kernelmesh.wire.update import Increment, Layout
@@ -37,7 +35,6 @@ class Replica:
         model_digest: bytes,
         layout_of: Callable[[str], Layout],
         links: Links,
-        budget: Budget,
         timing: Timing,
         rng: np.random.Generator,
     ) -> None:
@@ -48,7 +45,6 @@ class Replica:
         self.origin = Origin(name, layout_of(name), self.ledger, rng)
         self.routes = Routes(self.ledger, links, timing.announce_s)
         self.receipt = Receipt(links, timing.acknowledge_s)
-        self.sender = Sender(self, budget)
         self.frames_sent = 0
         self.frames_received = 0
         self._model_digest = model_digest

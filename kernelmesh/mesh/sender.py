@@ -1,16 +1,13 @@
 """The sending half of the link protocol: fills a link's next frame, as far as the budget allows."""
 
 import math
-from typing import TYPE_CHECKING
 
 from kernelmesh.limits import MAX_MESSAGE_BYTES
 from kernelmesh.mesh.budget import CONNECTION_BYTES, SLOT_S, Budget, wire_cost
 from kernelmesh.mesh.ledger import NOTHING
 from kernelmesh.mesh.link import ENVELOPE_BYTES, Link
+from kernelmesh.mesh.replica import Replica
 from kernelmesh.v1.link_pb2 import ROLE_PEER, Frame
-
-if TYPE_CHECKING:
-    from kernelmesh.mesh.replica import Replica
 
 # A longer catch-up is spread over several frames.
 _FULL_FRAME_BYTES = MAX_MESSAGE_BYTES // 16
@@ -19,7 +16,7 @@ _HELLO_BYTES = 128
 
 
 class Sender:
-    def __init__(self, replica: "Replica", budget: Budget) -> None:
+    def __init__(self, replica: Replica, budget: Budget) -> None:
         self._replica = replica
         self._ledger = replica.ledger
         self._links = replica.links

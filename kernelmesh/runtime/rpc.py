@@ -11,14 +11,13 @@ from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import InputError, KernelmeshError, OverloadError, PeerError, StorageError
 from kernelmesh.runtime.proof import prove_name
+from kernelmesh.runtime.service import Service
 from kernelmesh.runtime.tls import Action, ForbiddenError, Identity
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh.v1.link_pb2_grpc import MeshServicer
 from kernelmesh.v1.node_pb2_grpc import NodeServicer
 
 if TYPE_CHECKING:
-    from kernelmesh.runtime.service import Service
-
     Context = grpc.aio.ServicerContext[Any, Any]
 else:
     Context = grpc.aio.ServicerContext
@@ -75,7 +74,7 @@ async def _abort(context: Context, error: KernelmeshError) -> None:
 
 
 class MemberRpc(NodeServicer, MeshServicer):
-    def __init__(self, service: "Service") -> None:
+    def __init__(self, service: Service) -> None:
         self.service = service
 
     def caller(self, context: Context) -> Identity | None:

@@ -1,7 +1,7 @@
 """A service's gRPC server, with the standard health and reflection calls."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
 
@@ -47,9 +47,8 @@ class _StandardRpc(MemberRpc):
 
 
 @asynccontextmanager
-async def serving(
-    server: grpc.aio.Server, rpc: MemberRpc, close_links: Callable[[], None]
-) -> AsyncIterator[None]:
+async def serving(rpc: MemberRpc) -> AsyncIterator[None]:
+    server = rpc.service.server
     standard: Any = _StandardRpc(rpc)
     node_pb2_grpc.add_NodeServicer_to_server(rpc, server)
     link_pb2_grpc.add_MeshServicer_to_server(rpc, server)
@@ -65,5 +64,5 @@ async def serving(
         stopped = asyncio.create_task(server.stop(_GRACE_S))
         # Links never finish by themselves. They are closed once no new one can be accepted.
         await asyncio.sleep(0)
-        close_links()
+        rpc.service.driver.close()
         await stopped

@@ -7,7 +7,7 @@ import signal
 import sys
 import time
 from collections.abc import Callable, Coroutine, Iterable, Iterator
-from contextlib import AsyncExitStack, closing, suppress
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,6 @@ from kernelmesh.runtime.keeper import Keeper
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.meter import WireMeter
 from kernelmesh.runtime.metrics import Metric, counter, gauge, status_metrics
-from kernelmesh.runtime.rpc import MemberRpc
-from kernelmesh.runtime.server import serving
 from kernelmesh.runtime.status import describe
 from kernelmesh.runtime.store import SqliteStore
 from kernelmesh.runtime.tls import (
@@ -61,7 +59,7 @@ class Service:
         self.member = member
         self.config = config
         self._store = SqliteStore(config.state)
-        self._server, self.address = open_server(config.listen, config.credentials)
+        self.server, self.address = open_server(config.listen, config.credentials)
         self.keeper = Keeper(member, self._store)
         self.driver = Driver(member, WireMeter(self.address.port), self._fail)
         # Other parts of the service add their metrics and their problems here.
@@ -72,10 +70,8 @@ class Service:
         self._stopping: asyncio.Future[None] = asyncio.Future()
         self._tasks: set[asyncio.Task[None]] = set()
 
-    async def run(
-        self, rpc: MemberRpc, start: Callable[[AsyncExitStack], Any] | None = None
-    ) -> None:
-        """Serve until a signal comes. `start` is awaited to open further ways in."""
+    async def run(self, *ways_in: AbstractAsyncContextManager[None]) -> None:
+        """Open each way in once the state is recovered, and serve until a signal comes."""
         async with AsyncExitStack() as stack:
             stack.enter_context(closing(self._store))
             stack.enter_context(closing(self.keeper))
@@ -87,9 +83,8 @@ class Service:
 
                 await stack.enter_async_context(serve_metrics(self.config.metrics, self._metrics))
             stack.push_async_callback(self._stop_tasks_and_save)
-            await stack.enter_async_context(serving(self._server, rpc, self.driver.close))
-            if start:
-                await start(stack)
+            for way_in in ways_in:
+                await stack.enter_async_context(way_in)
             self.spawn(self.keeper.run())
             for dialler in self._diallers:
                 self.spawn(dialler.run())

@@ -1,8 +1,7 @@
 """The options of `kernelmesh-node`, and the service that they make."""
 
-from contextlib import AsyncExitStack
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import click
 import numpy as np
@@ -14,16 +13,11 @@ from kernelmesh.mesh.node import Node
 from kernelmesh.model.values import check_position
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.options import AddressType, option, service_options
+from kernelmesh.runtime.server import serving
 from kernelmesh.runtime.service import Config, Service
 from kernelmesh.runtime.startup import start_up
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.rpc import NodeRpc
-
-
-class Gateway(Protocol):
-    """A way in other than gRPC. It checks its settings when made, before anything is served."""
-
-    async def start(self, stack: AsyncExitStack) -> None: ...
 
 
 def _parse_position(_: object, __: object, text: str | None) -> tuple[float, float] | None:
@@ -80,20 +74,15 @@ def command(
 async def _serve(node: Node, config: Config, http: Address | None, mqtt: Path | None) -> None:
     service = Service(node, config)
     intake = Intake(node, service)
-    gateways: list[Gateway] = []
+    ways_in = [intake.serving(), serving(NodeRpc(service, intake))]
     # Their libraries take memory and time to load, so each loads only when asked for.
     if http:
         from kernelmesh_node.http import HttpGateway
 
-        gateways.append(HttpGateway(http, service, intake))
+        ways_in.append(HttpGateway(http, service, intake).serving())
     if mqtt:
         from kernelmesh_node.mqtt.gateway import MqttGateway
 
-        gateways.append(MqttGateway(mqtt, service, intake))
+        ways_in.append(MqttGateway(mqtt, service, intake).serving())
 
-    async def start(stack: AsyncExitStack) -> None:
-        service.spawn(intake.run())
-        for gateway in gateways:
-            await gateway.start(stack)
-
-    await service.run(NodeRpc(service, intake), start)
+    await service.run(*ways_in)

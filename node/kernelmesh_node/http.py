@@ -2,8 +2,8 @@
 
 import asyncio
 import logging
-from collections.abc import Awaitable, Callable
-from contextlib import AsyncExitStack
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
 from typing import Any
 
 import msgspec
@@ -50,7 +50,8 @@ class HttpGateway:
         self._classes = typed_classes(intake.schema.classes)
         self._arriving_bytes = 0
 
-    async def start(self, stack: AsyncExitStack) -> None:
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
         app = web.Application(middlewares=[_errors_as_json], client_max_size=MAX_MESSAGE_BYTES + 1)
         app.router.add_post("/v1/samples", self._samples)
         app.router.add_post("/v1/predict", self._predict)
@@ -60,12 +61,15 @@ class HttpGateway:
             app, access_log=None, logger=log, auto_decompress=False, shutdown_timeout=_GRACE_S
         )
         await runner.setup()
-        stack.push_async_callback(runner.cleanup)
         context = self._credentials.server_context() if self._credentials else None
         try:
             await web.TCPSite(runner, *self._address, ssl_context=context).start()
         except OSError as error:
             raise InputError(f"cannot serve HTTP on {self._address}: {error.strerror}") from error
+        try:
+            yield
+        finally:
+            await runner.cleanup()
 
     async def _samples(self, request: web.Request) -> web.Response:
         self._admit(request, Action.LEARN)

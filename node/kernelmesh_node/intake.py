@@ -4,8 +4,8 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -103,7 +103,12 @@ class Intake:
         self._count(encoded)
         return Answer(outcome.forecast, encoded.rows, encoded.rejections, outcome.learned)
 
-    async def run(self) -> None:
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
+        self._service.spawn(self._work())
+        yield
+
+    async def _work(self) -> None:
         keeper = self._service.keeper
         while True:
             await self._has_work.wait()

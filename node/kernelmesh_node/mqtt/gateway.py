@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import math
-from collections.abc import Iterator, Sequence
-from contextlib import AsyncExitStack, suppress
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
@@ -52,10 +52,14 @@ class MqttGateway:
         service.collectors.append(self._metrics)
         service.problem_sources.append(lambda: self._connection.problem)
 
-    async def start(self, stack: AsyncExitStack) -> None:
+    @asynccontextmanager
+    async def serving(self) -> AsyncIterator[None]:
         self._service.spawn(self._listen())
         self._service.spawn(self._work())
-        stack.push_async_callback(self._stop)
+        try:
+            yield
+        finally:
+            await self._stop()
 
     async def _listen(self) -> None:
         self._listening = asyncio.current_task()
