@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kernelmesh.errors import InputError
+from kernelmesh.lab.stream import LONGEST_TURN
 from kernelmesh.lab.topology import edges, node_names
 from kernelmesh.learners.base import Method, Pooling, Seat
 from kernelmesh.learners.settings import settings_of
@@ -29,7 +30,8 @@ class Network:
     ) -> None:
         """With no topology, the nodes have no links."""
         self.now = 0.0
-        timing = Timing()
+        # A round's rows come together, and the wait for the next round is no pause in the stream.
+        timing = Timing(pause_gaps=Timing().pause_gaps * LONGEST_TURN)
         pooling = _remembering(method.pooling(model), nodes) if method.pooling else None
         rngs = np.random.default_rng(settings_of(model, method.settings).seed).spawn(nodes + 1)
         seats = [

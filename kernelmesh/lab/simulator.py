@@ -11,7 +11,7 @@ from kernelmesh.model.batch import Batch
 
 # Each node's time between samples. It matters only to a budget in bytes per hour.
 DEFAULT_INTERVAL_S = 0.1
-# Long enough for a centre to gather a round, and too short for the stream to count as paused.
+# Long enough for a centre to gather a round.
 _EXCHANGE_S = 0.06
 
 
@@ -32,7 +32,7 @@ def simulate(
     for turns in stream.rounds(method.lockstep):
         first = dealt
         dealt += sum(len(rows) for _, rows in turns)
-        network.now = max(network.now, start_s + interval_s * dealt / stream.nodes)
+        network.run_for(max(0.0, start_s + interval_s * dealt / stream.nodes - network.now))
         for owner, rows in turns:
             node = network.nodes[owner]
             if node not in network.stopped:

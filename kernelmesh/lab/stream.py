@@ -17,7 +17,7 @@ MODEL_SAMPLE_ROWS = 500
 # Outside lock step, a node's turn grows to this share of the rows it has seen, up to a limit.
 # Updates made during a round reach the others at its end, as if links had that much delay.
 _TURN_SHARE = 1 / 24
-_LONGEST_TURN = 16
+LONGEST_TURN = 16
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Stream:
         """Cut the stream into rounds, each a list of nodes with the rows that they get."""
         start = 0
         while start < len(self.owners):
-            turn = min(max(1, int(start / self.nodes * _TURN_SHARE)), _LONGEST_TURN)
+            turn = min(max(1, int(start / self.nodes * _TURN_SHARE)), LONGEST_TURN)
             owners = self.owners[start : start + self.nodes * (1 if lockstep else turn)]
             if lockstep:
                 # End the round before any node's second row.
