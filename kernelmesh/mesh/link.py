@@ -53,10 +53,13 @@ class Link:
         self._incarnations_in: dict[str, int] = {}
         self._incarnations_out: dict[str, int] = {}
 
+    def has_muted(self, stream: int) -> bool:
+        return stream in self._muted_by_peer
+
     def wants(self, origin: str, version: Version) -> bool:
         if origin == self.name and version.incarnation == self.incarnation:
             return False
-        muted = stream_id(origin, version.incarnation) in self._muted_by_peer
+        muted = self.has_muted(stream_id(origin, version.incarnation))
         return not muted and self.held.get(origin, NOTHING) < version
 
     def note_held(self, origin: str, version: Version) -> None:

@@ -109,10 +109,10 @@ class Node(Member):
         return outcome
 
     def _learn_labelled(self, batch: Batch, now: float) -> Outcome:
-        labelled = ~np.isnan(batch.labels)
-        if labelled.all() and len(batch):
-            return Outcome(self._learn(batch.inputs, batch.labels, now), len(batch))
-        rows, others = np.flatnonzero(labelled), np.flatnonzero(~labelled)
+        unlabelled = np.isnan(batch.labels)
+        if len(unlabelled) and not np.count_nonzero(unlabelled):
+            return Outcome(self._learn(batch.inputs, batch.labels, now), len(unlabelled))
+        rows, others = np.flatnonzero(~unlabelled), np.flatnonzero(unlabelled)
         forecasts = [self.predict(batch.inputs[others])]
         if len(rows):
             forecasts.append(self._learn(batch.inputs[rows], batch.labels[rows], now))

@@ -13,7 +13,7 @@ from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.mesh.handshake import PROTOCOL, check_hello, retirement_notice
 from kernelmesh.mesh.incarnation import RETIRED
 from kernelmesh.mesh.ledger import Ledger, Version, check_version
-from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.link import Link, stream_id
 from kernelmesh.mesh.links import Links
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.mesh.origin import Origin
@@ -174,8 +174,11 @@ class Replica:
     def _spread(self, origin: str) -> None:
         version = self.ledger.version(origin)
         to_all = self.role == ROLE_PEER or origin == self.name or version.incarnation == RETIRED
+        stream = stream_id(origin, version.incarnation)
         for link in self.links if to_all else self.links.by_name.get(origin, ()):
-            self._offer(link, origin, version)
+            # On a full mesh nearly every link has muted it, so that is checked first.
+            if not link.has_muted(stream):
+                self._offer(link, origin, version)
 
     def _offer(self, link: Link, origin: str, version: Version) -> None:
         if link.wants(origin, version):

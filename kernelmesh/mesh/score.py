@@ -2,6 +2,8 @@
 
 from typing import ClassVar
 
+import numpy as np
+
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Forecast
 from kernelmesh.stateful import Stateful
@@ -23,5 +25,10 @@ class Score(Stateful):
 
     def add(self, forecast: Forecast, labels: Floats) -> None:
         self.samples += len(labels)
-        self.loss += float(losses(forecast.values, labels, self._classifying).sum())
-        self.network_loss += float(losses(forecast.shared_values, labels, self._classifying).sum())
+        self.loss += self._total(forecast.values, labels)
+        self.network_loss += self._total(forecast.shared_values, labels)
+
+    def _total(self, values: Floats, labels: Floats) -> float:
+        """The sum of `losses`, in the fewest numpy calls, since a single row pays for each."""
+        errors = values - labels
+        return float(np.count_nonzero(errors) if self._classifying else errors.dot(errors))

@@ -27,6 +27,8 @@ from kernelmesh.model.values import (
 
 __all__ = ["SAMPLE_ID", "Encoded", "Encoder", "Rejection"]
 
+_SCALARS = frozenset({float, int, bool, str, type(None)})
+
 
 class Rejection(NamedTuple):
     row: int
@@ -78,7 +80,9 @@ class Encoder:
 
     def with_paths(self, record: Mapping[str, object]) -> Mapping[str, object]:
         """A model made from nested JSON has names such as `fields.co2`, and finds them there."""
-        return {**dict(flatten(record)), **record} if self._has_paths else record
+        if self._has_paths and not _SCALARS.issuperset(map(type, record.values())):
+            return {**dict(flatten(record)), **record}
+        return record
 
     def records(self, records: Sequence[Mapping[str, object]], labels: bool = True) -> Encoded:
         """Encode samples given as named values. With `labels` false the target is not read."""
