@@ -132,15 +132,12 @@ def latency(folder: Path) -> None:
         feeder.start()
         while node.stub.GetStatus(StatusRequest()).samples == fed:
             time.sleep(0.1)
+        started, fed = time.monotonic(), node.stub.GetStatus(StatusRequest()).samples
         ours, meanwhile = measure()
+        rate = (node.stub.GetStatus(StatusRequest()).samples - fed) / (time.monotonic() - started)
         feeder.kill()
-        row(
-            f"{BATCH_ROWS / period_s:,.0f} rows a second, half its limit",
-            ours,
-            idle,
-            ours / idle,
-            meanwhile,
-        )
+        load = f"{rate:,.0f} rows a second, of a limit of {2 * BATCH_ROWS / period_s:,.0f}"
+        row(load, ours, idle, ours / idle, meanwhile)
 
 
 def _p99_ms(*calls: Callable[[], object]) -> tuple[float, ...]:

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+import math
+import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -25,8 +27,13 @@ from kernelmesh.runtime.service import Service
 
 _MAX_QUEUED = 1024
 _MAX_QUEUED_BYTES = 16 << 20
-# A long batch gives way to other calls after this many rows.
-_SLICE_ROWS = 500
+# A long batch gives way to other calls after this many rows. Short slices cost more per row, so
+# they are used only while somebody is asking for predictions.
+_SLICE_ROWS = 1000
+_SHORT_SLICE_ROWS = 128
+_ASKED_RECENTLY_S = 5.0
+# Answering a gRPC call takes several turns of the event loop.
+_TURNS_BETWEEN_SLICES = 8
 
 
 class Answer(NamedTuple):
@@ -54,6 +61,7 @@ class Intake:
         self._rejected: Counter[str] = Counter({"": 0})
         self._unknown_categories = 0
         self._predictions = 0
+        self._asked_at = -math.inf
         self._complaints = Complaints(logging.getLogger(__name__))
         service.collectors.append(self._metrics)
 
@@ -75,6 +83,7 @@ class Intake:
         self._node.pending.add(Batch(inputs[None], np.array([np.nan]), (sample_id,)), served)
 
     def predict(self, encoded: Encoded) -> Answer:
+        self._asked_at = time.monotonic()
         self._count(encoded)
         return Answer(self._node.predict(encoded.batch.inputs), encoded.rows, encoded.rejections)
 
@@ -142,10 +151,12 @@ class Intake:
     async def _learn(self, submission: Submission) -> Outcome:
         batch = submission.batch
         forecasts, learned, unmatched = [], 0, list[int]()
-        for start in range(0, len(batch), _SLICE_ROWS):
+        is_asked = time.monotonic() - self._asked_at < _ASKED_RECENTLY_S
+        rows = _SHORT_SLICE_ROWS if is_asked else _SLICE_ROWS
+        for start in range(0, len(batch), rows):
             if start:
-                await asyncio.sleep(0)
-            outcome = self._node.learn(batch[start : start + _SLICE_ROWS], time.monotonic())
+                await _give_way()
+            outcome = self._node.learn(batch[start : start + rows], time.monotonic())
             forecasts.append(outcome.forecast)
             learned += outcome.learned
             unmatched += [start + row for row in outcome.unmatched]
@@ -177,6 +188,13 @@ class Intake:
         yield counter("raw_sample_bytes", "The size of those samples as float32.", raw_bytes)
         yield counter("rejected_samples", "Rows refused.", self._rejected, "field")
         yield counter("unknown_categories", "Values treated as missing.", self._unknown_categories)
+
+
+async def _give_way() -> None:
+    for _ in range(_TURNS_BETWEEN_SLICES):
+        # gRPC's own threads may be waiting for this very core.
+        os.sched_yield()
+        await asyncio.sleep(0)
 
 
 def _without_unmatched(encoded: Encoded, outcome: Outcome) -> tuple[Encoded, Outcome]:
