@@ -1,7 +1,7 @@
 """Consecutive rows of a file, held by column."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kernelmesh.arrays import Floats
@@ -22,3 +22,5 @@ class Block:
     # A column as written, by position. None marks a key that a JSON record lacks.
     cells: Callable[[int], Sequence[object]]
     numbers: Floats | None = None  # (rows, columns), if every cell is plainly a number
+    # Rows of empty cells that come before this block's last row. Those that end a file are padding.
+    empty_lines: list[int] = field(default_factory=list)

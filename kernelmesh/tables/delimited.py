@@ -1,6 +1,7 @@
 """CSV and its relatives."""
 
 import csv
+from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
@@ -42,6 +43,7 @@ class Delimited:
             self.names.insert(0, "")
         wanted = set(map(fold, expected))
         self._expected = [at for at, name in enumerate(self.names) if fold(name) in wanted]
+        self._empty_lines: list[int] = []  # of bare delimiters, with no row after them yet
         self._has_rows = False
         self._totals = set(_TOTALS)  # less those that have turned out to be categories
 
@@ -65,7 +67,11 @@ class Delimited:
             return None
         block = self._numeric_block(texts, first) if plain_numbers else None
         block = block or self._text_block(texts, first)
-        self._has_rows |= bool(block.lines or block.faults)
+        if last := max(block.lines[-1:] + [fault.line for fault in block.faults], default=0):
+            self._has_rows = True
+            among = bisect_left(self._empty_lines, last)
+            block.empty_lines.extend(self._empty_lines[:among])
+            del self._empty_lines[:among]
         return block
 
     def _numeric_block(self, texts: list[str], first: int) -> Block | None:
@@ -92,7 +98,9 @@ class Delimited:
             cells, span = split(texts[at], self.delimiter), 1
             if cells[-1].endswith("\n"):
                 cells, span = self._join_lines(texts, at) or (cells, 1)
-            if any(map(str.strip, cells)):
+            if not any(map(str.strip, cells)):
+                self._empty_lines += [first + at] * (len(cells) > 1)
+            else:
                 is_first = not (self._has_rows or rows or faults)
                 if fault := self._fault(texts[at], cells, is_first):
                     faults.append(SkippedRow(first + at, fault))

@@ -13,7 +13,7 @@ from kernelmesh.model.columns import are_serial_dates
 from kernelmesh.model.encoding import Encoded, Encoder, Rejection
 from kernelmesh.model.schema import SAMPLE_ID, Kind, Schema
 from kernelmesh.model.values import Column, as_numbers, show_all
-from kernelmesh.tables.block import Block
+from kernelmesh.tables.block import Block, SkippedRow
 from kernelmesh.tables.header import no_such_columns
 from kernelmesh.tables.table import Table, open_table
 
@@ -54,6 +54,9 @@ def read_rows(
                     "which will count as missing"
                 )
                 noted_categories = True
+            if not labels:
+                # Predictions are matched to their rows by position, so every row must have one.
+                block.faults.extend(SkippedRow(at, "the row is empty") for at in block.empty_lines)
             yield Chunk(*_add_faults(encoded, block), table.lines.progress, notes)
             notes, is_first = [], False
         if is_first:

@@ -145,3 +145,12 @@ def test_a_total_is_found_wherever_the_chunks_end(chunk_rows):
 def test_json_lines_may_spell_nan_as_c_does():
     (chunk,) = read('{"a": -nan, "b": 2, "y": inf}\n')
     assert_array_equal(chunk.encoded.batch.inputs, [[math.nan, 2]])
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 2, 1000])
+def test_for_predictions_an_empty_row_keeps_its_place_unless_it_is_padding(chunk_rows):
+    text = "a,b\n1,2\n,\n\n3,4\n,\n,\n"
+    chunks = read(text, labels=False, chunk_rows=chunk_rows)
+    assert [line for chunk in chunks for line in chunk.lines] == [2, 3, 5]
+    assert sum(len(chunk.encoded.rejections) for chunk in chunks) == 1
+    assert [line for chunk in read(text, chunk_rows=chunk_rows) for line in chunk.lines] == [2, 5]
