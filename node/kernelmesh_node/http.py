@@ -110,11 +110,14 @@ class HttpGateway:
     async def _read(self, request: web.Request, labels: bool) -> tuple[Encoded, bool]:
         """Return the samples, and whether the body was one object."""
         body = await self._read_body(request)
-        document = parse_json(decode_text(body)) if body else None
-        if not isinstance(document, dict | list):
-            raise InputError("the body must be a JSON object of named values, or an array of them")
-        records = document if isinstance(document, list) else [document]
-        self._intake.check_size(len(records))
+        with self._intake.reading():
+            document = parse_json(decode_text(body)) if body else None
+            if not isinstance(document, dict | list):
+                raise InputError(
+                    "the body must be a JSON object of named values, or an array of them"
+                )
+            records = document if isinstance(document, list) else [document]
+            self._intake.check_size(len(records))
         return self._intake.encoder.records(records, labels), isinstance(document, dict)
 
     async def _read_body(self, request: web.Request) -> bytes:

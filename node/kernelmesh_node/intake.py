@@ -7,7 +7,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -65,10 +65,19 @@ class Intake:
         self._complaints = Complaints(logging.getLogger(__name__))
         service.collectors.append(self._metrics)
 
+    @contextmanager
+    def reading(self) -> Iterator[None]:
+        """Count a message that is refused whole, and whose rows cannot be told apart, as one."""
+        try:
+            yield
+        except InputError:
+            self._rejected[""] += 1
+            raise
+
     def check_size(self, rows: int) -> None:
-        """Call before encoding, so that too large a message is refused quickly."""
+        """Call while `reading`, before encoding: too large a message is refused quickly."""
         if rows > MAX_BATCH_ROWS:
-            self._rejected[""] += rows
+            self._rejected[""] += rows - 1  # `reading` counts one more
             raise InputError(f"a message has at most {MAX_BATCH_ROWS} rows, and this has {rows}")
 
     def count_left_out(self, tally: Tally) -> None:

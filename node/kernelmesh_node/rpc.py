@@ -52,6 +52,10 @@ class NodeRpc(MemberRpc):
             self._intake.count_left_out(tally)
 
     def _encode(self, request: api.Samples, labels: bool) -> Encoded:
+        with self._intake.reading():
+            return self._read(request, labels)
+
+    def _read(self, request: api.Samples, labels: bool) -> Encoded:
         intake = self._intake
         if not request.HasField("packed"):
             intake.check_size(len(request.records))
