@@ -6,6 +6,11 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 import pytest
 from hypothesis import settings
 
+# Settings meant for a real node, or for the internet, must not reach the processes under test.
+for name in [name for name in os.environ if name.startswith("KERNELMESH_")]:
+    del os.environ[name]
+os.environ["no_proxy"] = "*"
+
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 

@@ -4,7 +4,6 @@ import base64
 import re
 import shutil
 import subprocess
-import sys
 from pathlib import Path
 
 import kubernetes_validate
@@ -15,20 +14,16 @@ from kernelmesh.runtime.authority import Authority
 from kernelmesh.runtime.tls import Credentials
 from kernelmesh_fusion.command import command as fusion
 from kernelmesh_node.command import command as node
+from tests.support.programs import SCRIPTS, find_program
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
-PROGRAMS = Path(sys.executable).parent
-
-
-def program(name):
-    return shutil.which(name) or shutil.which(name, path=PROGRAMS) or pytest.skip(f"install {name}")
 
 
 @pytest.mark.parametrize("service", ["node", "fusion"])
 def test_a_unit_is_valid_and_hardened(tmp_path, service):
-    name, analyze = f"kernelmesh-{service}.service", program("systemd-analyze")
+    name, analyze = f"kernelmesh-{service}.service", find_program("systemd-analyze")
     text = (DEPLOY / "systemd" / name).read_text()
-    (tmp_path / name).write_text(text.replace("/opt/kernelmesh/bin", str(PROGRAMS)))
+    (tmp_path / name).write_text(text.replace("/opt/kernelmesh/bin", str(SCRIPTS)))
     verify = [analyze, "verify", "--recursive-errors=no", tmp_path / name]
     result = subprocess.run(verify, capture_output=True, text=True, check=False)
     assert (result.returncode, result.stderr) == (0, "")
@@ -61,7 +56,7 @@ def test_the_manifests_fit_the_kubernetes_schemas(version):
 
 
 def test_kustomize_gives_each_pod_its_own_certificate(tmp_path):
-    kustomize = program("kustomize")
+    kustomize = find_program("kustomize", in_debian=False)
     shutil.copytree(DEPLOY / "kubernetes", tmp_path / "k", ignore=shutil.ignore_patterns("fleet"))
     pods, authority = ["node-0", "node-1", "node-2"], Authority(tmp_path / "k/fleet")
     for pod in pods:
@@ -88,4 +83,4 @@ def test_kustomize_gives_each_pod_its_own_certificate(tmp_path):
 
 
 def test_the_dockerfiles_pass_hadolint():
-    subprocess.run([program("hadolint"), *DEPLOY.glob("*/Dockerfile")], check=True)
+    subprocess.run([find_program("hadolint"), *DEPLOY.glob("*/Dockerfile")], check=True)

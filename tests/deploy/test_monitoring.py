@@ -3,7 +3,6 @@
 import json
 import re
 import runpy
-import shutil
 import subprocess
 import urllib.parse
 import urllib.request
@@ -17,6 +16,7 @@ from prometheus_client.parser import text_string_to_metric_families
 from kernelmesh.lab.ports import free_address
 from kernelmesh.runtime.authority import Authority
 from tests.support.fleet import eventually, make_batch, make_model, start_together
+from tests.support.programs import find_program
 
 ROOT = Path(__file__).parents[2]
 PROMETHEUS, GRAFANA = ROOT / "deploy/prometheus", ROOT / "deploy/grafana"
@@ -24,11 +24,6 @@ MANUAL = (ROOT / "docs/monitoring.md").read_text()
 RULES = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]
 PANELS = json.loads((GRAFANA / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
-
-needs_prometheus = pytest.mark.skipif(
-    not (shutil.which("prometheus") and shutil.which("promtool")),
-    reason="install the prometheus package",
-)
 
 
 @pytest.fixture
@@ -50,7 +45,11 @@ def prometheus(tmp_path):
         with suppress(OSError):
             return query("vector(1)")
 
-    command = ["prometheus", "--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+    command = [
+        find_program("prometheus"),
+        "--config.file=prometheus.yml",
+        "--storage.tsdb.path=data",
+    ]
     command += [f"--web.listen-address={address}", "--log.level=warn"]
     with subprocess.Popen(command, cwd=tmp_path) as process:
         try:
@@ -60,7 +59,6 @@ def prometheus(tmp_path):
             process.kill()
 
 
-@needs_prometheus
 @pytest.mark.parametrize(
     ("method", "others_weights"),
     [("consensus", "kernelmesh_kernel_weight"), ("omkl", "kernelmesh_expert_weight")],
@@ -113,9 +111,10 @@ def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, oth
     assert {name for name in names if f"`{name.removeprefix('kernelmesh_')}" not in MANUAL} == set()
 
 
-@needs_prometheus
 def test_alerts_fire_when_they_should_and_not_before():
-    subprocess.run(["promtool", "test", "rules", PROMETHEUS / "alerts_test.yml"], check=True)
+    subprocess.run(
+        [find_program("promtool"), "test", "rules", PROMETHEUS / "alerts_test.yml"], check=True
+    )
 
 
 def test_every_alert_is_tested_and_documented():

@@ -8,8 +8,9 @@ import pytest
 
 from kernelmesh.model.file import Model
 from tests.docs.manual import blocks
-from tests.gateways.broker import Broker, find_program
+from tests.gateways.broker import Broker
 from tests.support.fleet import eventually
+from tests.support.programs import find_program
 
 HEADER = (
     "Date;Time;CO(GT);PT08.S1(CO);NMHC(GT);C6H6(GT);PT08.S2(NMHC);NOx(GT);PT08.S3(NOx);NO2(GT);"

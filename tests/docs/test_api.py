@@ -8,9 +8,11 @@ from kernelmesh.model.encoding import Encoder
 from kernelmesh.model.schema import Input, Schema
 from kernelmesh_node.mqtt.config import load_config
 from tests.docs.manual import blocks, write_readings
+from tests.support.programs import find_program
 
 
 def test_the_api_examples_run(reader, tmp_path):
+    find_program("curl")
     write_readings(tmp_path)
     init, node = blocks("api.md", "console")[0].replace("$ ", "").splitlines()
     reader.run(init)

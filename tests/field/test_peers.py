@@ -65,10 +65,10 @@ def test_a_peer_that_is_frozen_slow_away_or_moved_holds_nobody_up_and_catches_up
 
 
 def test_an_idle_link_stays_up_for_ten_heartbeats_and_the_logs_stay_quiet(fleet):
-    a = fleet.add("a", "--heartbeat", 1)
-    b = fleet.add("b", "--heartbeat", 1, peers=[a])
+    a = fleet.add("a", "--heartbeat", 2)
+    b = fleet.add("b", "--heartbeat", 2, peers=[a])
     eventually(lambda: b.status().peers_connected)
-    time.sleep(11)
+    time.sleep(21)
     eventually(lambda: b.status().messages_received > 4)
     for end in (a, b):
         assert end.status().peers_connected == 1

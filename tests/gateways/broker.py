@@ -1,25 +1,15 @@
 """A real mosquitto on loopback, and a client of it."""
 
 import getpass
-import os
 import queue
-import shutil
 import socket
 import subprocess
 
 import paho.mqtt.client as paho
-import pytest
 
 from kernelmesh.lab.ports import free_address
 from tests.support.fleet import eventually
-
-
-def find_program(name):
-    program = shutil.which(name) or shutil.which(name, path="/usr/sbin")
-    if not program and not os.environ.get("CI"):
-        pytest.skip(f"{name} is not installed")
-    assert program, f"CI must install {name}"
-    return program
+from tests.support.programs import find_program
 
 
 class Broker:

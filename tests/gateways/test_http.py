@@ -16,6 +16,7 @@ from kernelmesh.runtime.authority import Authority
 from kernelmesh.v1.node_pb2 import RetireRequest
 from tests.support.fleet import failure_to_start, make_batch
 from tests.support.gateways import classifier, module_fleet, records  # noqa: F401
+from tests.support.programs import find_program
 
 
 def call(node, path, body=None, **headers):
@@ -46,7 +47,7 @@ def node(module_fleet):  # noqa: F811
 
 def test_plain_curl_learns_predicts_and_reads_status(node):
     def curl(path, *options):
-        command = ["curl", "-fsS", "--noproxy", "*", *options, f"{node.http}{path}"]
+        command = [find_program("curl"), "-fsS", "--noproxy", "*", *options, f"{node.http}{path}"]
         return json.loads(subprocess.check_output(command))
 
     before = curl("/v1/status")["samples"]
@@ -184,7 +185,16 @@ def test_off_loopback_needs_a_certificate_with_the_right_role(fleet, tmp_path):
     node = fleet.add("one", "--http", f"0.0.0.0:{port}", tls=home)
 
     def curl(member, path):
-        command = ["curl", "-s", "--noproxy", "*", "-w", "%{http_code}", "-d", '{"a": 0, "y": 1}']
+        command = [
+            find_program("curl"),
+            "-s",
+            "--noproxy",
+            "*",
+            "-w",
+            "%{http_code}",
+            "-d",
+            '{"a": 0, "y": 1}',
+        ]
         command += ["--cacert", home / "ca.pem", "--connect-to", f"::127.0.0.1:{port}"]
         command += ["--cert", member / "cert.pem", "--key", member / "key.pem"] if member else []
         run = subprocess.run([*command, f"https://kernelmesh{path}"], capture_output=True)

@@ -6,9 +6,10 @@ import pytest
 from kernelmesh.client import Client
 from kernelmesh.lab.ports import free_address
 from kernelmesh.runtime.authority import Authority
-from tests.gateways.broker import Broker, find_program, self_signed
+from tests.gateways.broker import Broker, self_signed
 from tests.support.fleet import eventually, failure_to_start, make_batch
 from tests.support.gateways import records
+from tests.support.programs import find_program
 
 FLAT = '[[subscribe]]\ntopic = "shed"\n'
 JOINED = """
