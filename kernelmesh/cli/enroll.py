@@ -45,6 +45,8 @@ def command(
         if name != CENTRE:
             check_node_name(name)
     authority = Authority(fleet)
+    if authority.is_new:
+        click.echo(f"Started a new fleet in {fleet.absolute()}.", err=True)
     if not renew and (taken := [name for name in names if authority.is_enrolled(name)]):
         raise InputError(f"{fleet} already has {', '.join(taken)}; pass --renew to replace")
     roles = {

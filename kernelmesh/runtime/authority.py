@@ -32,7 +32,8 @@ class Authority:
         """Open the authority in a fleet's directory, making one if the directory is new."""
         self._fleet = fleet
         home = fleet / AUTHORITY_DIRECTORY
-        if not home.exists():
+        self.is_new = not home.exists()
+        if self.is_new:
             if any(fleet.glob(f"*/{CERTIFICATE_FILE}")):
                 raise InputError(
                     f"{fleet} has certificates but no {home.name}; put that back first"
