@@ -33,7 +33,10 @@ class WireMeter:
         """Start counting the socket of a link that has just come up."""
         if not _IS_MEASURED:
             return
-        for descriptor in map(int, os.listdir("/proc/self/fd")):  # noqa: PTH208
+        descriptors = []
+        with suppress(OSError):  # listing them takes one, and there may be none left
+            descriptors = os.listdir("/proc/self/fd")  # noqa: PTH208
+        for descriptor in map(int, descriptors):
             with suppress(OSError):
                 inode = os.fstat(descriptor).st_ino
                 if self._sockets.get(descriptor, (0,))[0] != inode:
