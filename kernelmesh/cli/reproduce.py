@@ -106,7 +106,7 @@ def _check_choices(choices: Choices, paths: Mapping[str, Path], methods: tuple[s
 
 
 def _search(paths: Mapping[str, Path], limit: int | None, destination: Path) -> None:
-    choices: Choices = {}
+    choices = read_choices(destination) if destination.exists() else {}
     for data, announce in _each_set(paths, limit):
         announce("searching")
         choices[data.name] = dict(search(data))
