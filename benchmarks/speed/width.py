@@ -191,6 +191,7 @@ def _wait_for(condition: Callable[[], bool], timeout_s: float = 120) -> None:
 _JOBS: dict[str, Callable[[Stream, Path], float]] = {
     "`init`": _init,
     "`simulate`": _modelling("simulate"),
+    "`demo`, 2 nodes": _modelling("demo", "--nodes=2"),
     "`feed`": partial(_with_node, "feed"),
     "`predict`": partial(_with_node, "predict"),
     "Embedded, batches": lambda stream, _: len(stream.batch) / learn_in_batches(stream).rows_per_s,

@@ -24,12 +24,10 @@ def command(**options: Any) -> None:
     It sends every node one stream of changes to the shared model, so a node's traffic does not
     grow with the fleet. If its state is lost, the nodes give it back.
     """
-    model, method, timing, config = start_up(**options, has_centre=True)
+    model, method, timing, config = start_up(**options)
     check_model(model, method)
-    assert method.pooling is not None
-    uvloop.run(
-        _serve(Centre(model, method.pooling(model), timing, np.random.default_rng()), config)
-    )
+    pooling = method.pooling_for_centre()(model)
+    uvloop.run(_serve(Centre(model, pooling, timing, np.random.default_rng()), config))
 
 
 async def _serve(centre: Centre, config: Config) -> None:

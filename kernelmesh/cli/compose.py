@@ -53,8 +53,8 @@ def setup(
     if csv and not (mounted_csv.is_file() and os.access(mounted_csv, os.R_OK)):
         raise InputError(f"{csv} must be a file that all may read; the containers are not root")
     chosen = live_method(method)
-    if fusion and chosen.pooling is None:
-        raise InputError(f"{method} shares no model, so it cannot use a fusion centre")
+    if fusion:
+        chosen.pooling_for_centre()
 
     data = mounted_csv if csv else None
     stream = load_experiment(data, nodes=len(NODES), site=None, position=None, **reading).stream

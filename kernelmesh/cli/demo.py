@@ -42,8 +42,8 @@ def command(
     """
     chosen = live_method(method)
     parse_settings(chosen.settings, settings)  # before a long read
-    if topology == "fusion" and not chosen.pooling:
-        raise InputError(f"{method} shares no model; choose a --topology other than fusion")
+    if topology == "fusion":
+        chosen.pooling_for_centre()
     experiment = load_experiment(**options)
     stream = experiment.stream
     if stream.nodes > _MAX_NODES:
@@ -60,7 +60,7 @@ def command(
         return
 
     alone = contenders.run("local", stream, settings if method == DEFAULT_METHOD else {})
-    print_results({f"fleet ({method})": live.result, "nodes alone": alone})
+    print_results({f"fleet ({method})": live.result, f"nodes alone ({DEFAULT_METHOD})": alone})
     click.echo(
         f"Links carried {wire_bytes_per_sample:,.1f} bytes per sample, all overhead included."
     )
@@ -71,6 +71,7 @@ def command(
 def _run(stream: Stream, method: Method, settings: dict[str, str], topology: str) -> LiveResult:
     model = stream.build_model(method, settings)
     # Unwind as on Ctrl-C, so that the nodes and their files go too.
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's & has it ignored
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
     with progress_bar(len(stream.batch)) as show:

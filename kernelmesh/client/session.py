@@ -195,8 +195,7 @@ def _split(batch: Batch) -> Iterator[tuple[int, Batch]]:
     row_bytes = 8 * (batch.inputs.shape[1] + 1) + (4 * MAX_NAME_LENGTH + 3) * bool(batch.ids)
     size = min(MAX_BATCH_ROWS, (MAX_MESSAGE_BYTES - _ENVELOPE_BYTES) // row_bytes)
     for start in range(0, max(1, len(batch)), size):
-        rows = slice(start, start + size)
-        yield start, Batch(batch.inputs[rows], batch.labels[rows], batch.ids[rows])
+        yield start, batch[start : start + size]
 
 
 def _read_forecast(message: api.Predictions) -> Forecast:

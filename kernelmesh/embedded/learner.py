@@ -20,6 +20,7 @@ from kernelmesh.mesh.node import Node
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
 from kernelmesh.model.file import Model
+from kernelmesh.model.payload import is_flat
 from kernelmesh.model.values import Values
 from kernelmesh.predictions import Predictions, Value, typed_classes
 from kernelmesh.runtime.model_file import read_model
@@ -125,7 +126,8 @@ class Learner:
             batch, _, rejections, _ = self._encoder.records([row], labels=False)
             if rejections:
                 raise InputError(rejections[0].reason)
-            self._last_row, self._last_inputs = row, batch.inputs
+            # A nested value may be changed in place, which a shallow copy would not show.
+            self._last_row, self._last_inputs = row if is_flat(row) else None, batch.inputs
         return self._last_inputs
 
     def _label(self, y: Any) -> float:

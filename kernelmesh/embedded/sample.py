@@ -47,4 +47,4 @@ def build_model(
     batch, _, rejections, _ = Encoder(inference.schema).columns(columns)
     if not np.isfinite(batch.labels).any():
         raise InputError(f"the sample has no usable row: {rejections[0].reason}")
-    return live_method(method).build_model(inference.schema, batch, settings)
+    return live_method(method).build_model(inference.schema, batch, settings, nodes=1)

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from kernelmesh.errors import InputError
 from kernelmesh.lab.stream import LONGEST_TURN
 from kernelmesh.lab.topology import edges, node_names
 from kernelmesh.learners.base import Method, Pooling, Seat
@@ -42,8 +41,7 @@ class Network:
         self.nodes = [Node(model, method, seat, timing, has_centre, pooling) for seat in seats]
         self.members: list[Member] = [*self.nodes]
         if has_centre:
-            if pooling is None:
-                raise InputError(f"{method.name} shares no model, so it cannot use a fusion centre")
+            pooling = pooling or method.pooling_for_centre()(model)
             self.members.append(Centre(model, pooling, timing, rngs[-1]))
         self.stopped: set[Member] = set()
         self._far_ends: dict[Link, tuple[Member, Link]] = {}

@@ -29,9 +29,7 @@ class Stream:
     positions: tuple[tuple[float, float], ...] = ()  # one per node, if known
 
     def build_model(self, method: Method, options: Mapping[str, object]) -> Model:
-        if "nodes" in method.settings.__struct_fields__:
-            options = {"nodes": self.nodes, **options}
-        return method.build_model(self.schema, self.batch[:MODEL_SAMPLE_ROWS], options)
+        return method.build_model(self.schema, self.batch[:MODEL_SAMPLE_ROWS], options, self.nodes)
 
     def rounds(self, lockstep: bool) -> Iterator[list[tuple[int, Integers]]]:
         """Cut the stream into rounds, each a list of nodes with the rows that they get."""

@@ -8,6 +8,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 
 from kernelmesh.arrays import Arrays, Floats, Integers
+from kernelmesh.errors import InputError
 from kernelmesh.learners.settings import Settings, parse_settings, settings_to_json
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
@@ -16,6 +17,8 @@ from kernelmesh.stateful import Stateful
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
 Shared = TypeVar("Shared")
+# The name of an array that every model file has.
+TARGET_RANGE = "target_range"
 
 # More rows would take memory, and give no better scales.
 _MAX_SAMPLE_ROWS = 4000
@@ -172,11 +175,27 @@ class Method:
     # The simulator and the demo deal one row per node between exchanges, as the method assumes.
     lockstep: bool = True
 
-    def build_model(self, schema: Schema, sample: Batch, options: Mapping[str, object]) -> Model:
+    def build_model(
+        self, schema: Schema, sample: Batch, options: Mapping[str, object], nodes: int | None = None
+    ) -> Model:
+        """`nodes` is the size of the fleet, if known, for the methods that depend on it."""
+        if nodes and "nodes" in self.settings.__struct_fields__:
+            options = {"nodes": nodes, **options}
         settings = parse_settings(self.settings, options)
         if len(sample) > _MAX_SAMPLE_ROWS:
             # Not every nth row, which could pick one site or one hour.
             rows = np.random.default_rng(0).choice(len(sample), _MAX_SAMPLE_ROWS, replace=False)
             sample = sample[np.sort(rows)]
-        arrays = self.prepare(schema, sample, settings)
+        arrays = self.prepare(schema, sample, settings) | {TARGET_RANGE: _range_of(sample.labels)}
         return Model(schema, self.name, settings_to_json(settings), arrays)
+
+    def pooling_for_centre(self) -> Callable[[Model], Pooling[Any]]:
+        if self.pooling is None:
+            raise InputError(f"{self.name} shares no model, so it cannot use a fusion centre")
+        return self.pooling
+
+
+def _range_of(labels: Floats) -> Floats:
+    """The sample's lowest and highest label, but for a few that may be faults."""
+    known = labels[~np.isnan(labels)]
+    return np.quantile(known, [0.01, 0.99], method="nearest") if len(known) else np.zeros(2)

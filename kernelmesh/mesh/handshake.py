@@ -17,7 +17,7 @@ _DESCRIPTION = {
 
 
 def retirement_notice(name: str) -> str:
-    return f"{name} has been retired; enroll that device under a new name"
+    return f"{name} has been retired; enroll the device under a new name"
 
 
 def check_hello(ours: Hello, theirs: Hello, certified_name: str | None) -> None:

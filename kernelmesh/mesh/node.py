@@ -52,7 +52,7 @@ class Node(Member):
             seat.rng.spawn(1)[0],
         )
         self.learner = method.learner(model, seat)
-        self.score = Score(bool(model.schema.classes))
+        self.score = Score(model)
         self.pending = Pending()
         self.producers = Producers()
         self._followed_revision = -1
@@ -60,6 +60,16 @@ class Node(Member):
         self._settled_revision: int | None = None  # as of its last chance since the stream paused
         self._pauses = Pauses(self.timing)
         self._may_publish_at = -math.inf
+
+    @property
+    def problems(self) -> list[str]:
+        problems = super().problems
+        if self.replica.unacknowledged and not self.links.by_name:
+            problems.append(
+                f"{self.model.method} takes no further step until this node has a link; give it "
+                "one, or for a lone node make the model file with --set nodes=1"
+            )
+        return problems
 
     def predict(self, inputs: Floats) -> Forecast:
         self._follow()

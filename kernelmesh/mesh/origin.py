@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernelmesh.errors import PeerError
+from kernelmesh.mesh.handshake import retirement_notice
 from kernelmesh.mesh.incarnation import LAST_INCARNATION, RETIRED, TAG_BITS, Bid, age_after
 from kernelmesh.mesh.ledger import NOTHING, Ledger, Version
 from kernelmesh.wire.update import Contribution, Increment, Layout
@@ -57,7 +58,7 @@ class Origin:
     def meet(self, version: Version, now: float) -> bool:
         """React to a version of our own name that a peer holds. Returns whether we published."""
         if version.incarnation == RETIRED:
-            self.silenced = f"{self.name} has been retired; enroll this device under a new name"
+            self.silenced = retirement_notice(self.name)
         elif version > self.version and not self.silenced:
             self._contest(Bid.of(version.incarnation), age_after(now - self._started_at))
         # With nothing to say, we must still replace what an earlier life left behind.

@@ -38,10 +38,7 @@ class Pending(Stateful):
                 unlabelled.add(sample_id)
             elif sample_id and (is_blank[row] or sample_id in self or sample_id in unlabelled):
                 cuts |= {row, row + 1}
-        return [
-            Batch(batch.inputs[start:end], batch.labels[start:end], batch.ids[start:end])
-            for start, end in pairwise(sorted(cuts))
-        ]
+        return [batch[start:end] for start, end in pairwise(sorted(cuts))]
 
     def add(self, batch: Batch, forecast: Forecast) -> None:
         """Keep the rows that have an id and no label."""

@@ -4,6 +4,7 @@ import numpy as np
 
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method, Seat
+from kernelmesh.mesh.score import Score
 from kernelmesh.model.file import Model
 from kernelmesh.model.schema import Kind
 
@@ -29,6 +30,7 @@ def check_model(model: Model, method: Method) -> None:
 
 
 def _rehearse(model: Model, method: Method) -> None:
+    Score(model)
     learner = method.learner(model, Seat("rehearsal", np.random.default_rng(0)))
     pooling = method.pooling(model) if method.pooling else None
     if pooling:

@@ -1,12 +1,18 @@
 """The error of predictions that were made before their labels were known."""
 
+import math
 from typing import ClassVar
 
 import numpy as np
 
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.base import TARGET_RANGE, Forecast
+from kernelmesh.model.file import Model
 from kernelmesh.stateful import Stateful
+
+# In widths of the target's range. One wild label would otherwise make a running total so large that
+# adding ordinary errors to it changed nothing.
+_LARGEST_ERROR = 10.0
 
 
 def losses(values: Floats, labels: Floats, classifying: bool) -> Floats:
@@ -17,11 +23,13 @@ def losses(values: Floats, labels: Floats, classifying: bool) -> Floats:
 class Score(Stateful):
     STATE: ClassVar[tuple[str, ...]] = ("samples", "loss", "network_loss")
 
-    def __init__(self, classifying: bool) -> None:
+    def __init__(self, model: Model) -> None:
         self.samples = 0
         self.loss = 0.0
         self.network_loss = 0.0
-        self._classifying = classifying
+        self._classifying = bool(model.schema.classes)
+        lowest, highest = model.arrays[TARGET_RANGE].tolist()
+        self._largest_loss = (_LARGEST_ERROR * (highest - lowest)) ** 2 or math.inf
 
     def add(self, forecast: Forecast, labels: Floats) -> None:
         self.samples += len(labels)
@@ -31,4 +39,9 @@ class Score(Stateful):
     def _total(self, values: Floats, labels: Floats) -> float:
         """The sum of `losses`, in the fewest numpy calls, since a single row pays for each."""
         errors = values - labels
-        return float(np.count_nonzero(errors) if self._classifying else errors.dot(errors))
+        if self._classifying:
+            return float(np.count_nonzero(errors))
+        total = float(errors.dot(errors))
+        if total > self._largest_loss:
+            return float(np.minimum(errors**2, self._largest_loss).sum())
+        return total

@@ -25,7 +25,11 @@ class Batch:
         return len(self.labels)
 
     def __getitem__(self, rows: slice | Integers) -> "Batch":
-        ids = self.ids and tuple(np.array(self.ids, object)[rows])
+        ids = (
+            self.ids[rows]
+            if isinstance(rows, slice)
+            else self.ids and tuple(self.ids[row] for row in rows)
+        )
         return Batch(self.inputs[rows], self.labels[rows], ids)
 
     def pack(self) -> node_pb2.PackedRows:

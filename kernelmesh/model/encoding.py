@@ -11,7 +11,7 @@ from kernelmesh.arrays import Floats, Integers
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_NAME_LENGTH
 from kernelmesh.model.batch import Batch
-from kernelmesh.model.payload import flatten
+from kernelmesh.model.payload import flatten, is_flat
 from kernelmesh.model.schema import SAMPLE_ID, Input, Kind, Schema
 from kernelmesh.model.values import (
     Choices,
@@ -26,8 +26,6 @@ from kernelmesh.model.values import (
 )
 
 __all__ = ["SAMPLE_ID", "Encoded", "Encoder", "Rejection"]
-
-_SCALARS = frozenset({float, int, bool, str, type(None)})
 
 
 class Rejection(NamedTuple):
@@ -80,7 +78,7 @@ class Encoder:
 
     def with_paths(self, record: Mapping[str, object]) -> Mapping[str, object]:
         """A model made from nested JSON has names such as `fields.co2`, and finds them there."""
-        if self._has_paths and not _SCALARS.issuperset(map(type, record.values())):
+        if self._has_paths and not is_flat(record):
             return {**dict(flatten(record)), **record}
         return record
 

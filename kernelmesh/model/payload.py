@@ -5,8 +5,11 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+import numpy as np
+
 from kernelmesh.errors import InputError
 
+_SCALARS = frozenset({float, int, bool, str, type(None), np.float64})
 MAX_DEPTH = 32
 # C and Python print nan and inf. Strings are matched only so that they are passed over.
 _NOT_FINITE = re.compile(r'("(?:[^"\\]|\\.)*+"?)|[-+]?\b(?:nan|inf|infinity)\b', re.I | re.S)
@@ -35,6 +38,11 @@ def parse_json(text: str) -> Any:
     if text.count("{") + text.count("[") > MAX_DEPTH:
         _check_depth(document)
     return document
+
+
+def is_flat(record: Mapping[str, object]) -> bool:
+    """Whether every value is surely a single one. It is quick, and errs toward false."""
+    return _SCALARS.issuperset(map(type, record.values()))
 
 
 def flatten(record: Mapping[str, object]) -> Iterator[tuple[str, object]]:

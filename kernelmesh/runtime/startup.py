@@ -5,7 +5,6 @@ import signal
 from pathlib import Path
 from typing import NamedTuple
 
-from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import live_method
 from kernelmesh.mesh.timing import Timing
@@ -42,8 +41,8 @@ def start_up(
     configure_logging(log_level)
     loaded = read_model(model)
     method = live_method(loaded.method)
-    if has_centre and method.pooling is None:
-        raise InputError(f"{method.name} shares no model, so it cannot use a fusion centre")
+    if has_centre:
+        method.pooling_for_centre()
     credentials = Credentials.load(tls) if tls else None
     config = Config(state, listen, metrics, credentials, dial, stop_with_stdin)
     return Startup(loaded, method, Timing.with_heartbeat(heartbeat), config)

@@ -104,6 +104,8 @@ def test_the_demo_leaves_no_process_however_it_ends(tmp_path, how):
     command = [sys.executable, "-m", "kernelmesh", "demo", "--nodes", "2", "--limit", "500000"]
     environment = os.environ | {"TMPDIR": str(tmp_path)}
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    # As a script's & starts it.
+    command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]
     with subprocess.Popen(command, env=environment, **pipes) as demo:
         eventually(lambda: len(list(tmp_path.glob("*/*/state.db"))) == 2)
         nodes = psutil.Process(demo.pid).children()

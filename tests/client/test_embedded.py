@@ -122,3 +122,20 @@ def test_classes_come_back_as_the_program_gave_them(labels):
 def test_it_needs_neither_river_nor_grpc():
     check = "import sys, kernelmesh.embedded; print({'river', 'grpc', 'pandas'} & {*sys.modules})"
     assert subprocess.check_output([sys.executable, "-c", check], text=True) == "set()\n"
+
+
+def test_a_nested_row_that_is_changed_in_place_is_read_again():
+    values = np.linspace(0, 4, 300)
+    learner = Learner.from_samples({"air.t": values}, values)
+    learner.learn_many({"air.t": values[::7].repeat(9)}, values[::7].repeat(9))
+    learner.settle()
+    row = {"air": {"t": 1.0}}
+    low = learner.predict_one(row)
+    row["air"]["t"] = 3.0
+    assert learner.predict_one(row) - low > 1
+
+
+def test_omkl_takes_whole_steps_when_it_is_alone():
+    batch = make_batch(50)
+    learner = Learner.from_samples(records(batch), target="y", method="omkl")
+    assert '"nodes":1,' in learner.model.settings.replace("}", ",")

@@ -64,7 +64,7 @@ class Device:
             self.member = Node(
                 world.model, world.method, seat, world.timing, world.has_centre, world.pooling
             )
-            self.member.score = Witness()
+            self.member.score = Witness(world.model)
         self._started_at, self._timer_at, self.sent = world.now, math.inf, []
         recover(self.member, self.disk, self.now)
         self.running = True

@@ -25,8 +25,8 @@ class Witness(Score):
 
     STATE = (*Score.STATE, "learned")
 
-    def __init__(self) -> None:
-        super().__init__(classifying=False)
+    def __init__(self, model: Model) -> None:
+        super().__init__(model)
         self.learned = np.zeros(0, np.int64)  # places in SAMPLES
 
     def add(self, forecast: Forecast, labels: Floats) -> None:

@@ -11,7 +11,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 
 from kernelmesh.limits import MAX_BATCH_ROWS
 from kernelmesh.v1 import node_pb2 as api
-from tests.support.fleet import make_batch
+from tests.support.fleet import make_batch, make_model
 
 
 def records(*rows):
@@ -82,3 +82,26 @@ def test_serves_health_and_reflection(fleet):
     reply = health_pb2_grpc.HealthStub(node.channel).Check(health_pb2.HealthCheckRequest())
     assert reply.status == health_pb2.HealthCheckResponse.SERVING
     assert "kernelmesh.v1.Node" in ProtoReflectionDescriptorDatabase(node.channel).get_services()
+
+
+def test_a_wild_label_does_not_freeze_the_error_counters(fleet):
+    node = fleet.add("a")
+    node.stub.Learn(records({"a": 1, "b": 1, "y": 4e8}))
+    before = node.status().loss
+    node.learn(make_batch(300))
+    assert 100 < before < 1e4
+    assert node.status().loss - before > 3
+
+
+def test_a_message_that_is_refused_whole_is_counted(fleet):
+    node = fleet.add("a")
+    with pytest.raises(grpc.RpcError):
+        node.stub.Learn(api.Samples(packed=api.PackedRows(inputs=bytes(24))))
+    assert node.metric("kernelmesh_rejected_samples_total", field="") == 1
+
+
+def test_an_omkl_node_with_no_link_says_that_it_is_not_learning(fleet):
+    fleet.use_model(make_model("omkl"))
+    node = fleet.add("a")
+    node.learn(make_batch(10))
+    assert "--set nodes=1" in node.status().problems[0]
