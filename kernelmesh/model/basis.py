@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelmesh.arrays import Floats, Singles
 from kernelmesh.model.features import Features
-from kernelmesh.model.scaling import wander
+from kernelmesh.model.scaling import WEEK_S, wander
 
 _ROWS = 2000
 # Directions with less energy than this cannot be learned in any stream's lifetime.
@@ -25,13 +25,18 @@ def fit_basis(
 
     The coordinates come strongest first. The prior is that of unit weights on the kernels.
     """
-    columns = features.columns(inputs)
+    scaler, (columns, _) = features.scaler, features.columns(inputs)
     rows = len(columns)
-    wandering = float(wander(np.arcsinh(columns)).mean())
+    wandering = float(wander(np.arcsinh(columns))[scaler.is_measured].mean())
     # A short sample, or one from a short spell, lacks directions that the stream will have.
     jitter = min(1.0, _JITTER + 2 / max(rows, 1) ** 0.75 + 0.8 * wandering)
     floor = _FLOOR * (1 + 100 / (rows + 10) + 3 * wandering)
-    raw = features.of_columns(_blur(columns, jitter, rng)) * amplitudes
+    blurred = _blur(columns, jitter, rng)
+    if scaler.is_phase.any():
+        # Whatever spell the sample shows, the stream will come to every time of the week.
+        timed, _ = features.columns(rng.uniform(0, WEEK_S, (_ROWS, inputs.shape[1])))
+        blurred[:, scaler.is_phase] = timed[:, scaler.is_phase]
+    raw = features.of_columns(blurred) * amplitudes
     energies, directions = np.linalg.eigh(raw.T @ raw / _ROWS)
     kept = np.flatnonzero(energies > _LEAST_ENERGY)[::-1]
     energies = energies[kept] + floor

@@ -4,10 +4,12 @@ Features are *raw*: cheap to make, and neither weighted nor independent. model/b
 coordinates in which they are learned.
 """
 
+from typing import NamedTuple
+
 import numpy as np
 
 from kernelmesh.arrays import Arrays, Floats, Singles
-from kernelmesh.model.scaling import Scaler, Spread, wander
+from kernelmesh.model.scaling import Mask, Scaler, Spread, wander
 from kernelmesh.model.schema import Schema
 
 # Inputs count as they are up to _PLAIN_LIMIT deviations. The kernels see them through asinh, which
@@ -22,19 +24,43 @@ _MOST_WAVES = 192
 # Kernels on one input at a time, by how many of them each input can have.
 _AXIS_FREQUENCIES = ((), (1.7,), (1.5, 3.5), (1.2, 2.6, 4.5), (1.0, 2.0, 3.5, 5.5))
 _MOST_AXIS_WAVES = 50
+# A time may mean nothing, so beside other columns it gets weak kernels of its own: one on its
+# phases alone, and one on them and the other columns together.
+_PHASE_AMPLITUDE = 0.3
+_TIME_WAVES, _TIME_AMPLITUDE = 16, 0.2
+_MIXED_WAVES, _MIXED_AMPLITUDE = 32, 0.4
+_MIXED_PHASE_FREQUENCY, _MIXED_FREQUENCY = 0.35, 0.8
+_BOUNDED_GAIN = 0.1
 _MOST_PLAIN = 100
 _MOST_LINEAR = 256
+# Each row is one way to fill a row's gaps. The columns are orthogonal, so that the effects of up
+# to four gaps cannot cancel.
+_SIGNS = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1], [-1, -1, 1, 1]], np.float32)
+
+
+class _Kernel(NamedTuple):
+    frequencies: Floats  # (columns, waves)
+    deviation: float = 1.0  # of the functions that it expects
+
+    def amplitudes(self) -> Floats:
+        waves = self.frequencies.shape[1]
+        return np.full(waves, self.deviation * waves**-0.5)
 
 
 class Features:
     """A row's features are 1, its plain inputs, its tamed inputs, and then sines and cosines."""
 
     def __init__(self, schema: Schema, arrays: Arrays) -> None:
-        self._scaler = Scaler.from_arrays(schema, arrays)
+        self.scaler = Scaler.from_arrays(schema, arrays)
         self._lowest, self._highest, self._medians, self._gains = arrays["features.taming"]
         self._plain_shifts, self._plain_gains, self._tamed_shifts = arrays["features.shifts"]
         self._projection = arrays["features.projection"]
-        width = self._scaler.width
+        width = self.scaler.width
+        # A normal deviation is 1.25 mean absolute ones.
+        shares = self.scaler.centres.clip(0, 1)
+        variances = np.where(self.scaler.is_phase, 0.5, shares * (1 - shares))
+        self._deviations = (_BOUNDED_GAIN * np.sqrt(variances)).astype(np.float32)
+        self._deviations[: len(self.scaler.numbers)] = 1.25 / _KNEE
         self._plain_end = 1 + (width if width <= _MOST_PLAIN else 0)
         self._linear = min(width, _MOST_LINEAR)
         self._waves_start = self._plain_end + self._linear
@@ -43,16 +69,30 @@ class Features:
 
     def raw(self, inputs: Floats) -> Singles:
         """Return (rows, size) finite values, for any inputs."""
-        return self.of_columns(self.columns(inputs))
+        return self.of_columns(self.columns(inputs)[0])
 
-    def columns(self, inputs: Floats) -> Singles:
-        """Each column's distance from its median, bounded, and 0 where it is missing."""
-        columns = np.maximum(self._scaler.expand(inputs), self._lowest)
+    def columns(self, inputs: Floats) -> tuple[Singles, Mask | None]:
+        """Each column's bounded distance from its median, and the gaps if any. A gap holds 0."""
+        columns = np.maximum(self.scaler.expand(inputs), self._lowest)
         np.minimum(columns, self._highest, out=columns)
         columns -= self._medians
         columns *= self._gains
-        np.putmask(columns, np.isnan(columns), 0.0)
-        return columns.astype(np.float32)
+        gaps = np.isnan(columns)
+        if not np.count_nonzero(gaps):
+            return columns.astype(np.float32), None
+        np.putmask(columns, gaps, 0.0)
+        return columns.astype(np.float32), gaps
+
+    def doubts(self, columns: Singles, gaps: Mask, weights: Singles) -> Floats:
+        """The mean squared change in each row's score, were its gaps a deviation off centre."""
+        rows = np.flatnonzero(gaps.any(axis=1))
+        known, moves = columns[rows], gaps[rows] * self._deviations
+        patterns = (gaps[rows].cumsum(axis=1) - 1) % len(_SIGNS)
+        scores, doubts = self.of_columns(known) @ weights, np.zeros(len(columns))
+        for signs in _SIGNS:
+            moved = self.of_columns(known + moves * signs[patterns]) @ weights
+            doubts[rows] += np.square(moved - scores, dtype=float) / len(_SIGNS)
+        return doubts
 
     def of_columns(self, columns: Singles) -> Singles:
         raw = np.empty((len(columns), self.size), np.float32)
@@ -77,21 +117,26 @@ def fit_features(schema: Schema, inputs: Floats, rng: np.random.Generator) -> Ar
     # Indicators and phases are bounded, so they need no taming, and the scaler's gains suit them.
     is_number = np.arange(width) < len(scaler.numbers)
     medians = np.where(is_number, medians, scaler.centres)
-    gains = np.where(is_number, 1 / (_KNEE * absolute_deviations), 0.1)
+    gains = np.where(is_number, 1 / (_KNEE * absolute_deviations), _BOUNDED_GAIN)
     with np.errstate(over="ignore"):
         tamed = np.arcsinh(np.nan_to_num((expanded - medians) * gains).clip(-1e6, 1e6))
     tamed_means, tamed_deviations = np.array([Spread.of(c)[:2] for c in tamed.T]).T
-    weights = (scaler.gains > 0) / (1 + _WANDER_REACH * wander(tamed)[scaler.gains > 0].mean())
+    weights = (scaler.gains > 0) / (1 + _WANDER_REACH * wander(tamed)[scaler.is_measured].mean())
     tamed_gains = np.where(is_number, weights / tamed_deviations, scaler.gains / gains)
     reach = np.minimum(_TAMED_LIMIT / np.maximum(tamed_gains, 0.1), 6.0)
     bounds = medians + np.sinh(tamed_means + [[-1], [1]] * reach) / gains
     plain_gains = is_number * weights / (deviations * gains * _PLAIN_LIMIT)
 
     standard = ((tamed - tamed_means) * tamed_gains).clip(-_TAMED_LIMIT, _TAMED_LIMIT)
-    # An ignored column must not widen the kernels.
-    active = max(1, int(np.count_nonzero(tamed_gains)))
+    active = int(np.count_nonzero(scaler.is_measured))
+    is_timing = scaler.is_phase & ~scaler.is_measured
     linear = _linear_directions(standard, rng) / active**0.5
-    frequencies, amplitudes = _draw_waves(width, active, rng)
+    linear[is_timing] *= _PHASE_AMPLITUDE * active**0.5
+    kernels = _draw_kernels(scaler.is_measured, rng)
+    if is_timing.any():
+        kernels += _draw_time_kernels(scaler.is_measured, is_timing, rng)
+    frequencies = np.hstack([kernel.frequencies for kernel in kernels])
+    amplitudes = np.hstack([kernel.amplitudes() for kernel in kernels])
     plain = np.full(width if width <= _MOST_PLAIN else 0, _PLAIN_LIMIT / active**0.5)
     projection = tamed_gains[:, None] * np.hstack([linear, frequencies])
     shifts = [(means - medians) * gains, plain_gains, tamed_means]
@@ -115,20 +160,31 @@ def _linear_directions(standard: Floats, rng: np.random.Generator) -> Floats:
     return directions
 
 
-def _draw_waves(width: int, active: int, rng: np.random.Generator) -> tuple[Floats, Floats]:
-    """Return (width, waves) frequencies, and amplitudes that give each kernel unit variance."""
+def _draw_kernels(among: Mask, rng: np.random.Generator) -> list[_Kernel]:
+    active = int(np.count_nonzero(among))
     count = min(_MOST_WAVES, 30 + 12 * active) // len(_BANDWIDTHS)
     # Distances grow as √d. With few inputs, samples lie closer than that and resolve more detail.
     bandwidths = _BANDWIDTHS * active**0.5 * 0.27 * min(active, 60) ** 0.25
-    groups = [_orthogonal_gaussian(width, count, rng) / bandwidth for bandwidth in bandwidths]
-    if axes := _AXIS_FREQUENCIES[min(_MOST_AXIS_WAVES // width, len(_AXIS_FREQUENCIES) - 1)]:
-        groups.append(np.kron(axes, np.eye(width)))
-    sizes = np.array([group.shape[1] for group in groups])
-    return np.hstack(groups), np.repeat(sizes**-0.5, sizes)
+    kernels = [_Kernel(_orthogonal_gaussian(among, count, rng) / each) for each in bandwidths]
+    if axes := _AXIS_FREQUENCIES[min(_MOST_AXIS_WAVES // active, len(_AXIS_FREQUENCIES) - 1)]:
+        kernels.append(_Kernel(np.kron(axes, np.arange(len(among))[:, None] == among.nonzero()[0])))
+    return kernels
 
 
-def _orthogonal_gaussian(width: int, count: int, rng: np.random.Generator) -> Floats:
-    """Each column is a Gaussian draw. Making them orthogonal lowers the kernel's error."""
-    shape = (width, min(width, count))
-    blocks = [np.linalg.qr(rng.normal(size=shape))[0] for _ in range(-(-count // width))]
-    return np.hstack(blocks)[:, :count] * np.sqrt(rng.chisquare(width, count))
+def _draw_time_kernels(others: Mask, phases: Mask, rng: np.random.Generator) -> list[_Kernel]:
+    alone = _orthogonal_gaussian(phases, _TIME_WAVES, rng)
+    mixed = _MIXED_PHASE_FREQUENCY * _orthogonal_gaussian(phases, _MIXED_WAVES, rng)
+    mixed += (
+        _MIXED_FREQUENCY / others.sum() ** 0.5 * _orthogonal_gaussian(others, _MIXED_WAVES, rng)
+    )
+    return [_Kernel(alone, _TIME_AMPLITUDE), _Kernel(mixed, _MIXED_AMPLITUDE)]
+
+
+def _orthogonal_gaussian(among: Mask, count: int, rng: np.random.Generator) -> Floats:
+    """Gaussian draws on some of the columns. Making them orthogonal lowers the kernel's error."""
+    active = int(np.count_nonzero(among))
+    shape = (active, min(active, count))
+    blocks = [np.linalg.qr(rng.normal(size=shape))[0] for _ in range(-(-count // active))]
+    draws = np.zeros((len(among), count))
+    draws[among] = np.hstack(blocks)[:, :count] * np.sqrt(rng.chisquare(active, count))
+    return draws

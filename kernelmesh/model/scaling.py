@@ -3,13 +3,17 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernelmesh.arrays import Arrays, Floats
 from kernelmesh.model.schema import Kind, Schema
 
+Mask = NDArray[np.bool_]
+
 CLIP = 8.0
 _DAY_S = 86_400
-_TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, 7 * _DAY_S])
+WEEK_S = 7 * _DAY_S
+_TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, WEEK_S])
 # A value this many times further from the median than the 2% and 98% quantiles is a fault.
 _FAULT_REACH = 12.0
 _CHASM = 10.0
@@ -57,6 +61,7 @@ class Scaler:
         self._sources = np.repeat(np.arange(len(sizes)), sizes)
         self._categories = np.concatenate([np.arange(size) for size in sizes])
         self.width = len(self.numbers) + len(self._sources) + 4 * len(self._times)
+        self.is_phase = np.arange(self.width) >= len(self.numbers) + len(self._sources)
         self._only_numbers = len(self.numbers) == len(kinds)
         self.centres = centres
         self.gains = gains
@@ -84,6 +89,12 @@ class Scaler:
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: Arrays) -> "Scaler":
         return cls(schema, arrays["scaling.centres"], arrays["scaling.gains"])
+
+    @property
+    def is_measured(self) -> Mask:
+        """The columns that count and are not a time's phases, or those if there is no other."""
+        measured = (self.gains > 0) & ~self.is_phase
+        return measured if measured.any() else self.gains > 0
 
     def arrays(self) -> Arrays:
         return {"scaling.centres": self.centres, "scaling.gains": self.gains}

@@ -106,7 +106,6 @@ def test_retiring_removes_a_contribution_everywhere_and_shuts_its_certificate_ou
         end.kill()
 
 
-@pytest.mark.xfail(reason="a node that outweighs all others keeps its old dual", strict=False)
 def test_the_shared_model_heals_without_new_samples_once_a_biased_node_is_retired(fleet):
     centre = fleet.add("fusion", start=False)
     a, biased = (fleet.add(name, fusion=centre, start=False) for name in ("a", "biased"))

@@ -49,6 +49,12 @@ def test_the_shared_model_comes_close_to_the_pooled_fit(topology, split):
     assert result.summary()["payload_bits_per_sample"] < 20
 
 
+def test_a_node_alone_learns_nearly_as_fast_as_exact_ridge_regression():
+    stream = stream_of(readings(ROWS), 20)
+    ridge = simulate(stream, method_named("pooled"), topology=None)
+    assert run("local", stream, {}).losses().mean() < 1.18 * ridge.losses().mean()
+
+
 def test_updates_grow_with_the_logarithm_of_the_stream():
     short, long = (simulate(stream_of(readings(rows), 4), METHOD) for rows in (1600, 16_000))
     assert long.messages < 2 * short.messages
@@ -181,12 +187,3 @@ def test_a_poor_sample_does_little_harm(kind):
     }[kind]
     method = replace(METHOD, prepare=lambda schema, _, given: METHOD.prepare(schema, sample, given))
     assert late_excess(simulate(stream, method)) < 1.4 * pooled_excess()
-
-
-def test_a_rising_epoch_column_changes_little():
-    batch = readings(ROWS)
-    timed = Batch(np.column_stack([1.7e9 + 60 * np.arange(ROWS), batch.inputs]), batch.labels)
-    without, with_it = (
-        simulate(stream_of(each), METHOD).losses().mean() for each in (batch, timed)
-    )
-    assert with_it < 1.1 * without

@@ -97,6 +97,26 @@ def test_the_last_labels_stop_counting_once_labels_stop_coming():
     assert excess(node.predict(unseen.inputs).values, unseen) < tracking / 5
 
 
+def test_intervals_widen_once_labels_stop_coming():
+    batch, node = wandering(4000, step=0.3), new_node()
+    node.learn(batch[:2000], 0.0)
+    node.tick(100.0)
+    later = batch[2000:]
+    assert 0.8 < coverage(node.predict(later.inputs).interval, later.labels) < 0.97
+
+
+@pytest.mark.parametrize("missing", [[0], [1], [0, 1, 2]])
+@pytest.mark.parametrize("share_in_training", [0, 0.2])
+def test_intervals_widen_only_for_rows_with_missing_inputs(missing, share_in_training):
+    batch, node, unseen = readings(3000), new_node(), readings(2000, seed=5)
+    batch.inputs[np.random.default_rng(0).random(3000) < share_in_training, 1] = np.nan
+    node.learn(batch, 0.0)
+    unseen.inputs[:1000, missing] = np.nan
+    intervals = node.predict(unseen.inputs).interval
+    assert coverage(intervals[:1000], unseen.labels[:1000]) > 0.8
+    assert 0.85 < coverage(intervals[1000:], unseen.labels[1000:]) < 0.96
+
+
 def test_memory_stays_flat_and_error_low_on_a_long_stream():
     node, sizes = new_node(), []
     for seed in range(30):

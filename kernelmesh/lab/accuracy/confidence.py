@@ -5,15 +5,16 @@ from dataclasses import replace
 import numpy as np
 
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Forecast, Method
+from kernelmesh.learners.base import Forecast, Method, Seat
 from kernelmesh.learners.consensus import METHOD
 from kernelmesh.learners.consensus.learner import Consensus
+from kernelmesh.model.file import Model
 
 _BINS = 10
 
 
 class Recorder:
-    """Its `method` is the default one, but keeps every forecast with its label."""
+    """Its `method` is the default one, but keeps its learners, and every forecast and label."""
 
     def __init__(self) -> None:
         forecasts: list[Forecast] = []
@@ -27,8 +28,13 @@ class Recorder:
                 outcomes.append(labels)
                 return forecasts[-1]
 
+        def seat_learner(model: Model, seat: Seat) -> Consensus:
+            self.learners.append(Recording(model, seat))
+            return self.learners[-1]
+
         self._forecasts, self._outcomes = forecasts, outcomes
-        self.method: Method = replace(METHOD, learner=Recording)
+        self.learners: list[Consensus] = []
+        self.method: Method = replace(METHOD, learner=seat_learner)
 
     def reliability(self) -> float:
         """For regression the intervals' coverage, and for classes the calibration error."""

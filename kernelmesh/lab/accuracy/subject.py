@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelmesh.errors import InputError
 from kernelmesh.lab.accuracy.confidence import Recorder
-from kernelmesh.lab.contenders import run
+from kernelmesh.lab.contenders import method_named, run
 from kernelmesh.lab.result import Result
 from kernelmesh.lab.simulator import simulate
 from kernelmesh.lab.stream import Stream, deal
@@ -30,6 +30,7 @@ class Figures(NamedTuple):
     late_shared_error: float
     bits: float  # per sample
     reliability: float = np.nan  # see Recorder
+    forgettings: float = 0.0  # in the whole fleet
 
 
 def find_files(folder: Path, only: tuple[str, ...]) -> tuple[dict[str, Path], list[str]]:
@@ -86,7 +87,14 @@ class Subject:
     ) -> Figures:
         recorder = Recorder()
         result = simulate(stream, recorder.method, {"seed": seed, "detail": detail}, topology)
-        return self._figures(result)._replace(reliability=recorder.reliability())
+        forgettings = sum(learner.forgettings for learner in recorder.learners)
+        figures = self._figures(result)
+        return figures._replace(reliability=recorder.reliability(), forgettings=forgettings)
+
+    def error_alone(self, stream: Stream) -> float:
+        """The better of two fleets without links: of consensus, and of exact ridge regression."""
+        ridge = simulate(stream, method_named("pooled"), topology=None)
+        return min(self.yardstick("local", stream).error, self._figures(ridge).error)
 
     def yardstick(self, name: str, stream: Stream) -> Figures:
         return self._figures(run(name, stream, {}))

@@ -67,11 +67,11 @@ def _steady(subject: Subject, seeds: int) -> Iterator[Row]:
         return
     stream, rivals = subject.steady(), REFERENCES["steady"].get(subject.name, {})
     ours = _mean(subject, stream, seeds)
-    alone, pooled = (subject.yardstick(name, stream) for name in ("local", "pooled"))
+    alone, pooled = subject.error_alone(stream), subject.yardstick("pooled", stream)
     yield [
         *(subject.name, ours.error, rivals.get("omkl"), rivals.get("river"), rivals.get("vw")),
-        *(alone.error, pooled.error, ours.late_error, _ratio(ours.late_error, pooled.late_error)),
-        *(ours.bits, subject.raw_bits, *_reliability(subject, ours)),
+        *(alone, pooled.error, ours.late_error, _ratio(ours.late_error, pooled.late_error)),
+        *(ours.bits, subject.raw_bits, *_reliability(subject, ours), ours.forgettings),
     ]
 
 
@@ -80,9 +80,9 @@ def _order(subject: Subject, seeds: int) -> Iterator[Row]:
         return
     stream, rivals = subject.in_order(), REFERENCES["order"].get(subject.name, {})
     ours = _mean(subject, stream, seeds)
-    alone, last = (subject.yardstick(name, stream) for name in ("local", "last-label"))
+    alone, last = subject.error_alone(stream), subject.yardstick("last-label", stream)
     yield [
-        *(subject.name, ours.error, ours.shared_error, rivals.get("omkl"), alone.error),
+        *(subject.name, ours.error, ours.shared_error, rivals.get("omkl"), alone),
         *(last.error, ours.bits, subject.raw_bits, *_reliability(subject, ours)),
     ]
 
@@ -133,7 +133,7 @@ TABLES = {
         "Shuffled streams",
         (
             *("set", "error", "OMKL*", "River*", "VW*", "alone", "pooled", "second half"),
-            *("over pooled", "bits", "raw bits", *_RELIABILITY),
+            *("over pooled", "bits", "raw bits", *_RELIABILITY, "forgettings"),
         ),
         _steady,
         averaged=("over pooled", "bits", "raw bits"),

@@ -16,6 +16,10 @@ _CONFORMAL_SAMPLES = 10
 _NEWTON_SAMPLES = 500
 _FLEET_SAMPLES = 3.0
 _LARGEST_ADJUSTMENT = 8.0
+# Where an input is always missing, the doubt that it adds must not explain away all of the loss.
+_LEAST_SHARE_OF_FLEET_LOSS = 0.05
+
+Widths = Floats | float | None  # factors on intervals: (rows, 1), one for all rows, or none
 
 
 class Confidence(Stateful):
@@ -36,11 +40,16 @@ class Confidence(Stateful):
         self._fleet_loss = fleet_loss
         self._refresh()
 
-    def forecast(self, served: Floats, shared: Floats) -> Forecast:
+    @property
+    def usual_loss(self) -> float:
+        return max(self._loss, _LEAST_SHARE_OF_FLEET_LOSS * self._fleet_loss)
+
+    def forecast(self, served: Floats, shared: Floats, widths: Widths) -> Forecast:
         values, shared_values = self._targets.decode(served), self._targets.decode(shared)
         if self._targets.classes:
             return Forecast(values, shared_values, None, _softmax(self._logits(served)))
-        return Forecast(values, shared_values, values[:, None] + self._reaches)
+        reaches = self._reaches if widths is None else widths * self._reaches
+        return Forecast(values, shared_values, values[:, None] + reaches)
 
     def review(self, served: Floats, targets: Floats) -> None:
         rows = len(served)

@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelmesh.arrays import Arrays, Floats, Singles
 from kernelmesh.learners.base import Forecast, Gauge, Learner, Seat
-from kernelmesh.learners.consensus.confidence import Confidence
+from kernelmesh.learners.consensus.confidence import Confidence, Widths
 from kernelmesh.learners.consensus.evidence import Evidence
 from kernelmesh.learners.consensus.personal import EXPERT_NAMES, Personal
 from kernelmesh.learners.consensus.pooling import ConsensusPooling, Shared
@@ -38,11 +38,14 @@ class _Rows(NamedTuple):
     served: Floats
 
 
+_Scored = tuple[Singles, Floats, Widths]  # with raw features and scores first
+
+
 class Consensus(Learner):
     STATE = (
         *("evidence", "site", "watch", "schedule", "personal", "confidence", "forgettings"),
         *("samples", "wild_labels", "were_late", "last_raw"),
-        *("correction", "own_weights", "corrected_at"),
+        *("correction", "own_weights", "corrected_at", "corrected_on"),
     )
 
     def __init__(self, model: Model, seat: Seat) -> None:
@@ -55,10 +58,11 @@ class Consensus(Learner):
         self.evidence = Evidence(self._basis, outputs)
         self.site = Site(self.evidence, pooling.layout, detail)
         self.watch = Watch(self._targets, self.evidence, in_time)
-        self.schedule = Schedule(seat.rng, detail)
+        self.schedule = Schedule(seat.rng, detail, bool(self._targets.classes))
         self.personal = Personal(self._targets, _LONGEST_BLOCK + _LONGEST_STRIDE, in_time)
         self.confidence = Confidence(self._targets)
         self.samples = self.wild_labels = self.corrected_at = 0
+        self.corrected_on = 0.0  # the weight of the samples behind the correction, if steady
         self.were_late = False  # of any label in the block
         self.correction = np.zeros(pooling.shape)
         self.own_weights: Singles = np.zeros((self._features.size, outputs), np.float32)
@@ -66,7 +70,7 @@ class Consensus(Learner):
         self._block: list[_Rows] = []  # awaiting review
         # A row is often learned just after it was predicted, so the work on it is kept until
         # anything changes.
-        self._predicted: tuple[bytes, Singles, Floats, Floats, Forecast] | None = None
+        self._predicted: tuple[bytes, _Scored, Floats, Forecast] | None = None
         self.follow(pooling.pool(()))
 
     def follow(self, shared: Shared) -> None:
@@ -76,28 +80,29 @@ class Consensus(Learner):
         self._adopt_weights()
 
     def predict(self, inputs: Floats) -> Forecast:
-        raw = self._features.raw(inputs)
-        scores = self._score(raw)
+        _, scores, widths = scored = self._read(inputs, len(inputs))
         mixed = self.personal.predict(scores)
-        forecast = self.confidence.forecast(mixed, scores[:, 0])
-        if len(raw) == 1:
-            self._predicted = inputs.tobytes(), raw, scores, mixed, forecast
+        forecast = self.confidence.forecast(mixed, scores[:, 0], widths)
+        if len(inputs) == 1:
+            self._predicted = inputs.tobytes(), scored, mixed, forecast
         return forecast
 
     def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
         targets, predicted, self._predicted = self._targets.encode(labels), self._predicted, None
         if predicted and len(labels) == 1 and predicted[0] == inputs.tobytes():
-            _, raw, scores, mixed, forecast = predicted
+            _, (raw, scores, widths), mixed, forecast = predicted
             self.personal.record(scores, self._believe(targets, scores[:, 0]))
         else:
-            raw = self._features.raw(inputs)
-            scores = self._score(raw)
+            raw, scores, widths = self._read(inputs, 1)
             mixed = self.personal.serve(scores, self._believe(targets, scores[:, 0]))
-            forecast = self.confidence.forecast(mixed, scores[:, 0])
+            forecast = self.confidence.forecast(mixed, scores[:, 0], widths)
         if served is not None:
             self.were_late = True
             # Intervals must cover the errors of what was served, before newer labels had come.
             mixed = mixed if self._targets.classes else self._targets.encode(served.values)
+        if widths is not None:
+            # An error is judged against its own row's interval.
+            mixed = targets + (mixed - targets) / widths
         self._block.append(_Rows(raw, targets, mixed))
         self.last_raw = raw[-1:]
         has_come_due = 0 < self.schedule.due_at - self.samples <= len(labels)
@@ -120,6 +125,7 @@ class Consensus(Learner):
                 self._correct()
         elif self._block and self.samples < self.schedule.due_at:
             return None
+        self.schedule.follow(self._shared.fleet)
         report, in_time = self._report(), self.watch.order.is_in_time
         occasion = self.schedule.occasion(Report(*published.figures), report, self.samples, paused)
         if occasion is None:
@@ -153,6 +159,20 @@ class Consensus(Learner):
         self._block = []
         if "block.raw" in arrays:
             self._block.append(_Rows(*(arrays[f"block.{name}"].copy() for name in _Rows._fields)))
+
+    def _read(self, inputs: Floats, leading: int) -> _Scored:
+        """The `leading` rows will be served before any more labels have come."""
+        columns, gaps = self._features.columns(inputs)
+        raw, staleness = self._features.of_columns(columns), self.personal.staleness
+        if self._targets.classes or (gaps is None and not staleness):
+            return raw, self._score(raw), None
+        if gaps is None and leading == len(raw):
+            return raw, self._score(raw), (1 + staleness) ** 0.5
+        losses = 1 + staleness * (np.arange(len(raw)) < leading)
+        if gaps is not None:
+            doubts = self._features.doubts(columns, gaps, self._weights.sum(axis=1))
+            losses += doubts / self.confidence.usual_loss
+        return raw, self._score(raw), np.sqrt(losses)[:, None]
 
     def _believe(self, targets: Floats, shared: Floats) -> Floats:
         if self._targets.classes:
@@ -203,10 +223,14 @@ class Consensus(Learner):
         self.correction += self.evidence.solve(prior, pull, _OWN_SOLVER_STEPS, private=True)
         self.own_weights = self._basis @ self.correction.astype(np.float32)
         self.corrected_at = self.samples
+        # In time order a correction may be out of date, so it has to earn all of its weight.
+        is_steady = not self.watch.order.is_in_time
+        self.corrected_on = is_steady * (self.evidence.memory + self.evidence.held)
         self._adopt_weights()
 
     def _adopt_weights(self) -> None:
         self._predicted = None
+        self.personal.lean(self.corrected_on / max(self._shared.fleet.memory, self.corrected_on, 1))
         self._weights = np.concatenate([self._shared.weights, self.own_weights], axis=1)
         self.personal.rescore_last(self._score(self.last_raw)[0])
 

@@ -75,7 +75,10 @@ class Calibration(NamedTuple):
 
 
 class Personal(Stateful):
-    STATE = ("trace", "rows", "experts", "weights", "products", "count", "loss", "is_stale")
+    STATE = (
+        *("trace", "rows", "experts", "weights", "products", "count"),
+        *("loss", "timeless_loss", "is_stale"),
+    )
 
     def __init__(self, targets: Targets, most_rows: int, in_time: bool) -> None:
         self._bounds = (targets.codes.min(), targets.codes.max()) if targets.classes else None
@@ -88,12 +91,18 @@ class Personal(Stateful):
         self.products = np.zeros((len(_TERMS) + 1,) * 2)  # of the terms and the residual
         self.count = 0.0
         self.loss = 1.0  # of what was served
+        self.timeless_loss = 1.0  # of the experts that need no fresh label
         self.is_stale = True  # the last label is too old to go by, or there is none
         self._mix()
 
     def restore(self, arrays: Arrays) -> None:
         super().restore(arrays)
         self._mix()
+
+    @property
+    def staleness(self) -> float:
+        """The share by which the next row's loss will be higher, for want of a fresh label."""
+        return max(self.timeless_loss / self.loss - 1, 0.0) if self.is_stale else 0.0
 
     def predict(self, scores: Floats) -> Floats:
         """From (rows, 2, outputs) scores to (rows, outputs), each as if it came next."""
@@ -123,6 +132,11 @@ class Personal(Stateful):
         self.rows += len(scores)
         self.is_stale = False
 
+    def lean(self, share: float) -> None:
+        """The more the shared model is just this node's, the more its correction is plain news."""
+        self.experts[0] = _shared + share**2 * _own
+        self._mix()
+
     def rescore_last(self, scores: Floats) -> None:
         self.trace[_LAGS + self.rows, _SHARED_BEFORE : _OWN_BEFORE + 1] = scores
 
@@ -131,7 +145,7 @@ class Personal(Stateful):
         rows, outputs = self.rows, self.trace.shape[2]
         windows = self._flat()[self._windows[:rows].T].reshape(len(_WINDOW), -1)
         targets = self.trace[_LAGS : _LAGS + rows, _LABEL].flatten()
-        served = self._mixture @ windows
+        served = np.array([self._timeless, self._mixture]) @ windows
         self._reweigh(self.experts @ windows, served, targets, were_late)
         switched = -np.expm1(-_SWITCH_RATE * rows)
         self.weights += switched * (_PRIORS[int(in_time)] - self.weights)
@@ -164,21 +178,28 @@ class Personal(Stateful):
         return self.trace.reshape(-1, self.trace.shape[2])
 
     def _reweigh(self, guesses: Floats, served: Floats, targets: Floats, were_late: bool) -> None:
-        """Fixed-share Hedge, on losses in units of the recent loss."""
+        """Fixed-share Hedge, on losses in units of the recent loss.
+
+        `served` has two rows: the mixture without fresh labels, and with them.
+        """
         guesses = np.vstack([guesses, served])
         if self._bounds:
             guesses = (_CLASS_MARGIN * guesses).clip(*self._bounds)
         losses = np.square(guesses - targets).reshape(len(guesses), self.rows, -1).mean(axis=2)
         # A row that every expert gets badly wrong says little about which is best.
         usual = max(self.loss, _LEAST_CLASS_LOSS) if self._bounds else self.loss
-        regrets = losses[:-1] @ (1 / (usual + _OUTLIER_DAMPING * losses[:-1].max(axis=0)))
+        regrets = losses[:-2] @ (1 / (usual + _OUTLIER_DAMPING * losses[:-2].max(axis=0)))
         if were_late:
             # The labels before these had not come yet when these rows were served.
             regrets[_USES_PAST] = regrets[~_USES_PAST].max() + self.rows
         weights = self.weights * np.exp(_HEDGE_RATE * (regrets.min() - regrets))
         self.weights = weights / weights.sum()
         rate = self.rows / (self.rows + min(self.count / 2 + 1, 50))
-        self.loss += rate * (float(losses[-1].mean()) + 1e-6 - self.loss)
+        timeless_loss, loss = (losses[-2:].mean(axis=1) + 1e-6).tolist()
+        self.loss += rate * (loss - self.loss)
+        # Over a longer past, since it must hold for as long as labels stay away.
+        rate = self.rows / (self.rows + self.count / 2 + 1)
+        self.timeless_loss += rate * (timeless_loss - self.timeless_loss)
 
     def _refit(self, columns: Floats) -> None:
         kept = 1 - self.rows / (self.rows + min(_FIT_SAMPLES, 2 * self.count + 10))

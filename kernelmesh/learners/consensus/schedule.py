@@ -13,12 +13,15 @@ from kernelmesh.stateful import Stateful
 _GROWTH = 0.25
 _GROWTH_IN_TIME = 0.03
 _GROWTH_ON_PAUSING = 0.1
-# At first, steps come so close together that they can afford a larger share.
-_EARLY_GROWTH = 0.3
+# At first, steps come so close together that they can afford a larger share. Mistakes among
+# classes rise with it sooner than a squared error does.
+_EARLY_GROWTH = 0.5
+_EARLY_GROWTH_OF_CLASSES = 0.3
 _EARLY_SAMPLES = 200
 _MOST_HASTE = 5
 _LEAST_MEAN_WAIT = 4.6
 _MOST_SETTLING_STEPS = 30
+_SUDDEN_GROWTH = 1.25
 
 
 class Occasion(Enum):
@@ -28,15 +31,23 @@ class Occasion(Enum):
 
 
 class Schedule(Stateful):
-    STATE = ("rng", "due_at", "stepped_at", "settled_at", "settling_steps")
+    STATE = ("rng", "due_at", "stepped_at", "settled_at", "settling_steps", "fleet_samples")
 
-    def __init__(self, rng: np.random.Generator, detail: float) -> None:
+    def __init__(self, rng: np.random.Generator, detail: float, has_classes: bool) -> None:
         self.rng = rng
         self._detail = detail
+        self._early_growth = _EARLY_GROWTH_OF_CLASSES if has_classes else _EARLY_GROWTH
         # Each of these is a count of the node's samples.
         self.due_at = LEAST_GROUP
         self.stepped_at = self.settled_at = 0
         self.settling_steps = 0
+        self.fleet_samples = 0
+
+    def follow(self, fleet: Report) -> None:
+        """A fleet that loses an origin, or gains much at once, has to settle anew."""
+        if not self.fleet_samples <= fleet.samples <= _SUDDEN_GROWTH * self.fleet_samples:
+            self.settling_steps = _MOST_SETTLING_STEPS
+        self.fleet_samples = fleet.samples
 
     def occasion(self, old: Report, new: Report, samples: int, paused: bool) -> Occasion | None:
         """`old` is what the fleet holds, and `new` what a step would report."""
@@ -57,7 +68,7 @@ class Schedule(Stateful):
         return Occasion.SETTLING
 
     def note_step(self, report: Report, fleet: Report, samples: int, in_time: bool) -> None:
-        growth = _GROWTH + _EARLY_GROWTH / (1 + report.memory / _EARLY_SAMPLES)
+        growth = _GROWTH + self._early_growth / (1 + report.memory / _EARLY_SAMPLES)
         if report.rise < SUSPECT_RATIO and report.fault == SOUND:
             # A site unlike the rest has the furthest to pull the shared model.
             growth /= min(max(report.loss / fleet.loss / 3, 1), _MOST_HASTE)

@@ -13,6 +13,7 @@ from kernelmesh.learners.consensus.pooling import Shared, freedom
 from kernelmesh.learners.consensus.quantizer import LARGEST_ENTRY, quantize, squared_length
 from kernelmesh.learners.consensus.report import UNIT, Report
 from kernelmesh.learners.consensus.schedule import Occasion
+from kernelmesh.learners.consensus.trust import is_surely_trusted
 from kernelmesh.stateful import Stateful
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
@@ -25,6 +26,7 @@ _YOUNG_SAMPLES = 10
 _WORSE = 1.1
 _ASSUMED_PEERS = 19
 _SOLVER_STEPS = 25
+_LEADING = 1.5  # the fleet's curvature, over that of a node which outweighs the rest
 
 # Quantizer steps, in deviations of the site vector's own statistical noise. In time order, much of
 # the loss is lag and not noise.
@@ -75,8 +77,13 @@ class Site(Stateful):
                 boldness = min(1.0, self.boldness + 1 / 3)
         curvature = max(report.curvature, 1e-3)
         stiffness = self._stiffness(shared, old, curvature, boldness)
-        move = self._evidence.solve(stiffness, pull - self.dual, _SOLVER_STEPS)
-        dual = self.dual + stiffness * move
+        dual = self.dual
+        if self._leads(shared, old):
+            # Its spring is then too weak to wear away an old dual, left by a peer that has gone or
+            # by steps in isolation. The pull of the others and the prior can be read from z.
+            dual = old.curvature * (UNIT * published.vector.reshape(dual.shape) - shared.vector)
+        move = self._evidence.solve(stiffness, pull - dual, _SOLVER_STEPS)
+        dual = dual + stiffness * move
         site = (shared.vector + move + dual / curvature).clip(-LARGEST_ENTRY, LARGEST_ENTRY)
         change = site - UNIT * published.vector.reshape(site.shape)
 
@@ -102,6 +109,16 @@ class Site(Stateful):
         self.dual, self.last_weights, self.boldness = dual, shared.weights, boldness
         self.last_others = others
         return increment
+
+    def _leads(self, shared: Shared, old: Report) -> bool:
+        """Whether z holds this node's last step at full weight, and little else."""
+        fleet = shared.fleet
+        return (
+            old.samples <= fleet.samples
+            and 0.9 * old.curvature < fleet.curvature < _LEADING * old.curvature
+            and is_surely_trusted(old, fleet)
+            and not np.array_equal(shared.weights, self.last_weights)
+        )
 
     def _stiffness(self, shared: Shared, old: Report, curvature: float, boldness: float) -> Floats:
         others = max(shared.fleet.curvature - old.curvature, 0.0)

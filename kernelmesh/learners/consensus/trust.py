@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from statistics import median_low
 from typing import NamedTuple
 
-from kernelmesh.learners.consensus.report import MISCALIBRATED, STUCK, Report
+from kernelmesh.learners.consensus.report import MISCALIBRATED, SOUND, STUCK, Report
 
 # An origin is suspect while its loss, and the rise in its loss, are this many times the fleet's.
 # Its weight falls from there, and is gone at the second ratio.
@@ -44,3 +44,9 @@ class Fleet:
         trust = min(1.0, 1.5 / excess) if report.fault == MISCALIBRATED else 1.0
         is_unusual = excess > _UNUSUAL_RATIO and report.samples >= _FEWEST_SAMPLES_TO_JUDGE
         return Verdict(trust, is_unusual)
+
+
+def is_surely_trusted(report: Report, fleet: Report) -> bool:
+    """Whether an origin has full weight, as far as the fleet's summary can tell."""
+    has_risen = min(report.loss / fleet.loss, report.rise) > SUSPECT_RATIO
+    return report.era >= fleet.era and report.fault == SOUND and not has_risen
