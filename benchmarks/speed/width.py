@@ -1,6 +1,6 @@
 """Every command and interface, on narrow and wide inputs, few and many classes, short and long.
 
-Each figure is microseconds of CPU per row over all the processes involved, start-up included for
+Each figure is microseconds of CPU per row in kernelmesh's own processes, start-up included for
 commands, so a job that grows no faster than its stream costs the same or less when longer.
 """
 
@@ -18,7 +18,6 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from paho.mqtt.publish import multiple
 
 from benchmarks.speed.data import batches, default_model, records, spelled, synthetic
 from benchmarks.speed.in_process import learn_in_batches, learn_row_by_row
@@ -64,7 +63,9 @@ def _cost(job: Callable[[Stream, Path], float], stream: Stream, table: Path) -> 
 
 def _write_table(stream: Stream, path: Path) -> Path:
     cells = np.column_stack([stream.batch.inputs, stream.batch.labels])
-    np.savetxt(path, cells, "%g", ",", header=",".join(stream.schema.names), comments="")
+    np.savetxt(
+        path, cells, "%g", ",", header=",".join([*stream.schema.names, "target"]), comments=""
+    )
     return path
 
 
@@ -133,7 +134,8 @@ def _http(stream: Stream, _: Path) -> float:
 def _mqtt(stream: Stream, table: Path) -> float:
     address, config = free_address(), table.with_suffix(".toml")
     config.write_text(f'broker.port = {address.port}\n[[subscribe]]\ntopic = "bench"\n')
-    messages = [("bench", json.dumps(each), 1) for each in _labelled(stream)]
+    messages = [json.dumps(each) + "\n" for each in _labelled(stream)]
+    publish = ["mosquitto_pub", "-p", str(address.port), "-t", "bench", "-q", "1", "-l"]
     mosquitto = shutil.which("mosquitto", path=os.environ["PATH"] + ":/usr/sbin")
     with subprocess.Popen(
         [mosquitto, "-p", str(address.port)], stderr=subprocess.DEVNULL
@@ -145,7 +147,8 @@ def _mqtt(stream: Stream, table: Path) -> float:
                 before = node.cpu_s()
                 # In parts, since a broker drops what overflows its queue.
                 for start in range(0, len(messages), 500):
-                    multiple(messages[start : start + 500], *address)
+                    lines = "".join(messages[start : start + 500])
+                    subprocess.run(publish, input=lines, text=True, check=True)
                     _wait_for(lambda start=start: _status(node).samples >= start + 500)
                 return node.cpu_s() - before
         finally:
