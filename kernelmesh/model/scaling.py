@@ -75,7 +75,7 @@ class Scaler:
         # A row id or a clock only ever leaves the range that was learned, so it gets no weight.
         ignored = np.array([_is_counter(column) for column in numbers], bool)
         gains = np.array([1 / spread.deviation for spread in spreads])
-        if ignored.sum() < len(schema.inputs):
+        if ignored.sum() < scaler.width:
             gains[ignored] = 0.0
         # A change of category moves a row as far as a typical change in a number does.
         shares = [Spread.of(column).mean for column in columns[len(numbers) :]]
