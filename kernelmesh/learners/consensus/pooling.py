@@ -21,6 +21,8 @@ _RIDGE = 0.7
 # A centre publishes when the total has moved this far, in variances of its own statistical noise.
 _TOTAL_CHANGE = 0.15
 _TOTAL_STEP = 0.5  # in deviations of that noise
+# A larger fleet has less noise, so it waits for more of it, or each node would get more messages.
+_PROMPT_FLEET = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,7 +68,8 @@ class ConsensusPooling(Pooling[Shared]):
         learned = freedom(fleet.curvature, self._prior_for(fleet)) * self.shape[1]
         old = Report(*published.figures)
         is_news = fleet.era != old.era or not old.memory / 2 <= fleet.memory <= 2 * old.memory
-        has_moved = squared_length(increment) > _TOTAL_CHANGE * variance * learned
+        patience = max(1.0, len(contributions) / _PROMPT_FLEET) ** 0.5
+        has_moved = squared_length(increment) > _TOTAL_CHANGE * patience * variance * learned
         return increment if is_news or has_moved else None
 
     def read_total(self, total: Contribution) -> Shared:
