@@ -70,6 +70,10 @@ class Links:
     def wake_later(self, link: Link, delay_s: float) -> None:
         link.flush_at = self.call_at(min(link.flush_at, self.now + delay_s))
 
+    def wake_after_lull(self, link: Link, lull_s: float) -> None:
+        """As `wake_later`, but each further call starts the wait again."""
+        link.flush_at = self.call_at(self.now + lull_s)
+
     def has_turn(self, link: Link) -> bool:
         """Taking turns keeps a run of small frames from starving a large one."""
         return next(iter(self.held_back), link) is link

@@ -115,7 +115,11 @@ class Replica:
         self.links.name(link, name)
         if self.role == ROLE_PEER:
             self.routes.link_up(link)
-        self.links.wake(link)
+        if link.dialled:
+            # Our Hello has gone, and what has been muted since can wait for the links to come.
+            self.links.wake_after_lull(link, self._timing.announce_s)
+        else:
+            self.links.wake(link)
         for held in frame.versions:
             self._read_version(link, held.origin, Version(held.incarnation, held.sequence))
 

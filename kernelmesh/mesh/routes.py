@@ -27,7 +27,7 @@ class Routes:
         # Waiting for duplicates would flood a full mesh with its first updates.
         for other in self._links:
             if other is not link and other.set_muted(link.name, link.incarnation):
-                self._links.wake_later(other, self._announce_s)
+                self._links.wake_after_lull(other, self._announce_s)
 
     def set_mutes(self, link: Link) -> None:
         """Mute exactly the origins that have another source."""
