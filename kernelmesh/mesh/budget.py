@@ -76,10 +76,11 @@ class Budget(Stateful):
         """For a frame without which a link would close. It is measured only if need be."""
         return not self.bytes_per_hour or wire_cost(frame_bytes()) + extra <= self._left()
 
-    def can_afford_link(self, dialled: bool, hello_bytes: Callable[[], int]) -> bool:
+    def can_afford_link(self, after_refusal: bool, hello_bytes: Callable[[], int]) -> bool:
         if not self.bytes_per_hour:
             return True
-        if dialled and self._links.now < self._may_dial_at:
+        # Only addresses that refuse must wait, or they would take every turn from the others.
+        if after_refusal and self._links.now < self._may_dial_at:
             return False
         cost = CONNECTION_BYTES + wire_cost(hello_bytes()) + self._upkeep_per_link
         return self._require(cost <= self._left() - self._upkeep(), "another connection")

@@ -78,12 +78,13 @@ class Member(Stateful, ABC):
         origin = self.replica.origin
         return [each for each in (origin.silenced, origin.problem, self.budget.problem) if each]
 
-    def can_afford_link(self, now: float, dialled: bool = True) -> bool:
+    def can_afford_link(self, now: float, after_refusal: bool = False) -> bool:
+        """`after_refusal` is for dialling an address whose last link was refused."""
         self.links.now = now
-        return self.budget.can_afford_link(dialled, self.sender.hello_bytes)
+        return self.budget.can_afford_link(after_refusal, self.sender.hello_bytes)
 
     def connect(self, now: float, dialled: bool, certified_name: str | None = None) -> Link:
-        is_affordable = self.can_afford_link(now, dialled)
+        is_affordable = self.can_afford_link(now)
         link = Link(dialled, certified_name, now)
         self.links.add(link)
         if is_affordable:

@@ -64,7 +64,7 @@ class Node(Member):
     @property
     def problems(self) -> list[str]:
         problems = super().problems
-        if self.replica.unacknowledged and not self.links.by_name:
+        if self.replica.unacknowledged and not (self.links.by_name or self.replica.origin.silenced):
             problems.append(
                 f"{self.model.method} takes no further step until this node has a link; give it "
                 "one, or for a lone node make the model file with --set nodes=1"

@@ -40,12 +40,13 @@ class Dialler:
 
     async def run(self) -> None:
         member = self._driver.member
-        retry_s, linked_at = _FIRST_RETRY_S, time.monotonic()
+        retry_s, linked_at, is_refusal = _FIRST_RETRY_S, time.monotonic(), False
         while not member.replica.origin.silenced:
             dialled_at, self._is_linked = time.monotonic(), False
-            cause, is_refusal = "", False
+            cause = ""
             try:
-                if member.can_afford_link(dialled_at):
+                if member.can_afford_link(dialled_at, after_refusal=is_refusal):
+                    is_refusal = False
                     await self._link()
                     cause = "it does not answer"
             except TimeoutError:
@@ -63,7 +64,7 @@ class Dialler:
                 linked_at = time.monotonic()
                 if linked_at - dialled_at > _LONGEST_RETRY_S:
                     retry_s = _FIRST_RETRY_S
-            if is_refusal or (cause and time.monotonic() - linked_at > _QUIET_S):
+            if cause and (is_refusal or time.monotonic() - linked_at > _QUIET_S):
                 self._complain(cause)
             # On a metered link, attempts that fail cost bytes too.
             metered_s = member.budget.seconds_to_earn(CONNECTION_BYTES) if self.problem else 0

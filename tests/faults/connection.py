@@ -22,16 +22,19 @@ class Dial:
     acceptor: Device
     end: "End | None" = None  # the dialler's
     connections: int = 0
+    was_refused: bool = False
     _retry_s: float = _FIRST_RETRY_S
 
     def attempt(self) -> None:
         near, far = self.dialler, self.acceptor
         cut = near.world.cut
         is_reachable = near.awake and far.awake and not {(near, far), (far, near)} & cut
-        if not is_reachable or near.silenced or not near.member.can_afford_link(near.now):
+        may_dial = is_reachable and not near.silenced
+        if not may_dial or not near.member.can_afford_link(near.now, self.was_refused):
             self.retry()
             return
         self.connections += 1
+        self.was_refused = False
         self.end, accepted = End(near, self), End(far, None)
         self.end.far, accepted.far = accepted, self.end
         near.pump()
@@ -87,6 +90,8 @@ class End:
                 device.member.receive(self.link, frame, device.now)
             except PeerError as error:
                 world.audit.check_refusal(device, str(error))
+                if self._dial:
+                    self._dial.was_refused = True
             device.pump()
             if len(self._inbox) == _WINDOW - 1:
                 self.far.device.pump()

@@ -71,3 +71,7 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
         for seed in range(300):
             run_seed(seed)
     assert f"python -m tests.faults --seed {seed} " in str(caught.value)
+
+
+def test_under_a_budget_addresses_that_refuse_do_not_keep_a_good_one_from_being_dialled():
+    run_seed(6915)
