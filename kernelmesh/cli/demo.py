@@ -60,7 +60,8 @@ def command(
         return
 
     alone = contenders.run("local", stream, settings if method == DEFAULT_METHOD else {})
-    print_results({f"fleet ({method})": live.result, f"nodes alone ({DEFAULT_METHOD})": alone})
+    alone_title = "nodes alone" if method == DEFAULT_METHOD else f"{DEFAULT_METHOD} alone"
+    print_results({"fleet": live.result, alone_title: alone})
     click.echo(
         f"Links carried {wire_bytes_per_sample:,.1f} bytes per sample, all overhead included."
     )
