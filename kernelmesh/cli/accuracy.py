@@ -5,10 +5,10 @@ from pathlib import Path
 import click
 
 from kernelmesh.cli.display import print_table, progress_bar
+from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.lab.accuracy.plot import plot_dial
 from kernelmesh.lab.accuracy.subject import Subject, find_files
 from kernelmesh.lab.accuracy.tables import TABLES, Row
-from kernelmesh.lab.plots import check_plot_path
 
 _NOTES = """\
 Error is percent wrong, or 1000 × mean squared error / (max - min)². Bits are payload per sample.
@@ -34,11 +34,7 @@ Error is percent wrong, or 1000 × mean squared error / (max - min)². Bits are 
     show_default=True,
     help="Runs of consensus to average in the tables steady and order. All else is one run.",
 )
-@click.option(
-    "--plot",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Draw error against bits, to a .png, .svg or .pdf file.",
-)
+@plot_option("error against bits")
 def command(
     folder: Path, only: tuple[str, ...], names: tuple[str, ...], seeds: int, plot: Path | None
 ) -> None:
@@ -47,8 +43,6 @@ def command(
     A file needs a column called target. With a column called site, each site is a node; otherwise
     20 nodes share its rows. Every row is predicted before it is learned.
     """
-    if plot:
-        check_plot_path(plot)
     wanted = {*(names or TABLES), *(("steady", "dial") if plot else ())}
     rows: dict[str, list[Row]] = {name: [] for name in TABLES if name in wanted}
     paths, reasons = find_files(folder, only)

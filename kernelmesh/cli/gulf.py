@@ -6,10 +6,10 @@ import click
 
 from kernelmesh.cli.display import print_table, progress_bar
 from kernelmesh.cli.experiment import load_experiment
+from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.errors import InputError
 from kernelmesh.lab.gulf.plot import plot_study
 from kernelmesh.lab.gulf.study import CONTENDERS, DEFAULT_ROUNDS, DEFAULT_STEP, Curve, Study
-from kernelmesh.lab.plots import check_plot_path
 from kernelmesh.lab.stream import Stream
 from kernelmesh.model.schema import Input
 
@@ -33,19 +33,13 @@ _TARGETS = ("temperature", "salinity")
     help="For HALK and the penalty method. The published 0.01 needs far more rounds.",
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True, help="For the draws.")
-@click.option(
-    "--plot",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Draw loss, disagreement and dictionary size over time, to a .png, .svg or .pdf file.",
-)
+@plot_option("loss, disagreement and dictionary size over time")
 def command(file: Path, rounds: int, step: float, seed: int, plot: Path | None) -> None:
     """Run the Gulf of Mexico study: each site learns temperature and salinity against depth.
 
     FILE has the columns site, lat, lon, depth, temperature and salinity. HALK is compared with the
     penalty method, a straight line per site, one central learner, and the default method.
     """
-    if plot:
-        check_plot_path(plot)
     studies = {target: Study(_load_survey(file, target), rounds, seed) for target in _TARGETS}
     curves: dict[str, list[Curve]] = {target: [] for target in _TARGETS}
     with progress_bar(len(_TARGETS) * len(CONTENDERS) * rounds) as bar:

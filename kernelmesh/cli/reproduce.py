@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from kernelmesh.cli.display import progress_bar
+from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.errors import InputError
 from kernelmesh.lab.paper.choices import RETUNED, Choices, read_choices, write_choices
 from kernelmesh.lab.paper.findings import measure
@@ -41,7 +42,7 @@ _FILE = click.Path(dir_okay=False, path_type=Path)
     help="Draws of the random features for the error table. The paper took 10.",
 )
 @click.option("--limit", type=click.IntRange(NODES), help="Keep only each set's first rows.")
-@click.option("--plot", type=_FILE, help="Draw the regret curves to a .png, .svg or .pdf file.")
+@plot_option("the regret curves")
 @click.option("--settings", type=_FILE, help="Take steps and bandwidths from a file of --search.")
 @click.option(
     "--search",

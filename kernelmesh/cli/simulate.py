@@ -8,6 +8,7 @@ import click
 
 from kernelmesh.cli.display import progress_bar
 from kernelmesh.cli.experiment import describe, experiment_options, load_experiment, print_results
+from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.lab import contenders, plots
 from kernelmesh.lab.simulator import DEFAULT_INTERVAL_S
 from kernelmesh.learners.registry import DEFAULT_METHOD
@@ -33,11 +34,7 @@ from kernelmesh.learners.settings import parse_settings
     metavar="SECONDS",
     help="Virtual time between a node's samples. It matters with --set bytes_per_hour.",
 )
-@click.option(
-    "--plot",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help="Draw error against samples and against bits, to a .png, .svg or .pdf file.",
-)
+@plot_option("error against samples and against bits")
 def command(
     methods: tuple[str, ...],
     settings: dict[str, str],
@@ -58,8 +55,6 @@ def command(
     """
     names = dict.fromkeys(name.strip() for each in methods for name in each.split(","))
     settings_of = _share_out(settings, list(names))
-    if plot:
-        plots.check_plot_path(plot)
     experiment = load_experiment(**options)
     results = {}
     for name in names:
