@@ -33,14 +33,14 @@ async def run_live(
     async with local_fleet(model, stream.nodes, topology, stream.positions) as fleet:
         # Nodes tell each other about their links shortly after those come up.
         await asyncio.sleep(Timing().announce_s)
-        return await feed_fleet(fleet, stream, method, after_round)
+        return await _feed(fleet, stream, method, after_round)
 
 
-async def feed_fleet(
+async def _feed(
     fleet: LocalFleet,
     stream: Stream,
     method: Method,
-    after_round: Callable[[int, list[Status]], None] = lambda dealt, statuses: None,
+    after_round: Callable[[int, list[Status]], None],
 ) -> LiveResult:
     """Each round waits for the links, so the result does not depend on the machine's speed."""
     result = Result(method.name, stream)

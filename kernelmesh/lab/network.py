@@ -1,6 +1,5 @@
 """A fleet in one process, on a virtual clock, with links that are instant and never fail."""
 
-from collections.abc import Iterable
 from functools import lru_cache
 from typing import Any
 
@@ -102,12 +101,12 @@ class Network:
 
 def _remembering(pooling: Pooling[Any], nodes: int) -> Pooling[Any]:
     """Nodes that hold the same updates compute the same things, so do each once for all."""
-    cached: Iterable[tuple[object, str, int]] = [
-        *((layout, "apply", 8 * nodes) for layout in {pooling.layout, pooling.total_layout}),
-        *((layout, "peek", 8 * nodes) for layout in {pooling.layout, pooling.total_layout}),
-        (pooling, "pool", 4),
-        (pooling, "read_total", 4),
-    ]
-    for owner, name, size in cached:
-        setattr(owner, name, lru_cache(size)(getattr(owner, name)))
+    for layout in {pooling.layout, pooling.total_layout}:
+        _remember(layout, ("apply", "peek"), 8 * nodes)
+    _remember(pooling, ("pool", "read_total"), 4)
     return pooling
+
+
+def _remember(owner: object, methods: tuple[str, ...], results: int) -> None:
+    for name in methods:
+        setattr(owner, name, lru_cache(results)(getattr(owner, name)))
