@@ -2,8 +2,9 @@
 
 from kernelmesh.client.asynchronous import AsyncClient
 from kernelmesh.client.blocking import Client
-from kernelmesh.client.session import Receipt, UnreachableError
+from kernelmesh.client.session import Receipt
 from kernelmesh.predictions import Prediction, Predictions
+from kernelmesh.runtime.calls import UnreachableError
 from kernelmesh.samples import RejectedError
 
 __all__ = [

@@ -20,17 +20,17 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernelmesh.client.tally import Metadata, Tally
-from kernelmesh.errors import InputError, KernelmeshError, OverloadError, StorageError
+from kernelmesh.errors import OverloadError
 from kernelmesh.learners.base import Forecast
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
 from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
-from kernelmesh.model.schema import Schema
+from kernelmesh.model.encoding import Encoded, Encoder, Rejection
+from kernelmesh.model.schema import SAMPLE_ID, Schema
 from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.runtime.address import Address
+from kernelmesh.runtime.calls import UnreachableError, call_error
 from kernelmesh.runtime.status import status_to_dict
-from kernelmesh.runtime.tls import Credentials, ForbiddenError
-from kernelmesh.runtime.transport import explain
+from kernelmesh.runtime.tls import Credentials
 from kernelmesh.samples import RejectedError, Samples, encode
 from kernelmesh.v1 import node_pb2 as api
 
@@ -41,23 +41,6 @@ CALL_TIMEOUT_S = 120.0
 MAX_CONCURRENT_CALLS = 32
 _FIRST_PAUSE_S, _LONGEST_PAUSE_S = 0.05, 1.0
 _ENVELOPE_BYTES = 1024
-
-
-class UnreachableError(KernelmeshError):
-    """The node did not answer in time. The last message sent may or may not have been learned."""
-
-
-_WORTH_RETRYING: dict[grpc.StatusCode, type[KernelmeshError]] = {
-    grpc.StatusCode.UNAVAILABLE: UnreachableError,
-    grpc.StatusCode.DEADLINE_EXCEEDED: UnreachableError,
-    grpc.StatusCode.CANCELLED: UnreachableError,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: OverloadError,
-}
-_ERRORS = _WORTH_RETRYING | {
-    grpc.StatusCode.INVALID_ARGUMENT: InputError,
-    grpc.StatusCode.PERMISSION_DENIED: ForbiddenError,
-    grpc.StatusCode.FAILED_PRECONDITION: StorageError,
-}
 
 
 class Call(NamedTuple):
@@ -181,9 +164,10 @@ class Session:
         while isinstance(reply := (yield call), grpc.RpcError):
             patience_s = self._retry_s if self._has_answered else self._connect_s
             give_up_at = give_up_at or time.monotonic() + patience_s
-            if reply.code() not in _WORTH_RETRYING or time.monotonic() >= give_up_at:
-                reason = explain(reply, secure=self.credentials is not None)
-                raise _ERRORS.get(reply.code(), KernelmeshError)(f"{self.address}: {reason}")
+            error = call_error(reply, self.address, secure=self.credentials is not None)
+            may_pass = isinstance(error, UnreachableError | OverloadError)
+            if not may_pass or time.monotonic() >= give_up_at:
+                raise error
             yield pause_s * random.uniform(0.5, 1.0)
             pause_s = min(2 * pause_s, _LONGEST_PAUSE_S)
         self._has_answered = True
