@@ -7,10 +7,13 @@ from typing import Any
 
 import click
 
-from kernelmesh.cli.experiment import load_experiment
+from kernelmesh.cli.experiment import dealing_options, load_experiment
 from kernelmesh.cli.model_options import model_options
 from kernelmesh.errors import InputError
-from kernelmesh.lab.compose import GRPC_PORT, NODES, Run, feed_nodes, prepare
+from kernelmesh.lab import contenders
+from kernelmesh.lab.compose import GRPC_PORT, NODES
+from kernelmesh.lab.compose.feeder import feed_nodes
+from kernelmesh.lab.compose.setup import Run, prepare
 from kernelmesh.lab.stream import SPLITS
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.runtime.address import Address
@@ -32,9 +35,7 @@ def command() -> None:
 @click.option("--method", envvar="KM_METHOD", default=DEFAULT_METHOD)
 @click.option("--fusion", envvar="KM_FUSION", type=click.IntRange(0, 1), default=0)
 @model_options
-@click.option("--shuffle", type=click.IntRange(0))
-@click.option("--limit", type=click.IntRange(1))
-@click.option("--split", type=click.Choice(SPLITS), default=SPLITS[0])
+@dealing_options
 def setup(
     fleet: Path,
     mounted_csv: Path,
@@ -52,13 +53,12 @@ def setup(
         raise InputError("--shuffle, --limit and --split need a file in KM_CSV")
     if csv and not (mounted_csv.is_file() and os.access(mounted_csv, os.R_OK)):
         raise InputError(f"{csv} must be a file that all may read; the containers are not root")
-    chosen = live_method(method)
-    if fusion:
-        chosen.pooling_for_centre()
+    chosen, topology = live_method(method), "fusion" if fusion else "mesh"
+    contenders.check(chosen, settings, topology)
 
     data = mounted_csv if csv else None
-    stream = load_experiment(data, nodes=len(NODES), site=None, position=None, **reading).stream
-    run = Run(stream, Path(csv or "").name, chosen, settings, "fusion" if fusion else "mesh")
+    stream = load_experiment(data, nodes=len(NODES), **reading).stream
+    run = Run(stream, Path(csv or "").name, chosen, settings, topology)
     earlier = prepare(fleet, run)
     click.echo(f"{'Resuming' if run.name in earlier else 'Starting'} {run.name}: {run.source}")
     if others := [name for name in earlier if name != run.name]:

@@ -15,13 +15,13 @@ from kernelmesh.cli.experiment import (
     load_experiment,
     print_results,
 )
+from kernelmesh.cli.model_options import live_method_option
 from kernelmesh.errors import InputError
 from kernelmesh.lab import contenders
 from kernelmesh.lab.live import LiveResult, run_live
 from kernelmesh.lab.stream import Stream
 from kernelmesh.learners.base import Method
-from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
-from kernelmesh.learners.settings import parse_settings
+from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.v1.node_pb2 import Status
 
 # Each node is a process of about 60 MB.
@@ -30,9 +30,7 @@ _MAX_NODES = 250
 
 @click.command("demo")
 @experiment_options
-@click.option(
-    "--method", type=click.Choice(LIVE_METHODS), default=DEFAULT_METHOD, show_default=True
-)
+@live_method_option
 def command(
     method: str, settings: dict[str, str], topology: str, as_json: bool, **options: Any
 ) -> None:
@@ -41,9 +39,7 @@ def command(
     Without DATA, the rows come from a simulated field of sensors. Nothing is left behind.
     """
     chosen = live_method(method)
-    parse_settings(chosen.settings, settings)  # before a long read
-    if topology == "fusion":
-        chosen.pooling_for_centre()
+    contenders.check(chosen, settings, topology)
     experiment = load_experiment(**options)
     stream = experiment.stream
     if stream.nodes > _MAX_NODES:

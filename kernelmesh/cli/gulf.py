@@ -66,17 +66,7 @@ def command(file: Path, rounds: int, step: float, seed: int, plot: Path | None) 
 def _load_survey(file: Path, target: str) -> Stream:
     others = tuple(other for other in _TARGETS if other != target)
     survey = load_experiment(
-        file,
-        target,
-        ignore=others,
-        missing=(),
-        task="regression",
-        nodes=1,
-        shuffle=None,
-        limit=None,
-        split="round-robin",
-        site="site",
-        position="lat,lon",
+        file, target, ignore=others, task="regression", site="site", position="lat,lon"
     ).stream
     if survey.schema.inputs != (Input("depth"),):
         names = ", ".join(each.name for each in survey.schema.inputs)

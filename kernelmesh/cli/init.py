@@ -10,17 +10,22 @@ import msgspec
 import numpy as np
 
 from kernelmesh.arrays import Floats
-from kernelmesh.cli.display import format_bytes, print_table, progress_bar
-from kernelmesh.cli.model_options import model_options, report_dataset
+from kernelmesh.cli.display import format_bytes, print_table
+from kernelmesh.cli.model_options import (
+    live_method_option,
+    model_options,
+    read_dataset,
+    report_dataset,
+)
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method
-from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
+from kernelmesh.learners.registry import live_method
 from kernelmesh.learners.settings import parse_settings
 from kernelmesh.limits import MAX_MODEL_BYTES
 from kernelmesh.model.schema import Input, Kind
 from kernelmesh.model.values import show_all
 from kernelmesh.runtime.files import write_whole
-from kernelmesh.tables.dataset import Dataset, load_dataset
+from kernelmesh.tables.dataset import Dataset
 from kernelmesh.tables.ranges_file import load_ranges
 
 _FEW_ROWS = 30
@@ -41,9 +46,7 @@ _DAY_SECONDS = 86_400
     help="Where to write the model file.",
 )
 @model_options
-@click.option(
-    "--method", type=click.Choice(LIVE_METHODS), default=DEFAULT_METHOD, show_default=True
-)
+@live_method_option
 @click.option("--force", is_flag=True, help="Replace a different model file.")
 @click.option("--list-settings", is_flag=True, help="Show what --set can change, and stop.")
 def command(
@@ -79,15 +82,7 @@ def command(
         raise InputError(f"{output} is the sample; give the model file another name with -o")
     parse_settings(chosen.settings, settings)  # before a long read
     is_drawn = sample.suffix.lower() == ".toml"
-    if is_drawn:
-        dataset = load_ranges(sample, target, **reading)
-    elif target is None:
-        raise click.UsageError("name the column to predict with --target")
-    else:
-        with progress_bar(1) as show:
-            dataset = load_dataset(
-                sample, target, on_progress=lambda done: show(done, "reading"), **reading
-            )
+    dataset = (load_ranges if is_drawn else read_dataset)(sample, target, **reading)
 
     schema, rows = dataset.schema, len(dataset.batch)
     print_table(["column", "read as", "values"], _describe_columns(dataset), text_columns=3)

@@ -1,10 +1,15 @@
 """What the commands that build a model from a file have in common."""
 
+from pathlib import Path
+from typing import Any
+
 import click
 
+from kernelmesh.cli.display import progress_bar
+from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS
 from kernelmesh.model.inference import TASKS
 from kernelmesh.runtime.options import combine
-from kernelmesh.tables.dataset import Dataset
+from kernelmesh.tables.dataset import Dataset, load_dataset
 
 _SKIPPED_ROWS_SHOWN = 5
 
@@ -44,6 +49,18 @@ model_options = combine(
         help="Change a setting of the method; see `kernelmesh init --list-settings`. Repeatable.",
     ),
 )
+
+live_method_option = click.option(
+    "--method", type=click.Choice(LIVE_METHODS), default=DEFAULT_METHOD, show_default=True
+)
+
+
+def read_dataset(path: Path, target: str | None, **options: Any) -> Dataset:
+    """`load_dataset`, with a progress bar."""
+    if target is None:
+        raise click.UsageError("name the column to predict with --target")
+    with progress_bar(1) as show:
+        return load_dataset(path, target, on_progress=lambda done: show(done, "reading"), **options)
 
 
 def report_dataset(dataset: Dataset) -> None:

@@ -12,7 +12,6 @@ from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.lab import contenders, plots
 from kernelmesh.lab.simulator import DEFAULT_INTERVAL_S
 from kernelmesh.learners.registry import DEFAULT_METHOD
-from kernelmesh.learners.settings import parse_settings
 
 
 @click.command("simulate")
@@ -55,6 +54,8 @@ def command(
     """
     names = dict.fromkeys(name.strip() for each in methods for name in each.split(","))
     settings_of = _share_out(settings, list(names))
+    for name in names:
+        contenders.check(contenders.method_named(name), settings_of[name], topology)
     experiment = load_experiment(**options)
     results = {}
     for name in names:
@@ -78,12 +79,11 @@ def command(
 
 
 def _share_out(settings: dict[str, str], names: list[str]) -> dict[str, dict[str, str]]:
-    """Give each method the settings that it has, and refuse bad ones before any work is done."""
+    """Give each method the settings that it has. One that none has goes to all, to be refused."""
     kinds = {name: contenders.method_named(name).settings for name in names}
     known = {key for kind in kinds.values() for key in kind.__struct_fields__}
     shares = {}
     for name, kind in kinds.items():
         others = known.difference(kind.__struct_fields__)
         shares[name] = {key: value for key, value in settings.items() if key not in others}
-        parse_settings(kind, shares[name])
     return shares

@@ -13,6 +13,7 @@ from kernelmesh.lab.simulator import DEFAULT_INTERVAL_S, simulate
 from kernelmesh.lab.stream import Stream
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
+from kernelmesh.learners.settings import parse_settings
 
 CONTENDERS: tuple[str, ...] = (
     *LIVE_METHODS,
@@ -20,6 +21,7 @@ CONTENDERS: tuple[str, ...] = (
     *("local", "pooled", "last-label"),
 )
 _UNLINKED = ("local", "last-label")
+_YARDSTICKS = (*_UNLINKED, "pooled")
 
 
 def method_named(name: str) -> Method:
@@ -31,6 +33,13 @@ def method_named(name: str) -> Method:
         return replace(live_method(DEFAULT_METHOD), name=name)
     method: Method = import_module(f"kernelmesh.lab.baselines.{name.replace('-', '_')}").METHOD
     return method
+
+
+def check(method: Method, options: Mapping[str, object], topology: str) -> None:
+    """Refuse what could not run, before time is spent on reading a file or on other methods."""
+    parse_settings(method.settings, options)
+    if topology == "fusion" and method.name not in _YARDSTICKS:
+        method.pooling_for_centre()
 
 
 def run(

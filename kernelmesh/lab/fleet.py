@@ -19,7 +19,7 @@ from kernelmesh.lab.topology import edges, node_names
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.model.file import Model
 from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.transport import open_channel
+from kernelmesh.runtime.transport import explain, open_channel
 from kernelmesh.v1.node_pb2 import Status, StatusRequest
 from kernelmesh.v1.node_pb2_grpc import NodeStub
 
@@ -124,7 +124,10 @@ async def local_fleet(
         except (grpc.RpcError, asyncio.InvalidStateError) as error:
             await asyncio.sleep(0.2)
             fleet.check_alive()
-            raise KernelmeshError(f"a node stopped answering: {error}".splitlines()[0]) from error
+            cause = "its stream has closed"
+            if isinstance(error, grpc.RpcError):
+                cause = explain(error, secure=False)
+            raise KernelmeshError(f"a call to a node failed: {cause}") from error
 
 
 def _spawn(name: str, options: list[str], directory: Path, log: Path) -> subprocess.Popen[bytes]:

@@ -13,6 +13,7 @@ from kernelmesh.lab.result import Result
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
 
 _POINTS = 400
 # Before this share of the stream, a running mean is mostly noise.
@@ -33,17 +34,23 @@ def check_plot_path(path: Path) -> None:
 
 
 @contextmanager
-def two_panels(path: Path) -> Iterator[tuple["Axes", "Axes"]]:
-    """Yield axes side by side, and then save them in the format that the path's suffix names."""
+def drawing(path: Path, inches: tuple[float, float]) -> Iterator["Figure"]:
+    """Yield an empty figure, and then save it in the format that the path's suffix names."""
     check_plot_path(path)
     from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    figure = Figure(figsize=(11, 4.2), dpi=110, layout="constrained")
     with rc_context({"axes.grid": True, "grid.alpha": 0.3, "legend.frameon": False}):
+        figure = Figure(figsize=inches, dpi=110, layout="constrained")
+        yield figure
+        figure.savefig(path)
+
+
+@contextmanager
+def two_panels(path: Path) -> Iterator[tuple["Axes", "Axes"]]:
+    with drawing(path, (11, 4.2)) as figure:
         left, right = figure.subplots(1, 2)
         yield left, right
-        figure.savefig(path)
 
 
 def plot_results(results: Sequence[Result], path: Path) -> None:

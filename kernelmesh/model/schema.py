@@ -52,6 +52,11 @@ class Schema:
     def task(self) -> str:
         return "classification" if self.classes else "regression"
 
+    @property
+    def raw_sample_bytes(self) -> int:
+        """What sending a sample would cost, with each input and the label as a float32."""
+        return 4 * (len(self.inputs) + 1)
+
     def pack(self) -> model_pb2.Schema:
         return model_pb2.Schema(
             inputs=[

@@ -5,6 +5,7 @@ from click.testing import CliRunner
 
 from kernelmesh.cli.accuracy import command
 from kernelmesh.errors import InputError
+from kernelmesh.lab.accuracy.subject import Subject
 from tests.support.sensors import readings
 
 
@@ -32,3 +33,9 @@ def test_a_folder_without_data_is_refused(tmp_path):
     error = CliRunner().invoke(command, [str(tmp_path)]).exception
     assert isinstance(error, InputError)
     assert "no CSV file" in str(error)
+
+
+def test_sites_are_read_as_simulate_reads_them(tmp_path):
+    path = tmp_path / "sites.csv"
+    path.write_text("Site,x,Target\nRoof,1,1\nshed,2,4\nroof,4,9\n")
+    assert Subject("sites", path).in_order().owners.tolist() == [0, 1, 0]

@@ -1,5 +1,6 @@
 """`simulate` and `demo`, as users run them."""
 
+import asyncio
 import json
 import os
 import signal
@@ -11,8 +12,10 @@ import psutil
 import pytest
 
 from kernelmesh.cli.experiment import load_experiment
-from kernelmesh.errors import InputError
-from tests.support.fleet import eventually, kernelmesh, make_batch
+from kernelmesh.errors import InputError, KernelmeshError
+from kernelmesh.lab.fleet import local_fleet
+from kernelmesh.v1.node_pb2 import RetireRequest
+from tests.support.fleet import eventually, kernelmesh, make_batch, make_model
 
 KEYS = {
     *("task", "samples", "skipped", "error", "error_second_half", "cpu_seconds"),
@@ -74,14 +77,17 @@ def test_the_demo_refuses_a_mistake_before_it_starts_anything(options):
     assert (run.returncode, run.stdout, run.stderr.count("\n")) == (1, "", 1)
 
 
+def test_every_method_is_checked_before_the_file_is_read(table):
+    options = "--method", "pooled,local,consensus,halk", "--topology", "fusion"
+    run = kernelmesh("simulate", table, "--target", "y", *options)
+    assert run.stderr == "Error: halk shares no model, so it cannot use a fusion centre\n"
+
+
 def sited(tmp_path, latitude):
     path = tmp_path / "sites.csv"
     rows = f"Roof;-200;;1;1\nshed;{latitude};−2,25;2;4\nroof ;48,856;2,35;4;9\n"
     path.write_text("Site;Lat;Lon;x;y\n" + rows, "utf-8")
-    order = {"shuffle": None, "limit": None, "split": "round-robin"}
-    return load_experiment(
-        path, "y", (), ("-200",), None, 20, **order, site="SITE", position="lat, lon"
-    ).stream
+    return load_experiment(path, "y", missing=("-200",), site="SITE", position="lat, lon").stream
 
 
 def test_sites_and_positions_are_read_as_other_values_are(tmp_path):
@@ -97,6 +103,15 @@ def test_sites_and_positions_are_read_as_other_values_are(tmp_path):
 def test_a_bad_position_is_refused(tmp_path, latitude, words):
     with pytest.raises(InputError, match=words):
         sited(tmp_path, latitude)
+
+
+def test_the_demo_says_why_a_call_failed():
+    async def fail():
+        async with local_fleet(make_model(), 1, "mesh") as fleet:
+            await fleet.nodes[0].stub.Retire(RetireRequest(name="nobody"))
+
+    with pytest.raises(KernelmeshError, match="failed: node-01 knows of no 'nobody'"):
+        asyncio.run(fail())
 
 
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])

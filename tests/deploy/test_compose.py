@@ -13,7 +13,8 @@ from packaging.requirements import Requirement
 
 from kernelmesh.cli.compose import command
 from kernelmesh.errors import InputError
-from kernelmesh.lab.compose import NODES, feed_nodes, simulated_row
+from kernelmesh.lab.compose import NODES
+from kernelmesh.lab.compose.feeder import feed_nodes, simulated_row
 from kernelmesh.runtime.store import SqliteStore
 from kernelmesh.runtime.tls import Credentials
 from tests.support.fleet import make_batch, start_together

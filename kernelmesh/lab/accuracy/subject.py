@@ -12,8 +12,10 @@ from kernelmesh.lab.accuracy.confidence import Recorder
 from kernelmesh.lab.contenders import method_named, run
 from kernelmesh.lab.result import Result
 from kernelmesh.lab.simulator import simulate
+from kernelmesh.lab.sites import Sites
 from kernelmesh.lab.stream import Stream, deal
 from kernelmesh.tables.dataset import load_dataset
+from kernelmesh.tables.header import find_name
 from kernelmesh.tables.table import open_table
 
 TARGET, SITE = "target", "site"
@@ -59,12 +61,12 @@ def _header(path: Path) -> list[str]:
 class Subject:
     def __init__(self, name: str, path: Path) -> None:
         self.name = name
-        self.has_sites = SITE in _header(path)
+        self.has_sites = find_name(SITE, _header(path)) is not None
         self._data = load_dataset(path, TARGET, keep=[SITE] * self.has_sites)
         self.schema = self._data.schema
         # Percent wrong, or a thousand times the squared error on a target scaled to [0, 1].
         self._unit = 100 if self.schema.classes else 1000 / np.ptp(self._data.batch.labels) ** 2
-        self.raw_bits = 32 * (len(self.schema.inputs) + 1)
+        self.raw_bits = 8 * self.schema.raw_sample_bytes
 
     @property
     def has_order(self) -> bool:
@@ -77,9 +79,7 @@ class Subject:
     def in_order(self) -> Stream:
         if not self.has_sites:
             return deal(self.schema, self._data.batch, limit=_LIMIT)
-        names = self._data.kept[SITE]
-        numbers = {site: number for number, site in enumerate(dict.fromkeys(names))}
-        sites = np.array([numbers[site] for site in names])
+        sites = Sites(self._data, SITE).of_rows
         return deal(self.schema, self._data.batch, limit=_SITE_LIMIT, sites=sites)
 
     def consensus(

@@ -2,14 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from kernelmesh.lab.gulf.study import Curve
+from kernelmesh.lab.plots import drawing
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 def plot_study(curves_by_target: Mapping[str, Sequence[Curve]], path: Path) -> None:
-    from matplotlib.figure import Figure
+    with drawing(path, (12, 3.4 * len(curves_by_target))) as figure:
+        _draw(figure, curves_by_target)
 
-    figure = Figure(figsize=(12, 3.4 * len(curves_by_target)), dpi=100, layout="constrained")
+
+def _draw(figure: "Figure", curves_by_target: Mapping[str, Sequence[Curve]]) -> None:
     rows = figure.subplots(len(curves_by_target), 3, sharex=True, squeeze=False)
     for (target, curves), (loss, gap, size) in zip(curves_by_target.items(), rows, strict=True):
         for index, curve in enumerate(curves):
@@ -24,10 +31,7 @@ def plot_study(curves_by_target: Mapping[str, Sequence[Curve]], path: Path) -> N
         gap.set_title(f"{target}: mean gap between neighbours")
         size.set_title(f"{target}: atoms per dictionary")
         size.set_ylim(bottom=0)
-    for axes in rows.flat:
-        axes.grid(alpha=0.3)
     for axes in rows[-1]:
         axes.set_xlabel("round")
     handles, names = rows[0, 0].get_legend_handles_labels()
-    figure.legend(handles, names, loc="outside lower center", ncols=len(names), frameon=False)
-    figure.savefig(path)
+    figure.legend(handles, names, loc="outside lower center", ncols=len(names))
