@@ -1,6 +1,6 @@
 """A fleet in one process, on a virtual clock, with links that are instant and never fail."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from kernelmesh.mesh.member import Member
 from kernelmesh.mesh.node import Node
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.file import Model
+from kernelmesh.wire.update import Contribution, Increment, Layout
 
 
 class Network:
@@ -103,8 +104,17 @@ def _remembering(pooling: Pooling[Any], nodes: int) -> Pooling[Any]:
     """Nodes that hold the same updates compute the same things, so do each once for all."""
     for layout in {pooling.layout, pooling.total_layout}:
         _remember(layout, ("apply", "peek"), 8 * nodes)
+        layout.advance = partial(_advance_as_peers_will, layout)  # type: ignore[method-assign]
     _remember(pooling, ("pool", "read_total"), 4)
     return pooling
+
+
+def _advance_as_peers_will(
+    layout: Layout, sequence: int, base: Contribution, increment: Increment
+) -> tuple[bytes, Contribution]:
+    """Results are remembered by identity, so an origin must hold the same object as its peers."""
+    body = layout.encode(sequence, base, increment)
+    return body, layout.apply(base, body)
 
 
 def _remember(owner: object, methods: tuple[str, ...], results: int) -> None:

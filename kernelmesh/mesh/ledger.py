@@ -67,23 +67,29 @@ class Ledger:
         if entry is None and not self.has_room_for(origin):
             raise PeerError(f"the ledger is full: a fleet has at most {MAX_ORIGINS} origins")
 
-        recent: tuple[bytes, ...]
         if whole or sequence == 1:
-            base, recent = layout.empty, (body,)
+            base = layout.empty
         elif entry and entry.version == (incarnation, sequence - 1):
-            base, recent = entry.contribution, (*entry.recent[1 - _MAX_HISTORY :], body)
+            base = entry.contribution
         else:
             raise PeerError(f"update {sequence} of {origin} does not follow the one held")
-        contribution = layout.apply(base, body)
+        self.record(origin, version, layout.apply(base, body), body)
+        return version, True
+
+    def record(self, origin: str, version: Version, result: Contribution, body: bytes) -> None:
+        """Store an update that is known to be sound, and the contribution that results."""
+        entry = self.entries.get(origin)
+        recent: tuple[bytes, ...] = (body,)
+        if entry and entry.version == (version.incarnation, version.sequence - 1):
+            recent = entry.recent[1 - _MAX_HISTORY :] + recent
         # History longer than a whole contribution would never be sent.
-        excess = sum(map(len, recent)) - 3 * layout.size
+        excess = sum(map(len, recent)) - 3 * len(result.vector)
         while excess > 0 and len(recent) > 1:
             excess, recent = excess - len(recent[0]), recent[1:]
-        self.entries[origin] = Entry(version, contribution, recent)
-        if incarnation == RETIRED:
+        self.entries[origin] = Entry(version, result, recent)
+        if version.incarnation == RETIRED:
             self.retired.add(origin)
         self.revision += 1
-        return version, True
 
     def has_room_for(self, origin: str) -> bool:
         """The owner's place is kept for it."""

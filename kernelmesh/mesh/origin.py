@@ -26,9 +26,9 @@ class Origin:
 
     def publish(self, increment: Increment) -> int:
         """Returns the update's size in bytes, or 0 if no ledger could hold it."""
-        body = self._layout.encode(self.version.sequence + 1, self.contribution, increment)
+        sequence = self.version.sequence + 1
         try:
-            self._commit(body)
+            body, self.contribution = self._layout.advance(sequence, self.contribution, increment)
         except PeerError:
             # A peer's wild values can pull ours out of range, which must not stop this member.
             self.problem = (
@@ -37,6 +37,7 @@ class Origin:
             )
             return 0
         self.problem = ""
+        self._commit(body)
         return len(body)
 
     def resume(self, incarnation: int) -> None:
@@ -87,7 +88,6 @@ class Origin:
         return not self.silenced
 
     def _commit(self, body: bytes) -> None:
-        # Applying the bytes, as every peer will, leaves rounding error to the next update.
-        self.version, _ = self._ledger.merge(self.name, self.version.incarnation, body)
-        self.contribution = self._ledger.entries[self.name].contribution
+        self.version = Version(self.version.incarnation, self.version.sequence + 1)
+        self._ledger.record(self.name, self.version, self.contribution, body)
         self.payload_bits += 8 * len(body)

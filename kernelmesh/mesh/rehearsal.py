@@ -44,7 +44,7 @@ def _rehearse(model: Model, method: Method) -> None:
     if pooling:
         layout = pooling.layout
         if increment := learner.propose(layout.empty, paused=True):
-            contribution = layout.apply(layout.empty, layout.encode(1, layout.empty, increment))
+            _, contribution = layout.advance(1, layout.empty, increment)
             learner.follow(pooling.pool((contribution,)))
             pooling.summarise((contribution,), pooling.total_layout.empty)
     values = learner.predict(inputs).values

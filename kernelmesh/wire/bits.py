@@ -1,8 +1,11 @@
 """Bit streams of single numbers and of whole arrays.
 
 An array's unary parts are written together, then its binary parts. That costs no extra bits, and
-lets numpy read and write each part in one pass.
+lets numpy read and write each part in one pass. Arrays are short, so it is the number of numpy
+calls that decides the cost.
 """
+
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,6 +14,8 @@ from kernelmesh.arrays import Integers
 from kernelmesh.errors import PeerError
 
 _MAX_WIDTH = 62
+_POWERS = 1 << np.arange(_MAX_WIDTH)
+_CUT_SHORT = "an update is cut short"
 
 
 class BitWriter:
@@ -24,24 +29,29 @@ class BitWriter:
 
     def natural(self, value: int) -> None:
         """Write the Elias gamma code of value + 1."""
-        self.fixed(value + 1, 2 * (value + 1).bit_length() - 1)
+        width = 2 * (value + 1).bit_length() - 1
+        self._value = self._value << width | value + 1
+        self._length += width
 
     def signed(self, value: int) -> None:
         self.natural(2 * value - 1 if value > 0 else -2 * value)
 
-    def flags(self, bits: NDArray[np.bool_] | NDArray[np.uint8]) -> None:
-        self.fixed(int.from_bytes(np.packbits(bits).tobytes()) >> (-bits.size % 8), bits.size)
+    def flags(self, values: NDArray[Any]) -> None:
+        """Write whether each value is other than zero."""
+        packed = np.packbits(values.astype(bool, copy=False)).tobytes()
+        self.fixed(int.from_bytes(packed) >> (-values.size % 8), values.size)
 
-    def naturals(self, values: Integers) -> None:
-        """Write a non-empty array in a Rice code. Its order keeps the unary parts short."""
-        order = max(0, int(values.mean() * 0.96 + 0.45).bit_length() - 1)
+    def naturals(self, values: Integers, total: float | None = None) -> None:
+        """Write a non-empty array in a Rice code. Give their `total` if it is known."""
+        if total is None:
+            total = np.add.reduce(values, dtype=float).item()
+        # This order keeps the unary parts short.
+        order = max(0, int(total / len(values) * 0.96 + 0.45).bit_length() - 1)
         self.natural(order)
-        ends = np.cumsum((values >> order) + 1)
-        unary = np.zeros(ends[-1], np.uint8)
-        unary[ends - 1] = 1
-        self.flags(unary)
+        ends = np.add.accumulate((values >> order if order else values) + 1)
+        self.flags(np.bincount(ends)[1:])
         if order:
-            self.flags((values[:, None] >> np.arange(order) & 1).astype(np.uint8).ravel())
+            self.flags(values & _POWERS[:order, None])
 
     def to_bytes(self) -> bytes:
         padding = -self._length % 8
@@ -53,18 +63,21 @@ class BitReader:
 
     def __init__(self, data: bytes) -> None:
         self._data = data
-        self._bits = np.unpackbits(np.frombuffer(data, np.uint8))
-        self._position = 0
+        self._unread = int.from_bytes(data)
+        self._left = 8 * len(data)
+        self._bits: NDArray[np.bool_] | None = None
 
     def fixed(self, width: int) -> int:
-        start = self._advance(width)
-        end = self._position
-        window = int.from_bytes(self._data[start // 8 : (end + 7) // 8])
-        return window >> (-end % 8) & ((1 << width) - 1)
+        if width > self._left:
+            raise PeerError(_CUT_SHORT)
+        self._left -= width
+        value = self._unread >> self._left
+        self._unread ^= value << self._left
+        return value
 
     def natural(self) -> int:
-        zeros = self._bits[self._position : self._position + _MAX_WIDTH + 1].tobytes().find(1)
-        if zeros < 0:
+        zeros = self._left - self._unread.bit_length()
+        if zeros > _MAX_WIDTH:
             raise PeerError("an update holds a number that is cut short or too large")
         return self.fixed(2 * zeros + 1) - 1
 
@@ -72,32 +85,37 @@ class BitReader:
         value = self.natural()
         return (value + 1) // 2 if value % 2 else -(value // 2)
 
-    def flags(self, count: int) -> NDArray[np.uint8]:
-        return self._bits[self._advance(count) : self._position]
+    def flags(self, count: int) -> NDArray[np.bool_]:
+        flags = self._unread_flags()[:count]
+        self.fixed(count)
+        return flags
 
     def naturals(self, count: int) -> Integers:
         order = self.natural()
-        ends = np.flatnonzero(self._bits[self._position :])[:count]
+        ends = self._unread_flags().nonzero()[0][:count]
         if len(ends) < count:
-            raise PeerError("an update is cut short")
-        self._advance(int(ends[-1]) + 1)
-        values = ends.copy()
-        values[1:] -= ends[:-1] + 1
-        if int(values.max()).bit_length() + order > _MAX_WIDTH:
-            raise PeerError("an update holds a number that is too large")
+            raise PeerError(_CUT_SHORT)
+        self.fixed(ends.item(-1) + 1)
+        values = gaps_between(ends)
         if order:
-            low = self.flags(count * order).reshape(count, order)
-            values = values << order | low @ (1 << np.arange(order))
+            if values.max().item().bit_length() + order > _MAX_WIDTH:
+                raise PeerError("an update holds a number that is too large")
+            values <<= order
+            values += _POWERS[:order].dot(self.flags(order * count).reshape(order, count))
         return values
 
     def finish(self) -> None:
-        rest = self._bits[self._position :]
-        if len(rest) >= 8 or rest.any():
+        if self._left >= 8 or self._unread:
             raise PeerError("an update has bytes left over")
 
-    def _advance(self, count: int) -> int:
-        start = self._position
-        if start + count > len(self._bits):
-            raise PeerError("an update is cut short")
-        self._position += count
-        return start
+    def _unread_flags(self) -> NDArray[np.bool_]:
+        if self._bits is None:
+            self._bits = np.unpackbits(np.frombuffer(self._data, np.uint8)).view(bool)
+        return self._bits[len(self._bits) - self._left :]
+
+
+def gaps_between(places: Integers) -> Integers:
+    """How many places are skipped before each of these, which ascend."""
+    gaps = places.copy()
+    gaps[1:] -= places[:-1] + 1
+    return gaps

@@ -4,6 +4,7 @@ Everything here is an integer, so members that hold the same updates hold the sa
 bit for bit, on any processor. Each method says what one unit is worth.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -50,7 +51,7 @@ class Layout:
 
     def round_step(self, units: float) -> int:
         """Round up to a step that can be sent: at least 1, with `step_bits` of mantissa."""
-        step = int(np.ceil(min(max(units, 1), MAX_MAGNITUDE)))
+        step = math.ceil(min(max(units, 1), MAX_MAGNITUDE))
         shift = max(0, step.bit_length() - 1 - self._step_bits)
         return -(-step >> shift) << shift
 
@@ -70,6 +71,12 @@ class Layout:
         write_codes(writer, contribution.vector)
         return writer.to_bytes()
 
+    def advance(
+        self, sequence: int, base: Contribution, increment: Increment
+    ) -> tuple[bytes, Contribution]:
+        """Return an increment's update, and what `apply` would make of it, refusals included."""
+        return self.encode(sequence, base, increment), self._add(base, increment)
+
     def peek(self, body: bytes) -> tuple[bool, int]:
         """Return whether an update is a whole contribution, and its sequence number."""
         return _read_start(BitReader(body[:16]))
@@ -82,16 +89,20 @@ class Layout:
         whole, _ = _read_start(reader)
         if whole:
             base = self.empty
-        figures = tuple(figure + reader.signed() for figure in base.figures)
-        steps = [1 if whole else self._read_step(reader) for _ in self.blocks]
+        figures = tuple([figure + reader.signed() for figure in base.figures])
+        steps = tuple([1 if whole else self._read_step(reader) for _ in self.blocks])
         codes = read_codes(reader, self.size)
         reader.finish()
-        scales = np.array(steps).repeat(self.blocks)
-        # Checked in floating point, where the product cannot wrap around.
-        largest = np.abs(base.vector + codes * scales.astype(float)).max(initial=0)
-        if max(largest, *map(abs, figures), 0) > MAX_MAGNITUDE:
+        return self._add(base, Increment(figures, steps, codes))
+
+    def _add(self, base: Contribution, increment: Increment) -> Contribution:
+        # Floating point cannot wrap around, and is exact for every result that is in range.
+        vector = np.array(increment.steps, float).repeat(self.blocks)
+        vector *= increment.codes
+        vector += base.vector
+        if max(np.abs(vector).max(initial=0), 0, *map(abs, increment.figures)) > MAX_MAGNITUDE:
             raise PeerError("an update holds a value that is out of range")
-        return Contribution(figures, base.vector + codes * scales)
+        return Contribution(tuple(increment.figures), vector.astype(np.int64))
 
     def _read_step(self, reader: BitReader) -> int:
         exponent = reader.fixed(_EXPONENT_BITS)

@@ -139,8 +139,10 @@ def test_a_real_frame_with_bytes_changed(method, changes):
 def claiming_entries(count):
     writer = BitWriter()
     writer.fixed(1, 1)
-    for number in (0, 0, count):
-        writer.natural(number)
+    for _ in range(1 + len(NODE.pooling.layout.empty.figures)):
+        writer.natural(0)
+    writer.fixed(0, 1)
+    writer.natural(count)
     return Update(origin="x", incarnation=FIRST, body=writer.to_bytes())
 
 

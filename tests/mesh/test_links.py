@@ -4,6 +4,7 @@ import cProfile
 import gc
 import math
 import pstats
+import sys
 import tracemalloc
 from collections import Counter
 
@@ -74,6 +75,7 @@ def test_a_peer_that_never_reads_costs_no_memory_and_then_catches_up_in_one_upda
     tracemalloc.start()
     teach(node, 1000)
     gc.collect()
+    sys._clear_type_cache()  # it is bounded, but keeps names that numpy makes on each call
     ours = [tracemalloc.Filter(True, f"*/kernelmesh/{part}/*") for part in ("mesh", "wire")]
     traces = tracemalloc.take_snapshot().filter_traces(ours).traces
     tracemalloc.stop()

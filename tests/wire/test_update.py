@@ -47,7 +47,28 @@ def test_an_increment_adds_its_steps_times_its_codes(vector, first, second):
     np.testing.assert_array_equal(result.vector, base.vector + codes * np.repeat(steps, (24, 16)))
 
 
-@pytest.mark.parametrize("deviation", [0.2, 0.3, 0.5, 0.8, 1.5, 3, 30])
+def outcome(make):
+    try:
+        result = make()
+    except PeerError as error:
+        return str(error)
+    return result.figures, result.vector.dtype, result.vector.tolist()
+
+
+@given(VECTORS, VECTORS, st.tuples(ANY_VALUE, ANY_VALUE), st.sampled_from([1, 3, 1e4, 1e15]))
+def test_an_origin_reaches_what_its_peers_decode(vector, codes, figures, step):
+    base = Contribution((5, -5), vector)
+    increment = Increment((figures[0], 2 * figures[1]), (1, LAYOUT.round_step(step)), codes)
+    decoded = outcome(lambda: LAYOUT.apply(base, LAYOUT.encode(3, base, increment)))
+    assert outcome(lambda: LAYOUT.advance(3, base, increment)[1]) == decoded
+    exact = vector.astype(object) + codes.astype(object) * np.repeat(increment.steps, (24, 16))
+    if max(map(abs, [*exact, *increment.figures])) <= MAX_MAGNITUDE:
+        assert decoded == (increment.figures, np.int64, exact.tolist())
+    else:
+        assert "out of range" in decoded
+
+
+@pytest.mark.parametrize("deviation", [0.2, 0.3, 0.5, 0.8, 1.1, 1.5, 3, 30])
 def test_codes_cost_little_more_than_their_entropy(deviation):
     codes = np.rint(np.random.default_rng(0).normal(0, deviation, 20_000)).astype(np.int64)
     counts = np.unique(codes, return_counts=True)[1]

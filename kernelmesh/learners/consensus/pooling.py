@@ -4,11 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from kernelmesh.arrays import Floats, Singles
+from kernelmesh.arrays import Floats, Integers, Singles
 from kernelmesh.learners.base import Pooling, Standing
 from kernelmesh.learners.consensus.problem import ConsensusSettings, Targets
 from kernelmesh.learners.consensus.quantizer import LARGEST_ENTRY, quantize, squared_length
-from kernelmesh.learners.consensus.report import SOUND, UNIT, Report
+from kernelmesh.learners.consensus.report import CURVATURE, SOUND, UNIT, Report
 from kernelmesh.learners.consensus.trust import Fleet
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.model.file import Model
@@ -23,6 +23,7 @@ _TOTAL_CHANGE = 0.15
 _TOTAL_STEP = 0.5  # in deviations of that noise
 # A larger fleet has less noise, so it waits for more of it, or each node would get more messages.
 _PROMPT_FLEET = 20
+_BLOCK = 32
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,13 +60,11 @@ class ConsensusPooling(Pooling[Shared]):
     def summarise(
         self, contributions: tuple[Contribution, ...], published: Contribution
     ) -> Increment | None:
-        vector, fleet = self._total(contributions)
-        change = vector.clip(-LARGEST_ENTRY, LARGEST_ENTRY) - UNIT * published.vector.reshape(
-            self.shape
-        )
+        vector, prior, fleet = self._total(contributions)
+        change = vector.clip(-LARGEST_ENTRY, LARGEST_ENTRY) - self._vector_of(published)
         variance = fleet.loss / (fleet.curvature + 100) / self._detail
         increment = quantize(change, _TOTAL_STEP * variance**0.5, np.inf, fleet, self.total_layout)
-        learned = freedom(fleet.curvature, self._prior_for(fleet)) * self.shape[1]
+        learned = freedom(fleet.curvature, prior) * self.shape[1]
         old = Report(*published.figures)
         is_news = fleet.era != old.era or not old.memory / 2 <= fleet.memory <= 2 * old.memory
         patience = max(1.0, len(contributions) / _PROMPT_FLEET) ** 0.5
@@ -73,22 +72,27 @@ class ConsensusPooling(Pooling[Shared]):
         return increment if is_news or has_moved else None
 
     def read_total(self, total: Contribution) -> Shared:
-        vector = UNIT * total.vector.reshape(self.shape).astype(float)
-        return self._shared(vector, Report(*total.figures))
+        fleet = Report._make(total.figures)
+        return self._shared(self._vector_of(total), self._prior_for(fleet), fleet)
 
-    def _total(self, contributions: tuple[Contribution, ...]) -> tuple[Floats, Report]:
-        reports = [Report(*each.figures) for each in contributions]
+    def _vector_of(self, total: Contribution) -> Floats:
+        return UNIT * total.vector.reshape(self.shape).astype(float)
+
+    def _total(self, contributions: tuple[Contribution, ...]) -> tuple[Floats, Floats, Report]:
+        """The shared vector, its prior, and the fleet's summary."""
+        reports = [Report._make(each.figures) for each in contributions]
         fleet = Fleet(reports)
-        total, samples, memory, curvature = np.zeros(self.layout.size), 0, 0.0, 0.0
+        vectors, memories, samples = [], [], 0
         for each, report in zip(contributions, reports, strict=True):
             if trust := fleet.judge(report).trust:
-                weight = trust * report.curvature
-                total += weight * each.vector
+                vectors.append(each.vector)
+                memories.append(trust * report.memory)
                 samples += report.samples
-                memory += trust * report.memory
-                curvature += weight
+        memory = sum(memories)
         summary = Report.of(samples, memory, fleet.loss, 1.0, fleet.era, SOUND)
-        return UNIT * total.reshape(self.shape) / (curvature + self._prior_for(summary)), summary
+        prior = self._prior_for(summary)
+        total = _weighted_sum(memories, vectors, self.layout.size).reshape(self.shape)
+        return total * (UNIT * CURVATURE / (CURVATURE * memory + prior)), prior, summary
 
     def _prior_for(self, fleet: Report) -> Floats:
         """Noisier labels need more shrinking, as does a young model, whose sites are coarse."""
@@ -96,11 +100,21 @@ class ConsensusPooling(Pooling[Shared]):
         noise = min(max(fleet.loss, 1e-4), 2.0) ** 0.5
         return self._prior * (_RIDGE * noise * (1 + _EARLY_RIDGE * youth))
 
-    def _shared(self, vector: Floats, fleet: Report) -> Shared:
+    def _shared(self, vector: Floats, prior: Floats, fleet: Report) -> Shared:
         weights = self._basis @ vector.astype(np.float32)
-        return Shared(vector, weights, self._prior_for(fleet), fleet)
+        return Shared(vector, weights, prior, fleet)
 
 
 def freedom(curvature: float, prior: Floats) -> float:
     """How many coordinates the samples decide, and not the prior."""
-    return max(1.0, float(np.square(curvature / (curvature + prior)).sum()))
+    shares = (curvature / (curvature + prior)).ravel()
+    return max(1.0, float(shares.dot(shares)))
+
+
+def _weighted_sum(weights: list[float], vectors: list[Integers], size: int) -> Floats:
+    total = np.zeros(size)
+    # In blocks, so that the copy stays small however large the fleet is.
+    for start in range(0, len(vectors), _BLOCK):
+        block = slice(start, start + _BLOCK)
+        total += np.dot(weights[block], np.array(vectors[block], float))
+    return total

@@ -1,13 +1,14 @@
 """The figures that travel with a site vector, and the units of both."""
 
 import math
+from functools import lru_cache
 from typing import NamedTuple
 
 from kernelmesh.wire.update import MAX_MAGNITUDE
 
 UNIT = 2.0**-24  # of a vector's entries
 # The curvature that each sample is taken to add in every whitened coordinate.
-_CURVATURE = 0.6
+CURVATURE = 0.6
 _LOSS_LEVELS = 3  # per doubling
 _FADING_LEVELS = 16
 
@@ -35,32 +36,32 @@ class Report(NamedTuple):
 
     @property
     def memory(self) -> float:
-        return _memory(self.samples, self.fading_level)
+        # Peers' figures may be anything that the wire carries, and the result must be finite.
+        samples, level = self.samples, self.fading_level
+        if samples <= 0:
+            return 0.0
+        return samples * 2.0 ** (-level / _FADING_LEVELS) if level > 0 else float(samples)
 
     @property
     def curvature(self) -> float:
-        return _CURVATURE * self.memory
+        return CURVATURE * self.memory
 
     @property
     def loss(self) -> float:
-        return _ratio(self.loss_level)
+        return ratio_of(self.loss_level)
 
     @property
     def rise(self) -> float:
-        return _ratio(self.rise_level)
+        return ratio_of(self.rise_level)
 
 
 SOUND, MISCALIBRATED, STUCK = range(3)
-
-
-def _memory(samples: int, fading_level: int) -> float:
-    # Peers' figures may be anything, and the result must still be finite.
-    return min(max(samples, 0), MAX_MAGNITUDE) * 2.0 ** (-max(fading_level, 0) / _FADING_LEVELS)
 
 
 def _level(ratio: float) -> int:
     return round(_LOSS_LEVELS * math.log2(ratio))
 
 
-def _ratio(level: int) -> float:
+@lru_cache(256)
+def ratio_of(level: int) -> float:
     return 2.0 ** min(max(level / _LOSS_LEVELS, -30), 40)

@@ -1,10 +1,9 @@
 """How far each origin counts, judged from the ledger alone so that all members agree."""
 
 from collections.abc import Sequence
-from statistics import median_low
 from typing import NamedTuple
 
-from kernelmesh.learners.consensus.report import MISCALIBRATED, SOUND, STUCK, Report
+from kernelmesh.learners.consensus.report import MISCALIBRATED, SOUND, STUCK, Report, ratio_of
 
 # An origin is suspect while its loss, and the rise in its loss, are this many times the fleet's.
 # Its weight falls from there, and is gone at the second ratio.
@@ -20,21 +19,29 @@ class Verdict(NamedTuple):
     suspect: bool
 
 
+_TRUSTED = Verdict(1.0, False)
+# Stands in for a fleet that has yet to report.
+_NEUTRAL = Report.of(1, 1.0, 1.0, 1.0, 0, SOUND)
+
+
 class Fleet:
     def __init__(self, reports: Sequence[Report]) -> None:
-        reports = [report for report in reports if report.samples > 0]
+        reports = [report for report in reports if report.samples > 0] or [_NEUTRAL]
         # When a third of the fleet has forgotten, the world has changed for all of it.
-        eras = sorted((report.era for report in reports), reverse=True)
-        self.era = eras[len(eras) // 3] if eras else 0
+        self.era = sorted([report.era for report in reports], reverse=True)[len(reports) // 3]
         current = [report for report in reports if report.era >= self.era]
-        self.loss = median_low([report.loss for report in current] or [1.0])
-        self._rise = median_low([report.rise for report in current] or [1.0])
-        self._mostly_stuck = 2 * sum(report.fault == STUCK for report in current) > len(current)
+        _, _, losses, rises, _, faults = zip(*current, strict=True)
+        middle = (len(current) - 1) // 2
+        self.loss = ratio_of(sorted(losses)[middle])
+        self._rise = ratio_of(sorted(rises)[middle])
+        self._mostly_stuck = 2 * faults.count(STUCK) > len(current)
 
     def judge(self, report: Report) -> Verdict:
         if report.era < self.era or report.samples <= 0:
             return Verdict(0.0, False)
-        excess = report.loss / self.loss
+        excess = ratio_of(report.loss_level) / self.loss
+        if excess <= SUSPECT_RATIO and report.fault == SOUND:
+            return _TRUSTED
         is_stuck = report.fault == STUCK and not self._mostly_stuck
         if is_stuck:
             return Verdict(0.0, True)
