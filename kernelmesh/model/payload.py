@@ -18,7 +18,7 @@ _TOO_DEEP = f"the JSON is nested more than {MAX_DEPTH} deep"
 
 def decode_text(data: bytes) -> str:
     try:
-        return data.decode(json.detect_encoding(data))
+        return data.decode("utf-8-sig")
     except UnicodeError:
         raise InputError("the text is not UTF-8") from None
 
@@ -51,7 +51,7 @@ def flatten(record: Mapping[str, object]) -> Iterator[tuple[str, object]]:
     def walk(part: Mapping[str, object], prefix: str, depth: int) -> Iterator[tuple[str, object]]:
         for key, value in part.items():
             name = prefix + str(key).strip()
-            if isinstance(value, Mapping) and depth < MAX_DEPTH:
+            if type(value) not in _SCALARS and isinstance(value, Mapping) and depth < MAX_DEPTH:
                 yield from walk(value, name + ".", depth + 1)
             else:
                 yield name, value
