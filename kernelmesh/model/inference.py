@@ -53,12 +53,9 @@ def infer_schema(
     kinds = _inputs(verdicts, target)
 
     # A row of units or a repeated header will be skipped, so it must add no category or class.
-    bad_rows = _bad_rows(columns, untidy, missing)
-    counts = {
-        name: _count_choices(columns[name], values, bad_rows)
-        for name, kind in (*kinds.items(), (target, target_kind))
-        if kind == Kind.CATEGORY
-    }
+    listed = [n for n, kind in (*kinds.items(), (target, target_kind)) if kind == Kind.CATEGORY]
+    bad_rows = _bad_rows(columns, untidy, missing) if listed else set()
+    counts = {name: _count_choices(columns[name], values, bad_rows) for name in listed}
     classes: Counter[str] = Counter()
     if target in counts:
         classes = _classes(target, counts[target], columns[target], values)

@@ -5,10 +5,11 @@ A time zone is dropped, not applied: what matters to a sensor is the hour where 
 
 import re
 from contextlib import suppress
-from datetime import date
+from datetime import date, datetime
 
 _DAY_SECONDS = 86_400
-_FIRST_DAY = date(1970, 1, 1).toordinal()
+_EPOCH = datetime(1970, 1, 1)
+_FIRST_DAY = _EPOCH.toordinal()
 # The year 5138 in seconds, and 1973 in milliseconds.
 _LARGEST_EPOCH = 1e11
 _MONTH_NAMES = (
@@ -27,6 +28,8 @@ _CLOCK = re.compile(
     r"|\.(?P<dotted_minute>\d\d)\.(?P<dotted_second>\d\d)|(?= ?[ap]\.?m))"
     rf"(?: ?(?P<half>[ap])\.?m\.?)?{_ZONE}(?P<year> \d{{4}})?$"
 )
+# What most loggers write. The library reads it several times as fast as the patterns below do.
+_ISO = re.compile(r"(\d{4}-\d\d-\d\d[t ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)(?:z|[+-]\d\d:\d\d)?")
 _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t_ -]?(\d\d):?(\d\d):?(\d\d)z?)?")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
 # Day and month in either order.
@@ -53,6 +56,9 @@ def parse_time(text: str) -> float:
     """Read lower-case text. A date alone is its midnight, and a clock alone is on day 0."""
     if len(text) > 64:
         raise ValueError(_NOT_A_TIME)
+    if iso := _ISO.fullmatch(text):
+        with suppress(ValueError):  # such as a leap second
+            return (datetime.fromisoformat(iso[1]) - _EPOCH).total_seconds()
     if compact := _COMPACT.fullmatch(text):
         text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
     text = _WEEKDAY.sub("", text)

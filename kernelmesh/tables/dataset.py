@@ -16,12 +16,9 @@ from kernelmesh.model.encoding import Encoder
 from kernelmesh.model.inference import infer_schema, never_varies
 from kernelmesh.model.schema import Schema
 from kernelmesh.model.values import Column, show_all, spell
-from kernelmesh.tables.block import Block, SkippedRow
+from kernelmesh.tables.block import Block, SkippedRow, check_width
 from kernelmesh.tables.header import find_name, no_such_columns
-from kernelmesh.tables.jsonl import check_width
 from kernelmesh.tables.table import Table, open_table
-
-__all__ = ["Dataset", "SkippedRow", "load_dataset"]
 
 _BLOCK_ROWS = 4096
 

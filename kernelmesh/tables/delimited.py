@@ -4,6 +4,7 @@ import csv
 from bisect import bisect_left
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
@@ -66,7 +67,7 @@ class Delimited:
         if not texts:
             return None
         block = self._numeric_block(texts, first) if plain_numbers else None
-        block = block or self._text_block(texts, first)
+        block = block or self._regular_block(texts, first) or self._text_block(texts, first)
         if last := max(block.lines[-1:] + [fault.line for fault in block.faults], default=0):
             self._has_rows = True
             among = bisect_left(self._empty_lines, last)
@@ -81,7 +82,8 @@ class Delimited:
             numbers = np.loadtxt(texts, delimiter=self.delimiter, comments=None, ndmin=2)
             if numbers.shape == (len(texts), len(self.names)):
                 lines = list(range(first, first + len(texts)))
-                return Block(self.names, lines, [], lambda at: self._cut(texts, at), numbers)
+                first_row = texts[0].split(self.delimiter)
+                return Block(self.names, lines, [], partial(self._cut, texts), numbers, first_row)
         return None
 
     def _cut(self, texts: list[str], at: int) -> list[str]:
@@ -91,6 +93,24 @@ class Delimited:
             return [text.rsplit(self.delimiter, back)[-back] for text in texts]
         return [text.split(self.delimiter, at + 1)[at] for text in texts]
 
+    def _regular_block(self, texts: list[str], first: int) -> Block | None:
+        """Split all lines at once, if there is surely no row that `_text_block` must judge."""
+        delimiter, width = self.delimiter, len(self.names)
+        text = delimiter.join(texts)
+        if '"' in text or UNDECODABLE in text:
+            return None
+        if {each.count(delimiter) for each in texts} != {width - 1}:
+            return None
+        cells = text.split(delimiter)
+        columns = [cells[at::width] for at in range(width)]
+        if not any(all(map(str.strip, column)) for column in columns):
+            return None  # a row may be empty
+        if all(name in column for name, column in zip(self.names, columns, strict=True)):
+            return None  # a row may repeat the header
+        if not self._has_rows and self._are_blank_units(cells[:width]):
+            return None
+        return self._block(columns, list(range(first, first + len(texts))), [])
+
     def _text_block(self, texts: list[str], first: int) -> Block:
         rows, lines, faults = list[list[str]](), list[int](), list[SkippedRow]()
         at = 0
@@ -99,7 +119,9 @@ class Delimited:
             if cells[-1].endswith("\n"):
                 cells, span = self._join_lines(texts, at) or (cells, 1)
             if not any(map(str.strip, cells)):
-                self._empty_lines += [first + at] * (len(cells) > 1)
+                # Under a single column, an empty row has no delimiter to show for itself.
+                if len(cells) > 1 or len(self.names) == 1:
+                    self._empty_lines.append(first + at)
             else:
                 is_first = not (self._has_rows or rows or faults)
                 if fault := self._fault(texts[at], cells, is_first):
@@ -108,9 +130,15 @@ class Delimited:
                     rows.append(cells[: len(self.names)])
                     lines.append(first + at)
             at += span
-        if self._ends_with_total(rows):
-            faults.append(SkippedRow(lines.pop(), f"the row is a {rows.pop()[0].strip()!r} row"))
-        columns = list(zip(*rows, strict=True)) or [()] * len(self.names)
+        columns = [*zip(*rows, strict=True)] or [()] * len(self.names)
+        return self._block(columns, lines, faults)
+
+    def _block(
+        self, columns: Sequence[Sequence[str]], lines: list[int], faults: list[SkippedRow]
+    ) -> Block:
+        if self._ends_with_total(columns[0]):
+            faults.append(SkippedRow(lines.pop(), f"the row is a {columns[0][-1].strip()!r} row"))
+            columns = [column[:-1] for column in columns]
         return Block(self.names, lines, faults, columns.__getitem__)
 
     def _join_lines(self, texts: list[str], at: int) -> tuple[list[str], int] | None:
@@ -146,12 +174,12 @@ class Delimited:
         key = Values().key
         return all(key(cells[at]) is None for at in self._expected)
 
-    def _ends_with_total(self, rows: list[list[str]]) -> bool:
+    def _ends_with_total(self, firsts: Sequence[str]) -> bool:
         """A spreadsheet's last row may be a sum. If the word heads other rows, it is a category."""
-        if not rows:
+        if not firsts:
             return False
-        *others, last = (fold(row[0]).rstrip(":") for row in rows)
-        self._totals.difference_update(others)
+        others, last = firsts[:-1], fold(firsts[-1]).rstrip(":")
+        self._totals -= {fold(cell).rstrip(":") for cell in others if not cell[:1].isdigit()}
         if last not in self._totals:
             return False
         self._totals.remove(last)

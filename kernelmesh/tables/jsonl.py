@@ -3,14 +3,10 @@
 import json
 
 from kernelmesh.errors import InputError
-from kernelmesh.limits import MAX_INPUTS
 from kernelmesh.model.payload import flatten, parse_json
 from kernelmesh.model.values import spell
-from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow
+from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow, check_width
 from kernelmesh.tables.lines import UNDECODABLE, Lines
-
-# Leaves room for keys that are not inputs.
-MAX_COLUMNS = 2 * MAX_INPUTS
 
 
 def read_block(lines: Lines, rows: int) -> Block | None:
@@ -31,11 +27,6 @@ def read_block(lines: Lines, rows: int) -> Block | None:
     return Block(names, numbers, faults, lambda at: [record.get(names[at]) for record in records])
 
 
-def check_width(columns: int, file: str) -> None:
-    if columns > MAX_COLUMNS:
-        raise InputError(f"{file} has {columns:,} columns; a model takes {MAX_INPUTS:,} inputs")
-
-
 def _parse(text: str) -> dict[str, object]:
     if UNDECODABLE in text:
         raise InputError(NOT_UTF8)
@@ -53,4 +44,4 @@ def _parse(text: str) -> dict[str, object]:
 def _as_cell(value: object) -> object:
     if value is None:
         return ""
-    return spell(value) if isinstance(value, bool | list) else value
+    return spell(value) if type(value) in (bool, list) else value

@@ -98,9 +98,10 @@ class Spelling:
 
     def observe_numbers(self, name: str, cells: Sequence[object]) -> None:
         """Take evidence from a column that holds plain numbers only."""
-        texts = (cell for cell in cells if isinstance(cell, str))
-        if "point" not in self._in_column[name] and _PROVES_POINT.search(" ".join(texts)):
-            self._learn(name, "point")
+        if "point" not in self._in_column[name]:
+            text = " ".join([cell for cell in cells if isinstance(cell, str) and "." in cell])
+            if _PROVES_POINT.search(text):
+                self._learn(name, "point")
 
     def observe(self, name: str, cells: Sequence[object]) -> Readings:
         texts = {cell for cell in cells if isinstance(cell, str) and not cell.isdecimal()}

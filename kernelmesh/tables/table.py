@@ -8,7 +8,7 @@ from typing import Any, BinaryIO
 from kernelmesh.errors import InputError
 from kernelmesh.model.values import Column, as_numbers
 from kernelmesh.tables import jsonl
-from kernelmesh.tables.block import Block
+from kernelmesh.tables.block import Block, check_width
 from kernelmesh.tables.delimited import Delimited
 from kernelmesh.tables.header import find_header
 from kernelmesh.tables.lines import Lines, open_lines
@@ -25,7 +25,7 @@ class Table:
         header = find_header(lines, expected)
         self._csv = None
         if header is not None:
-            jsonl.check_width(len(header.names), lines.name)
+            check_width(len(header.names), lines.name)
             self._csv = Delimited(lines, *header, expected)
         self._spelling = Spelling(lines.name, header is not None and header.delimiter == ";")
 
@@ -34,9 +34,10 @@ class Table:
         """JSON Lines has none: each block has the names that its records use."""
         return self._csv.names if self._csv else None
 
-    def blocks(self, rows: int) -> Iterator[Block]:
+    def blocks(self, rows: int, as_text: bool = False) -> Iterator[Block]:
+        """Ask for them `as_text` to read every column's cells: from numbers that is slow."""
         while block := (
-            self._csv.read_block(rows, self._spelling.is_plain)
+            self._csv.read_block(rows, self._spelling.is_plain and not as_text)
             if self._csv
             else jsonl.read_block(self.lines, rows)
         ):
@@ -61,6 +62,8 @@ class Table:
     ) -> dict[str, Column]:
         places = self._places(block, names)
         if block.numbers is not None:
+            for name, at in places.items():
+                self._spelling.observe_numbers(name, block.first_row[at : at + 1])
             return {
                 name: block.cells(at) if name in as_text else block.numbers[:, at]
                 for name, at in places.items()
@@ -96,7 +99,7 @@ class Table:
     def _survey(self, path: Path, names: Sequence[str]) -> None:
         """Read the whole file for evidence, keeping none of its rows."""
         with open_table(path, self._expected) as table:
-            for block in table.blocks(_SURVEY_ROWS):
+            for block in table.blocks(_SURVEY_ROWS, as_text=True):
                 for at, name in enumerate(block.names):
                     if name in names:
                         self._spelling.observe(name, block.cells(at))

@@ -100,3 +100,10 @@ def test_classes_match_in_any_spelling(listed, firsts, seconds, strangers):
     for value in strangers:
         with pytest.raises(UnlistedError):
             choices.index(value)
+
+
+@pytest.mark.parametrize(
+    "clock", ["00:00", "21:26:53.1", "21:26:53.123456", "21:26:53.1234567", "23:59:60", "24:00"]
+)
+def test_an_iso_time_reads_as_any_other_spelling_does(clock):
+    assert Values().time(f"2026-03-14T{clock}+01:00") == Values().time(f"2026/03/14 {clock}")

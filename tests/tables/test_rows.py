@@ -1,6 +1,7 @@
 import io
 import math
 import os
+import random
 import tracemalloc
 
 import pytest
@@ -8,6 +9,7 @@ from numpy.testing import assert_array_equal
 
 from kernelmesh.errors import InputError
 from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.tables.delimited import Delimited
 from kernelmesh.tables.rows import read_rows
 
 SCHEMA = Schema((Input("a"), Input("b")), "y")
@@ -154,3 +156,33 @@ def test_for_predictions_an_empty_row_keeps_its_place_unless_it_is_padding(chunk
     assert [line for chunk in chunks for line in chunk.lines] == [2, 3, 5]
     assert sum(len(chunk.encoded.rejections) for chunk in chunks) == 1
     assert [line for chunk in read(text, chunk_rows=chunk_rows) for line in chunk.lines] == [2, 5]
+
+
+@pytest.mark.parametrize("empty", ["", '""'])
+def test_a_single_column_keeps_its_empty_rows_for_predictions(empty):
+    (chunk,) = read(f"a\n1\n{empty}\n3\n{empty}\n", labels=False)
+    assert (chunk.lines, chunk.encoded.rows.tolist()) == ([2, 3, 4], [0, 2])
+
+
+def test_earlier_plain_rows_settle_a_doubt_in_a_stream():
+    chunks = read('a,b\n0.25,1\n"1,234",1\n"2,5",1\n21.345,1\n', chunk_rows=1)
+    assert [chunk.encoded.batch.inputs[0, 0] for chunk in chunks] == [0.25, 1234, 2.5, 21.345]
+
+
+def test_splitting_lines_together_gives_what_splitting_each_does(monkeypatch):
+    rows = ["lab,1,2", "hall,,3", ",4,", " , ,", "", "a,1", "b,1,2,3", "name,a,y", "name,1,y"]
+    rows += ["-,-,-", "Total,5,6", '"p,q",7,8', "l\ufffdb,9,0"]
+    rng = random.Random(0)
+    texts = ["\n".join(["name,a,y", *rng.choices(rows, k=4)]) for _ in range(300)]
+
+    def outcomes():
+        for text in texts:
+            try:
+                chunks = read(text, labels=False, chunk_rows=2)
+                yield [(c.lines, c.encoded.rejections, repr(c.encoded.batch)) for c in chunks]
+            except InputError as error:
+                yield str(error)
+
+    together = list(outcomes())
+    monkeypatch.setattr(Delimited, "_regular_block", lambda *_: None)
+    assert list(outcomes()) == together
