@@ -15,13 +15,10 @@ from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
 from kernelmesh.learners.settings import parse_settings
 
-CONTENDERS: tuple[str, ...] = (
-    *LIVE_METHODS,
-    *("rff-dokl", "gppm", "rf-admm"),
-    *("local", "pooled", "last-label"),
-)
+_RIVALS = ("rff-dokl", "gppm", "rf-admm")
+_YARDSTICKS = ("local", "pooled", "last-label")
 _UNLINKED = ("local", "last-label")
-_YARDSTICKS = (*_UNLINKED, "pooled")
+CONTENDERS = (*LIVE_METHODS, *_RIVALS, *_YARDSTICKS)
 
 
 def method_named(name: str) -> Method:

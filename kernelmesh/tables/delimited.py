@@ -124,7 +124,7 @@ class Delimited:
                     self._empty_lines.append(first + at)
             else:
                 is_first = not (self._has_rows or rows or faults)
-                if fault := self._fault(texts[at], cells, is_first):
+                if fault := self._fault(cells, is_first):
                     faults.append(SkippedRow(first + at, fault))
                 else:
                     rows.append(cells[: len(self.names)])
@@ -153,9 +153,9 @@ class Delimited:
                 return (cells, span) if is_whole else None
         return None
 
-    def _fault(self, text: str, cells: list[str], is_first: bool) -> str:
+    def _fault(self, cells: list[str], is_first: bool) -> str:
         width = len(self.names)
-        if UNDECODABLE in text:
+        if UNDECODABLE in "".join(cells):
             return NOT_UTF8
         if cells[-1].endswith("\n"):
             return "the row has a quote that is never closed"

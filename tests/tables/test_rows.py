@@ -186,3 +186,8 @@ def test_splitting_lines_together_gives_what_splitting_each_does(monkeypatch):
     together = list(outcomes())
     monkeypatch.setattr(Delimited, "_regular_block", lambda *_: None)
     assert list(outcomes()) == together
+
+
+def test_a_bad_byte_spoils_its_row_on_any_of_its_lines():
+    (chunk,) = read('a,note\n1,"x\ny\ufffd"\n2,z\n')
+    assert [each.row for each in chunk.encoded.rejections] == [0]

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelmesh.arrays import Floats
-from kernelmesh.errors import PeerError
+from kernelmesh.errors import InputError, PeerError
+from kernelmesh.model.values import check_position
 
 Position = tuple[float, float]  # latitude and longitude, in degrees
 
@@ -63,8 +64,9 @@ def decode(note: bytes, width: int) -> Whereabouts | Query | Answers:
             raise PeerError("a query has an input that is not a finite number")
         return Query(_QUERY_HEAD.unpack_from(note)[1], point.astype(float))
     if kind in (_WHERE, _HERE) and size in (0, _POSITION.size):
-        position = _POSITION.unpack_from(note, 1) if size else None
-        if position and not (abs(position[0]) <= 90 and abs(position[1]) <= 360):
-            raise PeerError(f"{position} is not a latitude and a longitude")
+        try:
+            position = check_position(*_POSITION.unpack_from(note, 1)) if size else None
+        except InputError as error:
+            raise PeerError(str(error)) from None
         return Whereabouts(position, kind == _WHERE)
     raise PeerError(f"a note of kind {kind} and {len(note)} bytes is malformed")
