@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
+import msgspec
 from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import InputError, PeerError, StorageError
@@ -10,19 +11,23 @@ from kernelmesh.mesh.member import Member
 from kernelmesh.mesh.node import Node
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.schema import Schema
-from kernelmesh.v1.state_pb2 import JournalEntry, Snapshot
+from kernelmesh.v1.node_pb2 import PackedRows
+from kernelmesh.v1.state_pb2 import Snapshot
+
+_Entry = tuple[bytes, bytes, list[str], str, int]
 
 
 class Store(Protocol):
-    """Each write is atomic, and is on disk when it returns. A failure raises StorageError."""
+    """A write is on disk when it returns. A failure raises StorageError."""
 
     def load(self) -> tuple[bytes | None, Iterable[bytes]]:
         """Return the snapshot, if there is one, and the journal."""
 
-    def append(self, entries: Sequence[bytes]) -> None: ...
+    def append(self, entries: Sequence[bytes]) -> None:
+        """If this fails, each entry is still either whole or absent."""
 
     def checkpoint(self, snapshot: bytes) -> None:
-        """Replace the snapshot and empty the journal."""
+        """Replace the snapshot and empty the journal, in one step."""
 
 
 class Submission(NamedTuple):
@@ -32,12 +37,15 @@ class Submission(NamedTuple):
 
     @classmethod
     def from_bytes(cls, data: bytes, schema: Schema) -> "Submission":
-        entry = JournalEntry.FromString(data)
-        return cls(Batch.unpack(entry.rows, len(schema.inputs)), entry.producer, entry.sequence)
+        inputs, labels, ids, producer, sequence = msgspec.msgpack.decode(data, type=_Entry)
+        rows = PackedRows(inputs=inputs, labels=labels, ids=ids)
+        return cls(Batch.unpack(rows, len(schema.inputs)), producer, sequence)
 
     def to_bytes(self) -> bytes:
-        entry = JournalEntry(rows=self.batch.pack(), producer=self.producer, sequence=self.sequence)
-        return entry.SerializeToString()
+        # This copies the rows once, where a protobuf message would copy them five times.
+        batch, producer, sequence = self
+        inputs, labels = batch.inputs.ravel().data, batch.labels.ravel().data
+        return msgspec.msgpack.encode((inputs, labels, batch.ids, producer, sequence))
 
     def is_repeat(self, node: Node) -> bool:
         return node.producers.has(self.producer, self.sequence)

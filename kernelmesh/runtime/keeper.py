@@ -5,14 +5,14 @@ import logging
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any
 
 from kernelmesh.errors import StorageError
-from kernelmesh.mesh.journal import Store
+from kernelmesh.mesh.journal import Store, Submission
 from kernelmesh.mesh.member import Member
 from kernelmesh.runtime.logs import Complaints, sentence
+from kernelmesh.runtime.worker import Worker
 
 log = logging.getLogger(__name__)
 
@@ -33,7 +33,7 @@ class Keeper:
         self.problem = ""
         self._member = member
         self._store = store
-        self._thread = ThreadPoolExecutor(1, "store")
+        self._worker = Worker()
         self._complaints = Complaints(log, logging.ERROR)
         self._has_complained = False
         self._entries = self._rows = self._bytes = 0
@@ -46,13 +46,14 @@ class Keeper:
     def journal_is_full(self) -> bool:
         return self._entries >= _MAX_ENTRIES or self._rows >= _MAX_ROWS or self._bytes >= _MAX_BYTES
 
-    async def append(self, entries: list[bytes], rows: int) -> None:
+    async def append(self, submissions: list[Submission]) -> None:
         # A disk may have room for samples, and none for the snapshot that would replace them.
         if self.problem and self.journal_is_full:
             raise StorageError(self.problem)
+        entries = [each.to_bytes() for each in submissions]
         await self._write(self._store.append, entries)
         self._entries += len(entries)
-        self._rows += rows
+        self._rows += sum(len(each.batch) for each in submissions)
         self._bytes += sum(map(len, entries))
 
     async def checkpoint(self) -> None:
@@ -74,7 +75,7 @@ class Keeper:
 
     def close(self) -> None:
         """Wait for a write that is under way."""
-        self._thread.shutdown()
+        self._worker.close()
 
     def _snapshot_is_due(self, now: float) -> bool:
         member = self._member
@@ -89,7 +90,7 @@ class Keeper:
 
     async def _write(self, write: Callable[[Any], None], data: object) -> None:
         try:
-            await asyncio.get_running_loop().run_in_executor(self._thread, write, data)
+            await self._worker.run(write, data)
         except StorageError as error:
             self.problem = f"{error}; samples are refused until the disk has room and is writable"
             self._has_complained |= self._complaints.warn("disk", sentence(self.problem))

@@ -23,7 +23,7 @@ from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.meter import WireMeter
 from kernelmesh.runtime.metrics import Metric, counter, gauge, status_metrics
 from kernelmesh.runtime.status import describe
-from kernelmesh.runtime.store import SqliteStore
+from kernelmesh.runtime.store import FileStore
 from kernelmesh.runtime.tls import (
     Action,
     Credentials,
@@ -58,7 +58,7 @@ class Service:
         _check(member, config)
         self.member = member
         self.config = config
-        self._store = SqliteStore(config.state)
+        self._store = FileStore(config.state)
         self.server, self.address = open_server(config.listen, config.credentials)
         self.keeper = Keeper(member, self._store)
         self.driver = Driver(member, WireMeter(self.address.port), self._fail)

@@ -24,22 +24,19 @@ _sym_db = _symbol_database.Default()
 
 from kernelmesh.v1 import link_pb2 as kernelmesh_dot_v1_dot_link__pb2
 from kernelmesh.v1 import model_pb2 as kernelmesh_dot_v1_dot_model__pb2
-from kernelmesh.v1 import node_pb2 as kernelmesh_dot_v1_dot_node__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19kernelmesh/v1/state.proto\x12\rkernelmesh.v1\x1a\x18kernelmesh/v1/link.proto\x1a\x19kernelmesh/v1/model.proto\x1a\x18kernelmesh/v1/node.proto\"[\n\x0cJournalEntry\x12\'\n\x04rows\x18\x01 \x01(\x0b\x32\x19.kernelmesh.v1.PackedRows\x12\x10\n\x08producer\x18\x02 \x01(\t\x12\x10\n\x08sequence\x18\x03 \x01(\x04\"g\n\x0cReplicaState\x12\x13\n\x0bincarnation\x18\x01 \x01(\x06\x12,\n\rcontributions\x18\x02 \x03(\x0b\x32\x15.kernelmesh.v1.Update\x12\x14\n\x0cpayload_bits\x18\x03 \x01(\x04\"C\n\rProducerState\x12\x10\n\x08producer\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06window\x18\x03 \x01(\x04\"\xc8\x01\n\x08Snapshot\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\x0c\x12,\n\x07replica\x18\x04 \x01(\x0b\x32\x1b.kernelmesh.v1.ReplicaState\x12)\n\x06\x61rrays\x18\x05 \x03(\x0b\x32\x19.kernelmesh.v1.NamedArray\x12/\n\tproducers\x18\x06 \x03(\x0b\x32\x1c.kernelmesh.v1.ProducerStateb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19kernelmesh/v1/state.proto\x12\rkernelmesh.v1\x1a\x18kernelmesh/v1/link.proto\x1a\x19kernelmesh/v1/model.proto\"g\n\x0cReplicaState\x12\x13\n\x0bincarnation\x18\x01 \x01(\x06\x12,\n\rcontributions\x18\x02 \x03(\x0b\x32\x15.kernelmesh.v1.Update\x12\x14\n\x0cpayload_bits\x18\x03 \x01(\x04\"C\n\rProducerState\x12\x10\n\x08producer\x18\x01 \x01(\t\x12\x10\n\x08sequence\x18\x02 \x01(\x04\x12\x0e\n\x06window\x18\x03 \x01(\x04\"\xc8\x01\n\x08Snapshot\x12\x0e\n\x06\x66ormat\x18\x01 \x01(\r\x12\x0c\n\x04name\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\x0c\x12,\n\x07replica\x18\x04 \x01(\x0b\x32\x1b.kernelmesh.v1.ReplicaState\x12)\n\x06\x61rrays\x18\x05 \x03(\x0b\x32\x19.kernelmesh.v1.NamedArray\x12/\n\tproducers\x18\x06 \x03(\x0b\x32\x1c.kernelmesh.v1.ProducerStateb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernelmesh.v1.state_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_JOURNALENTRY']._serialized_start=123
-  _globals['_JOURNALENTRY']._serialized_end=214
-  _globals['_REPLICASTATE']._serialized_start=216
-  _globals['_REPLICASTATE']._serialized_end=319
-  _globals['_PRODUCERSTATE']._serialized_start=321
-  _globals['_PRODUCERSTATE']._serialized_end=388
-  _globals['_SNAPSHOT']._serialized_start=391
-  _globals['_SNAPSHOT']._serialized_end=591
+  _globals['_REPLICASTATE']._serialized_start=97
+  _globals['_REPLICASTATE']._serialized_end=200
+  _globals['_PRODUCERSTATE']._serialized_start=202
+  _globals['_PRODUCERSTATE']._serialized_end=269
+  _globals['_SNAPSHOT']._serialized_start=272
+  _globals['_SNAPSHOT']._serialized_end=472
 # @@protoc_insertion_point(module_scope)

@@ -1,6 +1,5 @@
 from kernelmesh.v1 import link_pb2 as _link_pb2
 from kernelmesh.v1 import model_pb2 as _model_pb2
-from kernelmesh.v1 import node_pb2 as _node_pb2
 from google.protobuf.internal import containers as _containers
 from google.protobuf import descriptor as _descriptor
 from google.protobuf import message as _message
@@ -8,16 +7,6 @@ from collections.abc import Iterable as _Iterable, Mapping as _Mapping
 from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
-
-class JournalEntry(_message.Message):
-    __slots__ = ("rows", "producer", "sequence")
-    ROWS_FIELD_NUMBER: _ClassVar[int]
-    PRODUCER_FIELD_NUMBER: _ClassVar[int]
-    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
-    rows: _node_pb2.PackedRows
-    producer: str
-    sequence: int
-    def __init__(self, rows: _Optional[_Union[_node_pb2.PackedRows, _Mapping]] = ..., producer: _Optional[str] = ..., sequence: _Optional[int] = ...) -> None: ...
 
 class ReplicaState(_message.Message):
     __slots__ = ("incarnation", "contributions", "payload_bits")

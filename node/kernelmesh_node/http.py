@@ -19,7 +19,7 @@ from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.service import Service
 from kernelmesh.runtime.status import status_to_dict
 from kernelmesh.runtime.tls import Action, ForbiddenError, Identity, require_tls_off_loopback
-from kernelmesh_node.intake import Answer, Intake
+from kernelmesh_node.intake import Answer, Intake, check_size
 
 log = logging.getLogger(__name__)
 
@@ -110,14 +110,17 @@ class HttpGateway:
     async def _read(self, request: web.Request, labels: bool) -> tuple[Encoded, bool]:
         """Return the samples, and whether the body was one object."""
         body = await self._read_body(request)
-        with self._intake.reading():
+        try:
             document = parse_json(decode_text(body)) if body else None
             if not isinstance(document, dict | list):
                 raise InputError(
                     "the body must be a JSON object of named values, or an array of them"
                 )
             records = document if isinstance(document, list) else [document]
-            self._intake.check_size(len(records))
+            check_size(len(records))
+        except InputError as error:
+            self._intake.count_unreadable(error)
+            raise
         return self._intake.encoder.records(records, labels), isinstance(document, dict)
 
     async def _read_body(self, request: web.Request) -> bytes:

@@ -7,7 +7,7 @@ import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager, suppress
+from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -27,6 +27,9 @@ from kernelmesh.runtime.service import Service
 
 _MAX_QUEUED = 1024
 _MAX_QUEUED_BYTES = 16 << 20
+# A stream reads ahead only while its messages are this small, and the queue is this short.
+_SMALL_BYTES = 16 << 10
+_SHARING = 64
 # A long batch gives way to other calls after this many rows. Short slices cost more per row, so
 # they are used only while somebody is asking for predictions.
 _SLICE_ROWS = 1000
@@ -34,6 +37,18 @@ _SHORT_SLICE_ROWS = 128
 _ASKED_RECENTLY_S = 5.0
 # Answering a gRPC call takes several turns of the event loop.
 _TURNS_BETWEEN_SLICES = 8
+
+
+class TooManyRowsError(InputError):
+    def __init__(self, rows: int) -> None:
+        super().__init__(f"a message has at most {MAX_BATCH_ROWS} rows, and this has {rows}")
+        self.rows = rows
+
+
+def check_size(rows: int) -> None:
+    """Call before encoding, so that too large a message is refused quickly."""
+    if rows > MAX_BATCH_ROWS:
+        raise TooManyRowsError(rows)
 
 
 class Answer(NamedTuple):
@@ -46,7 +61,8 @@ class Answer(NamedTuple):
 
 class _Waiting(NamedTuple):
     submission: Submission
-    outcome: asyncio.Future[Outcome | None]  # None for a repeat
+    encoded: Encoded
+    answer: asyncio.Future[Answer]
 
 
 class Intake:
@@ -55,6 +71,7 @@ class Intake:
         self.encoder = Encoder(self.schema)
         self._node = node
         self._service = service
+        self._loop = asyncio.get_running_loop()
         self._queue: list[_Waiting] = []
         self._queued_bytes = 0
         self._has_work = asyncio.Event()
@@ -65,20 +82,9 @@ class Intake:
         self._complaints = Complaints(logging.getLogger(__name__))
         service.collectors.append(self._metrics)
 
-    @contextmanager
-    def reading(self) -> Iterator[None]:
-        """Count a message that is refused whole, and whose rows cannot be told apart, as one."""
-        try:
-            yield
-        except InputError:
-            self._rejected[""] += 1
-            raise
-
-    def check_size(self, rows: int) -> None:
-        """Call while `reading`, before encoding: too large a message is refused quickly."""
-        if rows > MAX_BATCH_ROWS:
-            self._rejected[""] += rows - 1  # `reading` counts one more
-            raise InputError(f"a message has at most {MAX_BATCH_ROWS} rows, and this has {rows}")
+    def count_unreadable(self, error: InputError) -> None:
+        """Count a message that is refused whole: as one, unless its rows could be told apart."""
+        self._rejected[""] += error.rows if isinstance(error, TooManyRowsError) else 1
 
     def count_left_out(self, tally: Tally) -> None:
         """Count what was rejected, or treated as missing, before it came this far."""
@@ -96,30 +102,33 @@ class Intake:
         self._count(encoded)
         return Answer(self._node.predict(encoded.batch.inputs), encoded.rows, encoded.rejections)
 
-    async def learn(self, encoded: Encoded, producer: str = "", sequence: int = 0) -> Answer:
-        """Returns once the rows are on disk and learned. Raises StorageError or OverloadError."""
+    def learn(
+        self, encoded: Encoded, producer: str = "", sequence: int = 0
+    ) -> asyncio.Future[Answer]:
+        """Queue the rows. The answer comes once they are on disk and learned.
+
+        Raises OverloadError, or gives StorageError as the answer.
+        """
         if len(producer) > MAX_NAME_LENGTH or bool(producer) != bool(sequence):
             raise InputError(
                 f"give both a producer of up to {MAX_NAME_LENGTH} characters and a sequence "
                 "number from 1, or neither"
             )
-        batch = encoded.batch
-        if not batch.ids and np.isnan(batch.labels).all():
-            return self.predict(encoded)
+        batch, answer = encoded.batch, self._loop.create_future()
+        if not _needs_journal(batch):
+            answer.set_result(self.predict(encoded))
+            return answer
         if len(self._queue) >= _MAX_QUEUED or self._queued_bytes >= _MAX_QUEUED_BYTES:
             raise OverloadError("the node has too many samples waiting; try again shortly")
-        waiting = _Waiting(Submission(batch, producer, sequence), asyncio.Future())
-        self._queue.append(waiting)
+        self._queue.append(_Waiting(Submission(batch, producer, sequence), encoded, answer))
         self._queued_bytes += batch.inputs.nbytes
         self._has_work.set()
-        outcome = await waiting.outcome
-        if outcome is None:
-            forecast = self._node.predict(batch.inputs)
-            return Answer(forecast, encoded.rows, encoded.rejections, duplicate=True)
-        if outcome.unmatched:
-            encoded, outcome = _without_unmatched(encoded, outcome)
-        self._count(encoded)
-        return Answer(outcome.forecast, encoded.rows, encoded.rejections, outcome.learned)
+        return answer
+
+    def can_share_write(self, encoded: Encoded) -> bool:
+        """Whether a stream should queue these rows behind its last, sooner than wait for those."""
+        is_small = encoded.batch.inputs.nbytes <= _SMALL_BYTES and not encoded.rejections
+        return is_small and len(self._queue) < _SHARING and _needs_journal(encoded.batch)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -131,37 +140,50 @@ class Intake:
         while True:
             await self._has_work.wait()
             async with keeper.lock:
-                # All that came while the last group was being written shares one write.
-                self._has_work.clear()
-                group, self._queue, self._queued_bytes = self._queue, [], 0
-                await self._commit(group)
+                await self._commit(self._take_queue())
             if keeper.journal_is_full:
                 with suppress(StorageError):
                     await keeper.checkpoint()
 
+    def _take_queue(self) -> list[_Waiting]:
+        self._has_work.clear()
+        group, self._queue, self._queued_bytes = self._queue, [], 0
+        return group
+
     async def _commit(self, group: list[_Waiting]) -> None:
-        node = self._node
-        fresh = [each.submission for each in group if not each.submission.is_repeat(node)]
+        """All that came while the last group was being written shares one write."""
+        fresh = [each.submission for each in group if not each.submission.is_repeat(self._node)]
         try:
             if fresh:
-                entries = [submission.to_bytes() for submission in fresh]
-                await self._service.keeper.append(entries, sum(len(each.batch) for each in fresh))
+                await self._service.keeper.append(fresh)
         except StorageError as error:
-            for _, future in group:
+            # Those that came meanwhile too, or a stream's later rows could overtake its earlier.
+            for _, _, future in group + self._take_queue():
                 if not future.cancelled():
                     future.set_exception(StorageError(f"the samples were not taken: {error}"))
             return
-        for submission, future in group:
+        for submission, encoded, future in group:
             # A caller that has gone changes nothing: what is in the journal gets learned.
-            outcome = None if submission.is_repeat(node) else await self._learn(submission)
+            answer = await self._answer(submission, encoded)
             if not future.cancelled():
-                future.set_result(outcome)
+                future.set_result(answer)
+        self._service.driver.pump()
 
-    async def _learn(self, submission: Submission) -> Outcome:
-        batch = submission.batch
+    async def _answer(self, submission: Submission, encoded: Encoded) -> Answer:
+        node, batch = self._node, submission.batch
+        if submission.is_repeat(node):
+            return Answer(node.predict(batch.inputs), encoded.rows, encoded.rejections, 0, True)
+        now = time.monotonic()
+        rows = _SHORT_SLICE_ROWS if now - self._asked_at < _ASKED_RECENTLY_S else _SLICE_ROWS
+        outcome = node.learn(batch, now) if len(batch) <= rows else await self._slice(batch, rows)
+        submission.mark_learned(node)
+        if outcome.unmatched:
+            encoded, outcome = _without_unmatched(encoded, outcome)
+        self._count(encoded)
+        return Answer(outcome.forecast, encoded.rows, encoded.rejections, outcome.learned)
+
+    async def _slice(self, batch: Batch, rows: int) -> Outcome:
         forecasts, learned, unmatched = [], 0, list[int]()
-        is_asked = time.monotonic() - self._asked_at < _ASKED_RECENTLY_S
-        rows = _SHORT_SLICE_ROWS if is_asked else _SLICE_ROWS
         for start in range(0, len(batch), rows):
             if start:
                 await _give_way()
@@ -169,8 +191,6 @@ class Intake:
             forecasts.append(outcome.forecast)
             learned += outcome.learned
             unmatched += [start + row for row in outcome.unmatched]
-        submission.mark_learned(self._node)
-        self._service.driver.pump()
         return Outcome(Forecast.join(forecasts), learned, tuple(unmatched))
 
     def _count(self, encoded: Encoded) -> None:
@@ -197,6 +217,10 @@ class Intake:
         yield counter("raw_sample_bytes", "The size of those samples as float32.", raw_bytes)
         yield counter("rejected_samples", "Rows refused.", self._rejected, "field")
         yield counter("unknown_categories", "Values treated as missing.", self._unknown_categories)
+
+
+def _needs_journal(batch: Batch) -> bool:
+    return bool(batch.ids) or not all(map(math.isnan, batch.labels.data))
 
 
 async def _give_way() -> None:

@@ -1,6 +1,8 @@
 """The gRPC calls that take samples."""
 
-from collections.abc import AsyncIterator
+import asyncio
+
+import grpc
 
 from kernelmesh.client.tally import Tally
 from kernelmesh.errors import InputError
@@ -10,10 +12,14 @@ from kernelmesh.runtime.rpc import Context, MemberRpc, guarded
 from kernelmesh.runtime.service import Service
 from kernelmesh.runtime.tls import Action
 from kernelmesh.v1 import node_pb2 as api
-from kernelmesh_node.intake import Answer, Intake
+from kernelmesh_node.intake import Answer, Intake, check_size
 
 # Keeps a receipt for a wholly bad batch within gRPC's message limit.
 _MAX_REASON_LENGTH = 300
+_MAX_UNANSWERED = 32
+
+# Each answer, with what `_receipt` must know of its request. None ends the stream.
+_Unanswered = asyncio.Queue[tuple[asyncio.Future[Answer], bool, bool] | None]
 
 
 class NodeRpc(MemberRpc):
@@ -26,39 +32,61 @@ class NodeRpc(MemberRpc):
     async def Predict(self, request: api.Samples, context: Context) -> api.Receipt:
         answer = self._intake.predict(self._encode(request, labels=False))
         self._count_left_out(context)
-        return self._receipt(request, answer, with_predictions=True)
+        return self._receipt(answer, with_predictions=True, spelled=bool(request.records))
 
     @guarded(Action.LEARN)
     async def Learn(self, request: api.Samples, context: Context) -> api.Receipt:
-        receipt = await self._learn(request)
-        if not receipt.duplicate:
-            self._count_left_out(context)
-        return receipt
-
-    @guarded(Action.LEARN)
-    async def LearnStream(self, requests: AsyncIterator[api.Samples], context: Context) -> None:
-        async for request in requests:
-            # A caller may be retired while its stream is open.
-            self.service.authorise(self.caller(context), Action.LEARN)
-            await context.write(await self._learn(request))
-
-    async def _learn(self, request: api.Samples) -> api.Receipt:
         encoded = self._encode(request, labels=True)
         answer = await self._intake.learn(encoded, request.producer, request.sequence)
-        return self._receipt(request, answer, request.return_predictions)
+        if not answer.duplicate:
+            self._count_left_out(context)
+        return self._receipt(answer, request.return_predictions, bool(request.records))
+
+    @guarded(Action.LEARN)
+    async def LearnStream(self, _: object, context: Context) -> None:
+        unanswered: _Unanswered = asyncio.Queue()
+        reader = asyncio.create_task(self._read_ahead(context, unanswered))
+        reader.add_done_callback(lambda _: unanswered.put_nowait(None))
+        try:
+            while message := await unanswered.get():
+                answer, predictions, spelled = message
+                await context.write(self._receipt(await answer, predictions, spelled))
+                unanswered.task_done()
+            reader.result()  # a bad message ends the call, after the receipts that are due
+        finally:
+            reader.cancel()
+            while not unanswered.empty() and (message := unanswered.get_nowait()):
+                message[0].cancel()
+
+    async def _read_ahead(self, context: Context, unanswered: _Unanswered) -> None:
+        """Queue messages without waiting for the disk, so that they can share a write."""
+        caller, answer = self.caller(context), None
+        while (request := await context.read()) is not grpc.aio.EOF:
+            encoded = self._encode(request, labels=True)
+            if unanswered.qsize() >= _MAX_UNANSWERED or not self._intake.can_share_write(encoded):
+                await unanswered.join()
+            if answer and answer.done() and answer.exception():
+                return  # nothing may be learned after a refusal
+            # A caller may be retired while its stream is open.
+            self.service.authorise(caller, Action.LEARN)
+            answer = self._intake.learn(encoded, request.producer, request.sequence)
+            unanswered.put_nowait((answer, request.return_predictions, bool(request.records)))
 
     def _count_left_out(self, context: Context) -> None:
         if tally := Tally.from_metadata(context.invocation_metadata() or ()):
             self._intake.count_left_out(tally)
 
     def _encode(self, request: api.Samples, labels: bool) -> Encoded:
-        with self._intake.reading():
+        try:
             return self._read(request, labels)
+        except InputError as error:
+            self._intake.count_unreadable(error)
+            raise
 
     def _read(self, request: api.Samples, labels: bool) -> Encoded:
         intake = self._intake
         if not request.HasField("packed"):
-            intake.check_size(len(request.records))
+            check_size(len(request.records))
             records = [dict(record.items()) for record in request.records]
             return intake.encoder.records(records, labels)
         packed = request.packed
@@ -72,10 +100,10 @@ class NodeRpc(MemberRpc):
         if not labels:
             packed.ClearField("labels")
         batch = Batch.unpack(packed, len(intake.schema.inputs))
-        intake.check_size(len(batch))
+        check_size(len(batch))
         return intake.encoder.check(batch)
 
-    def _receipt(self, request: api.Samples, answer: Answer, with_predictions: bool) -> api.Receipt:
+    def _receipt(self, answer: Answer, with_predictions: bool, spelled: bool) -> api.Receipt:
         receipt = api.Receipt(
             accepted=len(answer.rows), learned=answer.learned, duplicate=answer.duplicate
         )
@@ -85,7 +113,7 @@ class NodeRpc(MemberRpc):
             forecast, predictions = answer.forecast, receipt.predictions
             predictions.values.extend(forecast.values.tolist())
             predictions.shared_values.extend(forecast.shared_values.tolist())
-            if (classes := self._intake.schema.classes) and not request.HasField("packed"):
+            if spelled and (classes := self._intake.schema.classes):
                 predictions.labels.extend(classes[int(value)] for value in forecast.values)
             if forecast.interval is not None:
                 predictions.lower.extend(forecast.interval[:, 0].tolist())

@@ -15,7 +15,7 @@ from kernelmesh.cli.compose import command
 from kernelmesh.errors import InputError
 from kernelmesh.lab.compose import NODES
 from kernelmesh.lab.compose.feeder import feed_nodes, simulated_row
-from kernelmesh.runtime.store import SqliteStore
+from kernelmesh.runtime.store import FileStore
 from kernelmesh.runtime.tls import Credentials
 from tests.support.fleet import make_batch, start_together
 
@@ -82,7 +82,7 @@ def test_each_switch_has_its_own_state_and_switching_back_resumes(tmp_path):
 def test_a_file_edited_under_a_running_fleet_is_refused_until_it_stops(tmp_path):
     write_csv(tmp_path)
     set_up(tmp_path, **OWN_DATA)
-    held = SqliteStore(tmp_path / "fleet/node-05" / options_of(tmp_path, "node-05")["STATE"])
+    held = FileStore(tmp_path / "fleet/node-05" / options_of(tmp_path, "node-05")["STATE"])
     assert set_up(tmp_path, **OWN_DATA).startswith("Resuming")
     write_csv(tmp_path, seed=1)
     before = files_of(tmp_path)

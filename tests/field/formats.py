@@ -17,7 +17,7 @@ from kernelmesh.mesh.journal import Submission, recover
 from kernelmesh.mesh.node import Node
 from kernelmesh.model.batch import Batch
 from kernelmesh.runtime.model_file import read_model
-from kernelmesh.runtime.store import SqliteStore
+from kernelmesh.runtime.store import FileStore
 from tests.support.fleet import make_batch, make_model
 
 SMALL = {"consensus": {}, "omkl": {"frequencies": 8, "nodes": 1}, "halk": {"max_atoms": 16}}
@@ -32,7 +32,7 @@ def open_node(directory, store):
 
 def observe(directory, inputs):
     """All that a node recovers from a directory."""
-    with closing(SqliteStore(directory / "state")) as store:
+    with closing(FileStore(directory / "state")) as store:
         node = open_node(directory, store)
     forecast = node.predict(np.array(inputs))
     return {
@@ -51,7 +51,7 @@ def write(directory, method):
     directory.mkdir(parents=True)
     (directory / "model.km").write_bytes(make_model(method, **SMALL[method]).to_bytes())
     unlabelled = Batch(make_batch(1).inputs, np.array([np.nan]), ("waiting",))
-    with closing(SqliteStore(directory / "state")) as store:
+    with closing(FileStore(directory / "state")) as store:
         node = open_node(directory, store)
         for sequence, batch in enumerate([make_batch(200, seed=1), unlabelled], 1):
             node.learn(batch, now=0.0)

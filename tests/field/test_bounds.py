@@ -1,10 +1,9 @@
 """What a node keeps does not grow with its stream."""
 
-import sqlite3
 from contextlib import closing
 
 from kernelmesh.limits import MAX_BATCH_ROWS
-from kernelmesh.runtime.store import FILE_NAME
+from kernelmesh.runtime.store import FileStore
 from tests.support.fleet import make_batch, make_model
 
 
@@ -14,6 +13,6 @@ def test_a_snapshot_takes_the_place_of_a_long_journal(fleet):
     for seed in range(12):
         node.learn(make_batch(MAX_BATCH_ROWS, seed))
     node.kill()
-    with closing(sqlite3.connect(node.state / FILE_NAME)) as connection:
-        assert connection.execute("SELECT count(*) FROM journal").fetchone()[0] <= 2
+    with closing(FileStore(node.state)) as store:
+        assert len(store.load()[1]) <= 2
     assert node.start().status().samples == 12 * MAX_BATCH_ROWS

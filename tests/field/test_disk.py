@@ -83,7 +83,7 @@ def test_a_full_or_read_only_disk_refuses_samples_keeps_predicting_and_recovers(
     disk.mount("-o", "remount,rw")
     check_recovery(node, samples)
 
-    # A clean stop leaves no log with room in it, so the next start cannot write at all.
+    # A clean stop leaves no journal with room in it, so the next start cannot write at all.
     assert node.stop() == 0
     disk.fill()
     assert feed_until_refused(node.start(prefix=disk.prefix)) == samples + 10
@@ -98,7 +98,7 @@ def test_a_new_node_on_a_full_or_read_only_disk_says_so_and_starts_once_it_can(f
     assert "Read-only file system" in failure_to_start(node, disk.prefix)
     disk.mount("-o", "remount,rw")
     disk.fill()
-    assert "disk is full" in failure_to_start(node, disk.prefix)
+    assert "No space left" in failure_to_start(node, disk.prefix)
     disk.free()
     assert node.start(prefix=disk.prefix).learn(make_batch(10)).learned == 10
 
