@@ -2,10 +2,12 @@
 
 import asyncio
 import json
+import math
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -23,6 +25,9 @@ from kernelmesh.lab.stream import Stream, deal
 from kernelmesh.learners.registry import live_method
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.v1.node_pb2 import Samples
+
+_BURST = 16
+_Feeder = Callable[[LocalFleet, Stream], Awaitable[list[float]]]
 
 
 class FleetRun(NamedTuple):
@@ -42,6 +47,10 @@ def beside_flower(folder: Path) -> None:
     runs = {"Flower": flower}
     for method, topology in (("consensus", "fusion"), ("consensus", "mesh"), ("omkl", "fusion")):
         runs[f"{method}, {topology}"] = asyncio.run(_singly(stream, method, topology))
+    # Not like for like: each of Flower's rounds waits for the last.
+    runs[f"consensus, fusion, pipelined in bursts of {_BURST}"] = asyncio.run(
+        _singly(stream, "consensus", "fusion", feed_in_bursts)
+    )
     for title, (cpu_s, resident, error) in runs.items():
         row(title, 1e6 * cpu_s, flower.cpu_s_per_sample / cpu_s, resident / 1e6, error)
 
@@ -91,10 +100,7 @@ async def feed_singly(fleet: LocalFleet, stream: Stream) -> list[float]:
 
     async def learn(index: int) -> float:
         call = calls[stream.owners[index]]
-        packed = stream.batch[index : index + 1].pack()
-        await call.write(
-            Samples(packed=packed, producer="bench", sequence=index + 1, return_predictions=True)
-        )
+        await call.write(_message(stream, index))
         return (await call.read()).predictions.values[0]
 
     values, rows = [], range(len(stream.batch))
@@ -103,15 +109,36 @@ async def feed_singly(fleet: LocalFleet, stream: Stream) -> list[float]:
     return values
 
 
+async def feed_in_bursts(fleet: LocalFleet, stream: Stream) -> list[float]:
+    """Give each node in turn a burst of one-sample messages, and only then read its receipts."""
+    calls = [node.stub.LearnStream() for node in fleet.nodes]
+    values, step = [math.nan] * len(stream.batch), _BURST * stream.nodes
+    for start in range(0, len(values), step):
+        for node, call in enumerate(calls):
+            rows = (start + np.flatnonzero(stream.owners[start : start + step] == node)).tolist()
+            for index in rows:
+                await call.write(_message(stream, index))
+            for index in rows:
+                values[index] = (await call.read()).predictions.values[0]
+    return values
+
+
 def resident_bytes(pid: int) -> int:
     return psutil.Process(pid).memory_info().rss
 
 
-async def _singly(stream: Stream, method: str, topology: str) -> FleetRun:
+def _message(stream: Stream, index: int) -> Samples:
+    packed = stream.batch[index : index + 1].pack()
+    return Samples(packed=packed, producer="bench", sequence=index + 1, return_predictions=True)
+
+
+async def _singly(
+    stream: Stream, method: str, topology: str, feed: _Feeder = feed_singly
+) -> FleetRun:
     async with local_fleet(default_model(stream, method), stream.nodes, topology) as fleet:
         await asyncio.sleep(Timing().announce_s)
         before = await fleet.wait_until_delivered()
-        values = await feed_singly(fleet, stream)
+        values = await feed(fleet, stream)
         after = await fleet.statuses()
         resident = np.mean([resident_bytes(node.process.pid) for node in fleet.nodes])
     cpu_s = sum(new.cpu_seconds - old.cpu_seconds for old, new in zip(before, after, strict=True))

@@ -84,7 +84,8 @@ class NodeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def LearnStream(self, request_iterator, context):
-        """As Learn, with one receipt per message, in order.
+        """As Learn, with one receipt per message, in order. Small messages that are sent without waiting
+        for their receipts share writes to the disk. Nothing is learned after a message that fails.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
