@@ -1,6 +1,7 @@
 """A fleet in one process, on a virtual clock, with links that are instant and never fail."""
 
-from functools import lru_cache, partial
+from collections import OrderedDict
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -103,20 +104,31 @@ class Network:
 def _remembering(pooling: Pooling[Any], nodes: int) -> Pooling[Any]:
     """Nodes that hold the same updates compute the same things, so do each once for all."""
     for layout in {pooling.layout, pooling.total_layout}:
-        _remember(layout, ("apply", "peek"), 8 * nodes)
-        layout.advance = partial(_advance_as_peers_will, layout)  # type: ignore[method-assign]
-    _remember(pooling, ("pool", "read_total"), 4)
+        _share_results(layout, 8 * nodes)
+    _replace(pooling, pool=lru_cache(4)(pooling.pool), read_total=lru_cache(4)(pooling.read_total))
     return pooling
 
 
-def _advance_as_peers_will(
-    layout: Layout, sequence: int, base: Contribution, increment: Increment
-) -> tuple[bytes, Contribution]:
-    """Results are remembered by identity, so an origin must hold the same object as its peers."""
-    body = layout.encode(sequence, base, increment)
-    return body, layout.apply(base, body)
+def _share_results(layout: Layout, most: int) -> None:
+    """Peers take the very object that the origin reached, so pooling knows it by identity."""
+    results: OrderedDict[tuple[Contribution, bytes], Contribution] = OrderedDict()
+    advance, apply = layout.advance, layout.apply
+
+    def note(base: Contribution, body: bytes, result: Contribution) -> Contribution:
+        results[base, body] = result
+        if len(results) > most:
+            results.popitem(last=False)
+        return result
+
+    def advance_and_note(sequence: int, base: Contribution, increment: Increment) -> Any:
+        body, result = advance(sequence, base, increment)
+        return body, note(base, body, result)
+
+    def recall(base: Contribution, body: bytes) -> Contribution:
+        return results.get((base, body)) or note(base, body, apply(base, body))
+
+    _replace(layout, advance=advance_and_note, apply=recall, peek=lru_cache(most)(layout.peek))
 
 
-def _remember(owner: object, methods: tuple[str, ...], results: int) -> None:
-    for name in methods:
-        setattr(owner, name, lru_cache(results)(getattr(owner, name)))
+def _replace(owner: object, **methods: object) -> None:
+    vars(owner).update(methods)

@@ -36,7 +36,8 @@ def simulate(
         for owner, rows in turns:
             node = network.nodes[owner]
             if node not in network.stopped:
-                result.record(rows, node.learn(Batch(inputs[rows], labels[rows]), network.now)[0])
+                batch = Batch(inputs.take(rows, axis=0), labels[rows])
+                result.record(rows, node.learn(batch, network.now).forecast)
         network.run_for(_EXCHANGE_S)
         result.bits_so_far[first:dealt] = network.payload_bits()
         if after_round:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -42,8 +43,9 @@ class Stream:
                 firsts = np.sort(np.unique(owners, return_index=True)[1])
                 owners = owners[: np.count_nonzero(firsts == np.arange(len(firsts)))]
             order = np.argsort(owners, kind="stable")
-            nodes, firsts = np.unique(owners[order], return_index=True)
-            yield list(zip(nodes.tolist(), np.split(order + start, firsts[1:]), strict=True))
+            rows, owners = order + start, owners[order]
+            edges = [0, *(np.flatnonzero(owners[1:] != owners[:-1]) + 1).tolist(), len(rows)]
+            yield [(owners.item(first), rows[first:end]) for first, end in pairwise(edges)]
             start += len(owners)
 
 

@@ -81,11 +81,9 @@ class Ledger:
         entry = self.entries.get(origin)
         recent: tuple[bytes, ...] = (body,)
         if entry and entry.version == (version.incarnation, version.sequence - 1):
-            recent = entry.recent[1 - _MAX_HISTORY :] + recent
-        # History longer than a whole contribution would never be sent.
-        excess = sum(map(len, recent)) - 3 * len(result.vector)
-        while excess > 0 and len(recent) > 1:
-            excess, recent = excess - len(recent[0]), recent[1:]
+            # History longer than a whole contribution would never be sent.
+            kept = min(3 * len(result.vector) // len(body), _MAX_HISTORY)
+            recent = entry.recent[-kept:] + recent if kept else recent
         self.entries[origin] = Entry(version, result, recent)
         if version.incarnation == RETIRED:
             self.retired.add(origin)

@@ -59,8 +59,8 @@ class Link:
     def wants(self, origin: str, version: Version) -> bool:
         if origin == self.name and version.incarnation == self.incarnation:
             return False
-        muted = self.has_muted(stream_id(origin, version.incarnation))
-        return not muted and self.held.get(origin, NOTHING) < version
+        is_muted = stream_id(origin, version.incarnation) in self._muted_by_peer
+        return not is_muted and self.held.get(origin, NOTHING) < version
 
     def note_held(self, origin: str, version: Version) -> None:
         if version > self.held.get(origin, NOTHING):
@@ -109,9 +109,12 @@ class Link:
 
     def write_update(self, frame: Frame, origin: str, incarnation: int, body: bytes) -> None:
         """`origin` is empty for our own."""
-        is_known = self._incarnations_out.get(origin) == incarnation
-        self._incarnations_out[origin] = incarnation
-        frame.updates.add(origin=origin, incarnation=0 if is_known else incarnation, body=body)
+        update = frame.updates.add()
+        update.body = body
+        if origin:
+            update.origin = origin
+        if self._incarnations_out.get(origin) != incarnation:
+            update.incarnation = self._incarnations_out[origin] = incarnation
 
     def updates_behind(self, ledger: Ledger) -> int:
         behind = 0

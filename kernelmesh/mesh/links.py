@@ -3,8 +3,9 @@
 import math
 from collections.abc import Iterator
 
-from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.link import Link, stream_id
 from kernelmesh.mesh.timing import Timing
+from kernelmesh.v1.link_pb2 import Frame
 
 # The end that accepted a link probes later, so that normally only one end does.
 _ACCEPTOR_PATIENCE = 1.1
@@ -21,6 +22,7 @@ class Links:
         self._timing = timing
         self._named: dict[Link, None] = {}
         self._open: dict[Link, None] = {}
+        self._audiences: dict[str, tuple[int, list[Link]]] = {}  # by origin, with its incarnation
 
     def __iter__(self) -> Iterator[Link]:
         """The links whose Hello has been accepted."""
@@ -29,6 +31,19 @@ class Links:
     def all(self) -> list[Link]:
         """Those too that still await a Hello."""
         return list(self._open)
+
+    def audience(self, origin: str, incarnation: int) -> list[Link]:
+        """The links that have not muted a stream. On a full mesh nearly all of them have."""
+        known, links = self._audiences.get(origin, (0, []))
+        if known != incarnation:
+            stream = stream_id(origin, incarnation)
+            links = [link for link in self._named if not link.has_muted(stream)]
+            self._audiences[origin] = incarnation, links
+        return links
+
+    def read_mutes(self, link: Link, frame: Frame) -> None:
+        self._audiences.clear()
+        link.read_mutes(frame)
 
     def add(self, link: Link) -> None:
         self._open[link] = None
@@ -39,6 +54,7 @@ class Links:
     def name(self, link: Link, name: str) -> None:
         link.name = name
         self._named[link] = None
+        self._audiences.clear()
         self.by_name.setdefault(name, []).append(link)
         self.call_at(self._probe_at(link))
 
@@ -50,6 +66,7 @@ class Links:
         self.ready[link] = None
         if link.name:
             del self._named[link]
+            self._audiences.clear()
             self.by_name[link.name].remove(link)
             if not self.by_name[link.name]:
                 del self.by_name[link.name]

@@ -118,7 +118,7 @@ class Member(Stateful, ABC):
             self.replica.receive(link, frame)
             if is_hello:
                 self._greeted(link.name)
-            for note in frame.notes:
+            for note in frame.notes[:]:
                 self._heard(link.name, note)
         except PeerError as error:
             self.disconnect(link, now, "" if frame.refusal else str(error))

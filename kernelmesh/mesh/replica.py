@@ -13,7 +13,7 @@ from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.mesh.handshake import PROTOCOL, check_hello, retirement_notice
 from kernelmesh.mesh.incarnation import RETIRED
 from kernelmesh.mesh.ledger import Ledger, Version, check_version
-from kernelmesh.mesh.link import Link, stream_id
+from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.links import Links
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.mesh.origin import Origin
@@ -58,7 +58,8 @@ class Replica:
     def publish(self, increment: Increment, acknowledged: bool = False) -> int:
         """Returns the update's size in bytes."""
         size = self.origin.publish(increment)
-        self._spread(self.name)
+        if size:
+            self._spread(self.name, self.origin.version)
         if acknowledged and size:
             carriers = [link for link in self.links if self.name in link.owed]
             self.receipt.expect(self.origin.version, carriers)
@@ -71,22 +72,17 @@ class Replica:
         """Raises PeerError if the link must close. Updates before a bad one stay applied."""
         self.frames_received += 1
         self.links.heard(link)
-        if max(len(frame.updates), len(frame.notes)) > _MAX_ITEMS:
-            raise PeerError(f"a frame holds more than {_MAX_ITEMS} updates or notes")
-        if max(map(len, (frame.versions, frame.muted, frame.unmuted, frame.lost))) > MAX_ORIGINS:
-            raise PeerError(f"the peer names more than {MAX_ORIGINS} origins")
-        if is_hello := not link.name:
-            self._read_hello(link, frame)
-        if frame.muted or frame.unmuted:
-            link.read_mutes(frame)
-        for update in frame.updates:
+        updates, is_hello = frame.updates, not link.name
+        if len(updates) > _MAX_ITEMS:
+            raise PeerError(f"a frame holds more than {_MAX_ITEMS} updates")
+        # Most frames hold nothing but updates, and each field takes time to look at.
+        has_more = is_hello or len(frame.ListFields()) > bool(updates)
+        if has_more:
+            self._read_preamble(link, frame)
+        for update in updates[:]:
             self._read_update(link, update)
-        for origin in frame.lost:
-            self.routes.lose(origin, link)
-        if is_hello or frame.unmuted:
-            for origin in self.shared_with(link):
-                self._offer(link, origin, self.ledger.version(origin))
-        self._read_question_and_answer(link, frame)
+        if has_more:
+            self._read_postscript(link, frame, is_hello)
 
     def hello(self) -> Hello:
         return Hello(
@@ -104,6 +100,16 @@ class Replica:
             return list(entries)
         names = {self.name, link.name or CENTRE, *self.ledger.retired}
         return sorted(name for name in names if name in entries)
+
+    def _read_preamble(self, link: Link, frame: Frame) -> None:
+        if len(frame.notes) > _MAX_ITEMS:
+            raise PeerError(f"a frame holds more than {_MAX_ITEMS} notes")
+        if max(map(len, (frame.versions, frame.muted, frame.unmuted, frame.lost))) > MAX_ORIGINS:
+            raise PeerError(f"the peer names more than {MAX_ORIGINS} origins")
+        if not link.name:
+            self._read_hello(link, frame)
+        if frame.muted or frame.unmuted:
+            self.links.read_mutes(link, frame)
 
     def _read_hello(self, link: Link, frame: Frame) -> None:
         name = frame.hello.name
@@ -131,7 +137,7 @@ class Replica:
         elif origin == self.name:
             self.receipt.note_held(version)
             if self.origin.meet(version, self.links.now):
-                self._spread(origin)
+                self._spread(origin, self.origin.version)
 
     def _read_update(self, link: Link, update: Update) -> None:
         origin = update.origin or link.name
@@ -152,7 +158,12 @@ class Replica:
             if self.role == ROLE_PEER and incarnation >= held:
                 self.routes.update_came(link, origin, incarnation, news, incarnation > held)
 
-    def _read_question_and_answer(self, link: Link, frame: Frame) -> None:
+    def _read_postscript(self, link: Link, frame: Frame, is_hello: bool) -> None:
+        for origin in frame.lost[:]:
+            self.routes.lose(origin, link)
+        if is_hello or frame.unmuted:
+            for origin in self.shared_with(link):
+                self._offer(link, origin, self.ledger.version(origin))
         carrier, version = link.own_update
         if frame.acknowledged >= carrier:
             self.receipt.note_held(version)
@@ -170,19 +181,18 @@ class Replica:
         if link:
             link.note_held(origin, version)
         if news:
-            self._spread(origin)
+            self._spread(origin, version)
         if origin == self.name:
             self.origin.meet(version, self.links.now)
         return news
 
-    def _spread(self, origin: str) -> None:
-        version = self.ledger.version(origin)
-        to_all = self.role == ROLE_PEER or origin == self.name or version.incarnation == RETIRED
-        stream = stream_id(origin, version.incarnation)
-        for link in self.links if to_all else self.links.by_name.get(origin, ()):
-            # On a full mesh nearly every link has muted it, so that is checked first.
-            if not link.has_muted(stream):
-                self._offer(link, origin, version)
+    def _spread(self, origin: str, version: Version) -> None:
+        if self.role == ROLE_PEER or origin == self.name or version.incarnation == RETIRED:
+            links = self.links.audience(origin, version.incarnation)
+        else:
+            links = self.links.by_name.get(origin, [])
+        for link in links:
+            self._offer(link, origin, version)
 
     def _offer(self, link: Link, origin: str, version: Version) -> None:
         if link.wants(origin, version):

@@ -4,7 +4,7 @@ import math
 
 from kernelmesh.limits import MAX_MESSAGE_BYTES
 from kernelmesh.mesh.budget import CONNECTION_BYTES, SLOT_S, Budget, wire_cost
-from kernelmesh.mesh.ledger import NOTHING
+from kernelmesh.mesh.ledger import NOTHING, Version
 from kernelmesh.mesh.link import ENVELOPE_BYTES, Link
 from kernelmesh.mesh.replica import Replica
 from kernelmesh.v1.link_pb2 import ROLE_PEER, Frame
@@ -35,8 +35,10 @@ class Sender:
                 self._links.wake_later(link, SLOT_S)
                 return None
             self._write_hello(link, frame)
-        if link.name:
-            self._write_news(link, frame)
+        if link.name and self._budget.bytes_per_hour:
+            self._write_metered(link, frame)
+        elif link.name:
+            self._write_within(link, frame, math.inf)
         return self._count(link, frame)
 
     def hello_bytes(self) -> int:
@@ -61,12 +63,6 @@ class Sender:
             frame.versions.add(origin=origin, incarnation=incarnation, sequence=sequence)
         self._replica.routes.set_mutes(link)
         link.write_mutes(frame)
-
-    def _write_news(self, link: Link, frame: Frame) -> None:
-        if self._budget.bytes_per_hour:
-            self._write_metered(link, frame)
-        else:
-            self._write_within(link, frame, math.inf)
 
     def _write_metered(self, link: Link, frame: Frame) -> None:
         links, budget = self._links, self._budget
@@ -100,7 +96,8 @@ class Sender:
     def _write_updates(self, link: Link, frame: Frame, room: float) -> bool:
         size = 0
         for origin in list(link.owed):
-            if link.wants(origin, self._ledger.version(origin)):
+            version = self._ledger.entries[origin].version
+            if link.wants(origin, version):
                 bodies = self._ledger.since(origin, link.held.get(origin, NOTHING))
                 # The name may be sent once more, as lost.
                 cost = sum(map(len, bodies)) + (len(bodies) + 1) * len(origin)
@@ -113,15 +110,15 @@ class Sender:
                     self._links.wake(link)
                     break
                 size += cost
-                self._write_origin(link, frame, origin, bodies)
+                self._write_origin(link, frame, origin, version, bodies)
             del link.owed[origin]
         return True
 
     def _write_origin(
-        self, link: Link, frame: Frame, origin: str, bodies: tuple[bytes, ...]
+        self, link: Link, frame: Frame, origin: str, version: Version, bodies: tuple[bytes, ...]
     ) -> None:
         replica = self._replica
-        version = link.held[origin] = self._ledger.version(origin)
+        link.held[origin] = version
         is_own = origin == replica.name
         for body in bodies:
             link.write_update(frame, "" if is_own else origin, version.incarnation, body)
@@ -156,5 +153,6 @@ class Sender:
             return None
         link.frames_sent += 1
         self._replica.frames_sent += 1
-        self._budget.spend(wire_cost(size))
+        if self._budget.bytes_per_hour:
+            self._budget.spend(wire_cost(size))
         return frame
