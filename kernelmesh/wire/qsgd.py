@@ -6,6 +6,8 @@ import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
 
+_TINY = 1e-150
+
 
 def quantize(
     vectors: Floats,
@@ -20,11 +22,13 @@ def quantize(
     """
     if levels < 1:
         raise ValueError(f"levels must be at least 1, got {levels}")
-    steps = np.sqrt(np.einsum("bs,bs->b", vectors, vectors)) / levels
+    steps = np.sqrt(np.vecdot(vectors, vectors)) / levels
     if round_step:
         steps = np.array([round_step(step) for step in steps.tolist()], float)
-    scaled = vectors / np.where(steps > 0, steps, 1)[:, None]
-    return steps, np.floor(scaled + rng.random(vectors.shape)).astype(np.int64)
+    # A row whose step is zero is all zeros.
+    scaled = vectors / np.maximum(steps, _TINY)[:, None]
+    scaled += rng.random(vectors.shape)
+    return steps, np.floor(scaled, out=scaled).astype(np.int64)
 
 
 def variance_factor(size: int, levels: int) -> float:

@@ -51,18 +51,16 @@ class Layout:
 
     def round_step(self, units: float) -> int:
         """Round up to a step that can be sent: at least 1, with `step_bits` of mantissa."""
-        step = math.ceil(min(max(units, 1), MAX_MAGNITUDE))
-        shift = max(0, step.bit_length() - 1 - self._step_bits)
-        return -(-step >> shift) << shift
+        if units <= 1:
+            return 1
+        step = math.ceil(units) if units < MAX_MAGNITUDE else MAX_MAGNITUDE
+        shift = step.bit_length() - 1 - self._step_bits
+        return -(-step >> shift) << shift if shift > 0 else step
 
     def encode(self, sequence: int, base: Contribution, increment: Increment) -> bytes:
         writer = _start(False, sequence, base.figures, increment.figures)
         for step in increment.steps:
-            if step != self.round_step(step):
-                raise ValueError(f"step {step} did not come from round_step")
-            exponent = step.bit_length() - 1
-            writer.fixed(exponent, _EXPONENT_BITS)
-            writer.fixed((step - (1 << exponent) << self._step_bits) >> exponent, self._step_bits)
+            self._write_step(writer, step)
         write_codes(writer, increment.codes)
         return writer.to_bytes()
 
@@ -104,11 +102,19 @@ class Layout:
             raise PeerError("an update holds a value that is out of range")
         return Contribution(tuple(increment.figures), vector.astype(np.int64))
 
+    def _write_step(self, writer: BitWriter, step: int) -> None:
+        if step != self.round_step(step):
+            raise ValueError(f"step {step} did not come from round_step")
+        bits, exponent = self._step_bits, step.bit_length() - 1
+        mantissa = (step - (1 << exponent) << bits) >> exponent
+        writer.fixed(exponent << bits | mantissa, _EXPONENT_BITS + bits)
+
     def _read_step(self, reader: BitReader) -> int:
-        exponent = reader.fixed(_EXPONENT_BITS)
+        bits = self._step_bits
+        exponent, mantissa = divmod(reader.fixed(_EXPONENT_BITS + bits), 1 << bits)
         if 1 << exponent > MAX_MAGNITUDE:
             raise PeerError("an update holds a step that is out of range")
-        return (1 << exponent) + (reader.fixed(self._step_bits) << exponent >> self._step_bits)
+        return (1 << exponent) + (mantissa << exponent >> bits)
 
 
 def _start(whole: bool, sequence: int, old: tuple[int, ...], new: tuple[int, ...]) -> BitWriter:

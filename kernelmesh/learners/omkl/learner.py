@@ -12,7 +12,7 @@ from kernelmesh.learners.omkl.pooling import (
     make_layout,
     parameter_shape,
 )
-from kernelmesh.learners.omkl.problem import Problem
+from kernelmesh.learners.omkl.problem import Problem, within
 from kernelmesh.learners.omkl.settings import OmklSettings
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.model.file import Model
@@ -74,7 +74,7 @@ class OmklLearner(Learner):
         # rest. A fleet larger than the model file says would overshoot, unless each takes less.
         nodes = max(settings.nodes, shared.origins)
         weight = (1 + shared.steps // nodes) ** -settings.decay * settings.nodes / nodes
-        increment = self._encode(published, weight * gradients, weight * losses)
+        increment = self._encode(published, weight * gradients, (weight * losses).tolist())
         self.gathered = 0
         self.gradients.fill(0)
         self.losses.fill(0)
@@ -88,8 +88,8 @@ class OmklLearner(Learner):
     def _mix(self, scores: Floats) -> Forecast:
         return self._problem.forecast((scores.T @ self._shared.weights).T)
 
-    def _encode(self, published: Contribution, gradients: Floats, losses: Floats) -> Increment:
-        units = gradients.clip(-_LARGEST_GRADIENT, _LARGEST_GRADIENT) * UNITS_PER_GRADIENT
+    def _encode(self, published: Contribution, gradients: Floats, losses: list[float]) -> Increment:
+        units = within(gradients, _LARGEST_GRADIENT) * UNITS_PER_GRADIENT
         if levels := self._settings.levels:
             steps, codes = quantize(units, levels, self.rng, self._layout.round_step)
         else:
@@ -99,8 +99,9 @@ class OmklLearner(Learner):
         codes[published.vector * np.sign(codes) > LARGEST_SUM] = 0
 
         # Hedge depends only on the differences between losses, which are shorter to send.
-        excesses = ((losses - losses.min()) * UNITS_PER_LOSS).tolist()
+        least = min(losses)
+        excesses = [(loss - least) * UNITS_PER_LOSS for loss in losses]
         samples, steps_taken, *sums = published.figures
         sums = [min(a + round(b), LARGEST_SUM) for a, b in zip(sums, excesses, strict=True)]
         figures = (samples + self.gathered, steps_taken + 1, *sums)
-        return Increment(figures, tuple(map(int, steps)), codes)
+        return Increment(figures, tuple(map(int, steps.tolist())), codes)

@@ -5,6 +5,8 @@ samples, its steps and the running sum of each kernel's loss. Each term is weigh
 The constant factor -eta / J is applied on reading, so integer precision does not depend on it.
 """
 
+import math
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -77,22 +79,22 @@ class OmklPooling(Pooling[SharedModel]):
         if figures == published.figures and not change.any():
             return None
         blocks = change.reshape(self._shape[0], -1).astype(float)
-        sizes = np.sqrt((blocks * blocks).mean(axis=1)) * _TOTAL_STEP_SHARE
+        sizes = (np.sqrt(np.vecdot(blocks, blocks) / blocks.shape[1]) * _TOTAL_STEP_SHARE).tolist()
         steps = tuple(1 if self._is_exact else self.layout.round_step(size) for size in sizes)
         codes = np.rint(blocks / np.array(steps)[:, None]).astype(np.int64)
         return Increment(figures, steps, codes.ravel())
 
     def _add_up(self, contributions: tuple[Contribution, ...]) -> Contribution:
-        parts = (self.layout.empty, *contributions)
-        figures = map(sum, zip(*(part.figures for part in parts), strict=True))
-        vector = np.add.reduce([part.vector for part in parts])
+        parts = contributions or (self.layout.empty,)
+        figures = map(sum, zip(*[part.figures for part in parts], strict=True))
+        vector = reduce(np.add, [part.vector for part in parts])
         return Contribution((len(contributions), *figures), vector)
 
     def _read(self, total: Contribution) -> SharedModel:
         origins, _, steps, *losses = total.figures
-        thetas = total.vector.reshape(self._shape).astype(float) * (
-            -self._rate / UNITS_PER_GRADIENT
-        )
-        excess = np.array(losses, float) - min(losses)
-        weights = np.exp(excess * (-self._rate / UNITS_PER_LOSS))
-        return SharedModel(thetas, weights / weights.sum(), max(0, steps), origins)
+        thetas = total.vector.astype(float)
+        thetas *= -self._rate / UNITS_PER_GRADIENT
+        least, rate = min(losses), self._rate / UNITS_PER_LOSS
+        weights = [math.exp((least - loss) * rate) for loss in losses]
+        shares = np.array(weights) / sum(weights)
+        return SharedModel(thetas.reshape(self._shape), shares, max(0, steps), origins)

@@ -77,7 +77,7 @@ class Problem:
         """(rows, outputs)"""
         if self.classifying:
             return np.where(labels[:, None] == self._classes, 1.0, -1.0)
-        return (_in_own_units(labels)[:, None] - self._centre) / self._scale
+        return (within(labels, _LARGEST_VALUE)[:, None] - self._centre) / self._scale
 
     def within_reach(self, targets: Floats, scores: Floats) -> Floats:
         """The targets to learn from, so that a wild label moves the model only so far."""
@@ -100,5 +100,10 @@ class Problem:
         return Forecast(values, values, probabilities=chances / chances.sum(axis=1, keepdims=True))
 
 
+def within(values: Floats, reach: float) -> Floats:
+    """As np.clip, which takes several times as long on a few values."""
+    return np.minimum(np.maximum(values, -reach), reach)
+
+
 def _in_own_units(values: Floats) -> Floats:
-    return np.where(np.isnan(values), 0.0, np.clip(values, -_LARGEST_VALUE, _LARGEST_VALUE))
+    return np.where(np.isnan(values), 0.0, within(values, _LARGEST_VALUE))
