@@ -18,6 +18,7 @@ from kernelmesh.mesh.member import Member
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.dialler import Dialler
 from kernelmesh.runtime.driver import Driver
+from kernelmesh.runtime.heap import trim_heap
 from kernelmesh.runtime.keeper import Keeper
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.meter import WireMeter
@@ -86,6 +87,7 @@ class Service:
             for way_in in ways_in:
                 await stack.enter_async_context(way_in)
             self.spawn(self.keeper.run())
+            self.spawn(trim_heap())
             for dialler in self._diallers:
                 self.spawn(dialler.run())
             self.driver.pump()

@@ -10,6 +10,7 @@ from kernelmesh.learners.registry import live_method
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.file import Model
 from kernelmesh.runtime.address import Address
+from kernelmesh.runtime.heap import tune_heap
 from kernelmesh.runtime.logs import configure_logging
 from kernelmesh.runtime.model_file import read_model
 from kernelmesh.runtime.service import STOP_SIGNALS, Config
@@ -39,6 +40,7 @@ def start_up(
     for number in STOP_SIGNALS:
         signal.signal(number, lambda *_: os._exit(0))
     configure_logging(log_level)
+    tune_heap()
     loaded = read_model(model)
     method = live_method(loaded.method)
     if has_centre:
