@@ -3,9 +3,12 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from typing import NamedTuple
 
-from kernelmesh.arrays import Floats
+import numpy as np
+
+from kernelmesh.arrays import Floats, Integers
 from kernelmesh.errors import InputError
 from kernelmesh.model.encoding import SAMPLE_ID, Encoder, Rejection
 from kernelmesh_node.mqtt.config import Subscription
@@ -39,7 +42,7 @@ class Assembly:
 class _Reading(NamedTuple):
     message: Message
     subscription: Subscription
-    slots: list[int]  # the inputs that the message names
+    slots: Integers  # the inputs that the message names
 
 
 class Assembler:
@@ -48,6 +51,8 @@ class Assembler:
         self._subscriptions = subscriptions
         self._by_topic = {each.topic: each for each in subscriptions}
         self._slots = {name: slot for slot, name in enumerate(encoder.schema.names)}
+        # A sensor sends the same keys each time.
+        self._named_by = lru_cache(maxsize=8)(self._match)
         self._joiner = Joiner(len(self._slots), max(each.label_delay_s for each in subscriptions))
 
     def assemble(self, messages: Sequence[Message]) -> Assembly:
@@ -81,13 +86,18 @@ class Assembler:
             except InputError as error:
                 assembly.unreadable.append((subscription.topic, str(error)))
                 continue
-            names = self._encoder.match(record)
-            if self._encoder.schema.target in names and SAMPLE_ID not in names:
+            slots, lacks_id = self._named_by(tuple(record))
+            if lacks_id:
                 record[SAMPLE_ID] = None  # which makes a label on its own acceptable
-            slots = [self._slots[name] for name in names if name in self._slots]
             readings.append(_Reading(message, subscription, slots))
             records.append(record)
         return readings, records
+
+    def _match(self, keys: tuple[str, ...]) -> tuple[Integers, bool]:
+        """The inputs that the keys name, and whether they name the target but no id."""
+        names = self._encoder.match(keys)
+        slots = np.array([self._slots[name] for name in names if name in self._slots], np.int64)
+        return slots, self._encoder.schema.target in names and SAMPLE_ID not in names
 
     def _subscription_for(self, topic: str) -> Subscription | None:
         """There may be none, since a persistent session keeps an earlier config's topics."""
@@ -98,11 +108,11 @@ class Assembler:
         self, reading: _Reading, inputs: Floats, label: float, sample_id: str, assembly: Assembly
     ) -> None:
         (topic, _, retained, now), subscription, slots = reading
-        if slots:
+        if len(slots):
             self._joiner.update(topic, slots, inputs, now + subscription.stale_after_s)
         if retained:
             return
-        if slots and subscription.trigger:
+        if len(slots) and subscription.trigger:
             sample = self._joiner.make_sample(now)
             is_own_label = not subscription.label_delay_s or bool(sample_id)
             assembly.events.append(

@@ -1,12 +1,11 @@
 """Joins readings from several topics into samples, and finds the sample that a label is for."""
 
 from collections import deque
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from kernelmesh.arrays import Floats
+from kernelmesh.arrays import Floats, Integers
 from kernelmesh.learners.base import Forecast
 from kernelmesh.limits import MAX_PENDING_LABELS
 
@@ -28,15 +27,12 @@ class Joiner:
         self._longest_delay_s = longest_delay_s
         self._recent: deque[Sample] = deque(maxlen=MAX_PENDING_LABELS)
 
-    def update(self, topic: str, slots: Sequence[int], row: Floats, stale_at: float) -> None:
+    def update(self, topic: str, slots: Integers, row: Floats, stale_at: float) -> None:
         """Take the values of `row` at `slots`, in place of all that the topic said before."""
         self._values[self._topics == topic] = np.nan
-        for slot in slots:
-            self._values[slot], self._stale_at[slot], self._topics[slot] = (
-                row[slot],
-                stale_at,
-                topic,
-            )
+        self._values[slots] = row[slots]
+        self._stale_at[slots] = stale_at
+        self._topics[slots] = topic
 
     def make_sample(self, now: float) -> Sample:
         sample = Sample(now, np.where(now <= self._stale_at, self._values, np.nan))
