@@ -1,21 +1,18 @@
 """What one end of a link knows about the other, and what it still has to tell it."""
 
 import math
-import zlib
 from collections import deque
+from collections.abc import Iterable
 
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.mesh.ledger import NOTHING, Ledger, Version
+from kernelmesh.mesh.mutes import Mutes, stream_id
 from kernelmesh.v1.link_pb2 import Frame
 
 # At least what protobuf adds to a name and a body.
 ENVELOPE_BYTES = 24
 _MAX_NOTES = 256
-
-
-def stream_id(origin: str, incarnation: int) -> int:
-    return incarnation ^ zlib.crc32(origin.encode())
 
 
 class Link:
@@ -35,6 +32,7 @@ class Link:
         self.held: dict[str, Version] = {}  # the least that the peer has, or will have
         self.owed: dict[str, None] = {}  # origins with news for the peer, oldest first
         self.lost: set[str] = set()  # origins whose source we must say we have lost
+        self.mutes = Mutes()
         self.notes: deque[bytes] = deque(maxlen=_MAX_NOTES)
 
         self.frames_sent = 0
@@ -48,8 +46,6 @@ class Link:
         self.flush_at = math.inf  # for what is not urgent
 
         self._muted_by_peer: set[int] = set()
-        self._muted_by_us: dict[str, int] = {}
-        self._mutes_to_tell: dict[str, int | None] = {}  # origin: the stream that the peer knows of
         self._incarnations_in: dict[str, int] = {}
         self._incarnations_out: dict[str, int] = {}
 
@@ -66,25 +62,9 @@ class Link:
         if version > self.held.get(origin, NOTHING):
             self.held[origin] = version
 
-    def set_muted(self, origin: str, incarnation: int | None) -> bool:
-        """Mute one incarnation of an origin, or none. Returns whether that is a change."""
-        stream = None if incarnation is None else stream_id(origin, incarnation)
-        before = self._muted_by_us.get(origin)
-        if stream == before:
-            return False
-        self._mutes_to_tell.setdefault(origin, before)
-        if stream is None:
-            del self._muted_by_us[origin]
-        else:
-            self._muted_by_us[origin] = stream
-        return True
-
-    def muted_origins(self) -> list[str]:
-        return list(self._muted_by_us)
-
-    def read_mutes(self, frame: Frame) -> None:
-        self._muted_by_peer.difference_update(frame.unmuted)
-        self._muted_by_peer.update(frame.muted)
+    def read_mutes(self, muted: Iterable[int], unmuted: Iterable[int]) -> None:
+        self._muted_by_peer.difference_update(unmuted)
+        self._muted_by_peer.update(muted)
         if len(self._muted_by_peer) > MAX_ORIGINS:
             raise PeerError(f"the peer mutes more than {MAX_ORIGINS} origins")
 
@@ -96,16 +76,8 @@ class Link:
         return self._incarnations_in[origin]
 
     def routing_bytes(self) -> int:
-        """At least what `write_mutes` and `lost` will add to a frame."""
-        return sum(len(origin) + 2 for origin in self.lost) + 16 * len(self._mutes_to_tell)
-
-    def write_mutes(self, frame: Frame) -> None:
-        for origin, before in self._mutes_to_tell.items():
-            stream = self._muted_by_us.get(origin)
-            if stream != before:
-                frame.unmuted.extend([] if before is None else [before])
-                frame.muted.extend([] if stream is None else [stream])
-        self._mutes_to_tell.clear()
+        """At least what `mutes` and `lost` will add to a frame."""
+        return sum(len(origin) + 2 for origin in self.lost) + self.mutes.size()
 
     def write_update(self, frame: Frame, origin: str, incarnation: int, body: bytes) -> None:
         """`origin` is empty for our own."""

@@ -3,7 +3,8 @@
 import math
 from collections.abc import Iterator
 
-from kernelmesh.mesh.link import Link, stream_id
+from kernelmesh.mesh.link import Link
+from kernelmesh.mesh.mutes import digest_of, stream_id
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.v1.link_pb2 import Frame
 
@@ -43,7 +44,12 @@ class Links:
 
     def read_mutes(self, link: Link, frame: Frame) -> None:
         self._audiences.clear()
-        link.read_mutes(frame)
+        link.read_mutes(frame.muted, frame.unmuted)
+        if frame.muted_digest:
+            others = [other for other in self._named if other.name != link.name]
+            guess = {stream_id(other.name, other.incarnation) for other in others}
+            if digest_of(guess) == frame.muted_digest:
+                link.read_mutes(guess, ())
 
     def add(self, link: Link) -> None:
         self._open[link] = None

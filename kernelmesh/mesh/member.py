@@ -102,7 +102,7 @@ class Member(Stateful, ABC):
         self.links.remove(link)
         if link.introduced and not link.name:
             self.budget.note_failed_dial()
-        self.replica.routes.link_down(link)
+        self.replica.link_down(link)
         if link.name and link.name not in self.links.by_name:
             self._parted(link.name)
 
@@ -138,7 +138,7 @@ class Member(Stateful, ABC):
         if self.links.deadline <= now:
             for link in self.links.tick():
                 self.disconnect(link, now, f"no answer came in {self.timing.answer_s:g} s")
-            self.replica.receipt.tick()
+            self.replica.tick()
 
     def retire(self, name: str, now: float) -> None:
         self.links.now = now

@@ -4,7 +4,7 @@ This half of the protocol reads frames and notes what each link is owed. The Sen
 A link delivers frames in order, or breaks.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from kernelmesh.mesh.ledger import Ledger, Version, check_version
 from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.links import Links
 from kernelmesh.mesh.names import CENTRE
+from kernelmesh.mesh.newcomers import Newcomers
 from kernelmesh.mesh.origin import Origin
 from kernelmesh.mesh.receipt import Receipt
 from kernelmesh.mesh.routes import Routes
@@ -45,6 +46,7 @@ class Replica:
         self.origin = Origin(name, layout_of(name), self.ledger, rng)
         self.routes = Routes(self.ledger, links, timing.announce_s)
         self.receipt = Receipt(links, timing.acknowledge_s)
+        self._newcomers = Newcomers(links, timing.announce_s)
         self.frames_sent = 0
         self.frames_received = 0
         self._model_digest = model_digest
@@ -79,10 +81,21 @@ class Replica:
         has_more = is_hello or len(frame.ListFields()) > bool(updates)
         if has_more:
             self._read_preamble(link, frame)
+        if link in self._newcomers.awaited and not is_hello:
+            self._offer_each(link, self._newcomers.remove(link))
         for update in updates[:]:
             self._read_update(link, update)
         if has_more:
             self._read_postscript(link, frame, is_hello)
+
+    def link_down(self, link: Link) -> None:
+        self._newcomers.remove(link)
+        self.routes.link_down(link)
+
+    def tick(self) -> None:
+        self.receipt.tick()
+        for link in self._newcomers.overdue():
+            self._offer_each(link, self._newcomers.remove(link))
 
     def hello(self) -> Hello:
         return Hello(
@@ -108,7 +121,7 @@ class Replica:
             raise PeerError(f"the peer names more than {MAX_ORIGINS} origins")
         if not link.name:
             self._read_hello(link, frame)
-        if frame.muted or frame.unmuted:
+        if frame.muted or frame.unmuted or frame.muted_digest:
             self.links.read_mutes(link, frame)
 
     def _read_hello(self, link: Link, frame: Frame) -> None:
@@ -121,10 +134,9 @@ class Replica:
         self.links.name(link, name)
         if self.role == ROLE_PEER:
             self.routes.link_up(link)
-        if link.dialled:
-            # Our Hello has gone, and what has been muted since can wait for the links to come.
-            self.links.wake_after_lull(link, self._timing.announce_s)
-        else:
+            if not frame.versions:
+                self._newcomers.add(link)
+        if not link.dialled:
             self.links.wake(link)
         for held in frame.versions:
             self._read_version(link, held.origin, Version(held.incarnation, held.sequence))
@@ -162,8 +174,7 @@ class Replica:
         for origin in frame.lost[:]:
             self.routes.lose(origin, link)
         if is_hello or frame.unmuted:
-            for origin in self.shared_with(link):
-                self._offer(link, origin, self.ledger.version(origin))
+            self._offer_each(link, self.shared_with(link))
         carrier, version = link.own_update
         if frame.acknowledged >= carrier:
             self.receipt.note_held(version)
@@ -191,8 +202,16 @@ class Replica:
             links = self.links.audience(origin, version.incarnation)
         else:
             links = self.links.by_name.get(origin, [])
+        may_wait = origin != self.name and version.incarnation != RETIRED
         for link in links:
-            self._offer(link, origin, version)
+            if may_wait and link in self._newcomers.awaited:
+                self._newcomers.hold_relay(link, origin)
+            else:
+                self._offer(link, origin, version)
+
+    def _offer_each(self, link: Link, origins: Iterable[str]) -> None:
+        for origin in origins:
+            self._offer(link, origin, self.ledger.version(origin))
 
     def _offer(self, link: Link, origin: str, version: Version) -> None:
         if link.wants(origin, version):

@@ -62,7 +62,10 @@ class Sender:
             incarnation, sequence = self._ledger.version(origin)
             frame.versions.add(origin=origin, incarnation=incarnation, sequence=sequence)
         self._replica.routes.set_mutes(link)
-        link.write_mutes(frame)
+        if frame.versions:
+            link.mutes.write(frame)
+        else:
+            link.mutes.are_put_off = True
 
     def _write_metered(self, link: Link, frame: Frame) -> None:
         links, budget = self._links, self._budget
@@ -89,7 +92,8 @@ class Sender:
         if link.lost:
             frame.lost.extend(sorted(link.lost))
             link.lost.clear()
-        link.write_mutes(frame)
+        if link.frames_sent or not link.mutes.are_put_off:
+            link.mutes.write(frame)
         self._write_question_and_answer(link, frame)
         return had_room
 
@@ -151,6 +155,8 @@ class Sender:
     def _count(self, link: Link, frame: Frame) -> Frame | None:
         if not (size := frame.ByteSize()):
             return None
+        if link.frames_sent:
+            link.mutes.are_put_off = False
         link.frames_sent += 1
         self._replica.frames_sent += 1
         if self._budget.bytes_per_hour:

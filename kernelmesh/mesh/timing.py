@@ -14,7 +14,8 @@ class Timing:
     silence_s: float = 60.0
     # A link is closed if its Hello or an answer takes longer.
     answer_s: float = 30.0
-    # Links come up in bursts. Waiting lets one message tell a peer about all the new ones.
+    # Links come up in bursts. Waiting lets one message tell a peer about all the new ones. It is
+    # also the longest that a relay waits for a new node to say what it mutes.
     announce_s: float = 2.0
     # One link is asked to acknowledge a step. If it takes longer than this, all of them are.
     acknowledge_s: float = 0.25

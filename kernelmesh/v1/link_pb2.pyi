@@ -51,7 +51,7 @@ class Update(_message.Message):
     def __init__(self, origin: _Optional[str] = ..., incarnation: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("hello", "updates", "versions", "muted", "unmuted", "acknowledge", "acknowledged", "notes", "refusal", "retired", "lost", "probe")
+    __slots__ = ("hello", "updates", "versions", "muted", "unmuted", "acknowledge", "acknowledged", "notes", "refusal", "retired", "lost", "probe", "muted_digest")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
@@ -64,6 +64,7 @@ class Frame(_message.Message):
     RETIRED_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
+    MUTED_DIGEST_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     updates: _containers.RepeatedCompositeFieldContainer[Update]
     versions: _containers.RepeatedCompositeFieldContainer[Version]
@@ -76,4 +77,5 @@ class Frame(_message.Message):
     retired: bool
     lost: _containers.RepeatedScalarFieldContainer[str]
     probe: bool
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., updates: _Optional[_Iterable[_Union[Update, _Mapping]]] = ..., versions: _Optional[_Iterable[_Union[Version, _Mapping]]] = ..., muted: _Optional[_Iterable[int]] = ..., unmuted: _Optional[_Iterable[int]] = ..., acknowledge: bool = ..., acknowledged: _Optional[int] = ..., notes: _Optional[_Iterable[bytes]] = ..., refusal: _Optional[str] = ..., retired: bool = ..., lost: _Optional[_Iterable[str]] = ..., probe: bool = ...) -> None: ...
+    muted_digest: int
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., updates: _Optional[_Iterable[_Union[Update, _Mapping]]] = ..., versions: _Optional[_Iterable[_Union[Version, _Mapping]]] = ..., muted: _Optional[_Iterable[int]] = ..., unmuted: _Optional[_Iterable[int]] = ..., acknowledge: bool = ..., acknowledged: _Optional[int] = ..., notes: _Optional[_Iterable[bytes]] = ..., refusal: _Optional[str] = ..., retired: bool = ..., lost: _Optional[_Iterable[str]] = ..., probe: bool = ..., muted_digest: _Optional[int] = ...) -> None: ...

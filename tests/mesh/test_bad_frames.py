@@ -69,6 +69,7 @@ def frames(member, peer):
         "versions": st.lists(versions, max_size=1),
         "muted": st.lists(NUMBERS, max_size=2),
         "unmuted": st.lists(NUMBERS, max_size=2),
+        "muted_digest": NUMBERS,
         "lost": st.lists(NAMES, max_size=2),
         "notes": st.lists(st.binary(), max_size=1),
         "acknowledged": NUMBERS,

@@ -53,7 +53,7 @@ PLANTED = {
     "a mute is never lifted": (
         Link,
         "read_mutes",
-        lambda self, frame: self._muted_by_peer.update(frame.muted),
+        lambda self, muted, unmuted: self._muted_by_peer.update(muted),
         "do not agree|lacks",
     ),
     "dead links are kept": (Links, "tick", without_timers, "do not agree|lacks|waits"),

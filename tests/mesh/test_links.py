@@ -16,7 +16,9 @@ from kernelmesh.limits import MAX_CLASSES, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH, M
 from kernelmesh.mesh.incarnation import Bid
 from kernelmesh.v1.link_pb2 import Frame
 from kernelmesh.wire.update import MAX_MAGNITUDE
+from tests.faults.samples import small_model
 from tests.faults.verdict import busiest_hour, check_agreement
+from tests.faults.world import World
 from tests.mesh.bench import (
     FIRST,
     accept,
@@ -98,6 +100,43 @@ def test_each_update_reaches_each_node_once(topology):
     )
     assert arrivals == {(a.name, b.name): 10 for a in devices for b in devices if a is not b}
     assert all(frame.updates for _, _, frame in frames)
+
+
+def test_a_new_mesh_sends_its_mutes_as_a_digest_with_its_first_updates():
+    world = World(*small_model("tally"), 0)
+    frames = record_frames(world)
+    world.build("mesh", 8)
+    world.run_for(10)
+    feed_all(world, gap_s=10)
+    assert len(frames) == 2 * 8 * 7  # a Hello and an update, each way
+    assert not any(frame.muted for _, _, frame in frames)
+
+
+def test_a_new_mesh_is_not_flooded_by_one_early_update():
+    world, (first, *others) = fleet("mesh", 8)
+    frames = record_frames(world)
+    first.feed()
+    world.run_for(10)
+    assert sum(len(frame.updates) for _, _, frame in frames) == len(others)
+
+
+def test_updates_pass_newcomers_that_say_nothing():
+    world, (first, *_, last) = fleet("line", 4)
+    first.feed()
+    world.run_for(10)
+    first.feed()
+    world.run_for(1)
+    assert samples_held(last) == {first.name: 2}
+
+
+def test_mutes_are_spelled_out_for_a_peer_that_cannot_guess_them():
+    node = make_member()
+    relay, *others = links = [accept(node, name) for name in "bcdefgh"]
+    assert not any(node.next_frame(link, 0.0).muted for link in links)
+    teach(node)
+    assert node.next_frame(relay, 0.0).muted_digest
+    node.receive(relay, Frame(updates=[whole(node, "c")]), 0.0)
+    assert len(node.next_frame(relay, 0.0).muted) == len(others)
 
 
 def test_a_node_sends_and_gets_no_more_from_a_centre_as_the_fleet_grows():
