@@ -10,8 +10,11 @@ from benchmarks.speed.report import heading, row
 from kernelmesh.lab import contenders
 from kernelmesh.lab.field import simulated_field
 from kernelmesh.lab.fleet import local_fleet
+from kernelmesh.lab.stream import Stream, deal
 
 _ROWS_PER_NODE = 100
+_SITES = 20
+_MOST_NODES = 1000
 
 
 def real_fleets() -> None:
@@ -33,7 +36,7 @@ def simulated_fleets() -> None:
     sizes = {"fusion": (20, 200, 1000), "sparse": (20, 200, 1000), "mesh": (20, 100)}
     for topology, counts in sizes.items():
         for nodes in counts:
-            stream = simulated_field(_ROWS_PER_NODE * nodes, nodes)
+            stream = _field_for(nodes)
             result = contenders.run("consensus", stream, {}, topology)
             costs = result.messages / nodes, result.payload_bits / len(stream.batch)
             row(
@@ -45,8 +48,14 @@ def simulated_fleets() -> None:
             )
 
 
+def _field_for(nodes: int) -> Stream:
+    """Every size takes the start of one stream, and so has the same sites and model file."""
+    field = simulated_field(_ROWS_PER_NODE * _MOST_NODES, _SITES)
+    return deal(field.schema, field.batch, nodes, limit=_ROWS_PER_NODE * nodes)
+
+
 async def _real_fleet(nodes: int) -> None:
-    stream = simulated_field(_ROWS_PER_NODE * nodes, nodes)
+    stream = _field_for(nodes)
     async with local_fleet(default_model(stream), nodes, "fusion") as fleet:
         before = await fleet.statuses()
         values = await feed_singly(fleet, stream)
