@@ -11,6 +11,7 @@ from kernelmesh.lab.topology import edges, node_names
 from kernelmesh.learners.base import Method, Pooling, Seat
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.mesh.centre import Centre
+from kernelmesh.mesh.ledger import read_update
 from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.member import Member
 from kernelmesh.mesh.node import Node
@@ -44,6 +45,9 @@ class Network:
         if has_centre:
             pooling = pooling or method.pooling_for_centre()(model)
             self.members.append(Centre(model, pooling, timing, rngs[-1]))
+        read = lru_cache(8 * nodes)(read_update)
+        for member in self.members:
+            member.ledger.read = read
         self.stopped: set[Member] = set()
         self._far_ends: dict[Link, tuple[Member, Link]] = {}
         for dialler, acceptor in edges(topology, nodes) if topology else ():
@@ -114,20 +118,17 @@ def _share_results(layout: Layout, most: int) -> None:
     results: OrderedDict[tuple[Contribution, bytes], Contribution] = OrderedDict()
     advance, apply = layout.advance, layout.apply
 
-    def note(base: Contribution, body: bytes, result: Contribution) -> Contribution:
+    def advance_and_note(sequence: int, base: Contribution, increment: Increment) -> Any:
+        body, result = advance(sequence, base, increment)
         results[base, body] = result
         if len(results) > most:
             results.popitem(last=False)
-        return result
-
-    def advance_and_note(sequence: int, base: Contribution, increment: Increment) -> Any:
-        body, result = advance(sequence, base, increment)
-        return body, note(base, body, result)
+        return body, result
 
     def recall(base: Contribution, body: bytes) -> Contribution:
-        return results.get((base, body)) or note(base, body, apply(base, body))
+        return results.get((base, body)) or apply(base, body)
 
-    _replace(layout, advance=advance_and_note, apply=recall, peek=lru_cache(most)(layout.peek))
+    _replace(layout, advance=advance_and_note, apply=recall)
 
 
 def _replace(owner: object, **methods: object) -> None:

@@ -1,6 +1,7 @@
 """The latest contribution of every origin, and enough history to bring a peer up to date."""
 
 import hashlib
+from bisect import insort
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -40,13 +41,47 @@ def check_version(origin: str, version: Version) -> None:
         raise PeerError(f"a version of {origin} is out of range")
 
 
+def tombstone(layout: Layout) -> bytes:
+    return layout.encode_whole(1, layout.empty)
+
+
+def read_update(
+    layout: Layout, origin: str, held: Entry | None, incarnation: int, body: bytes
+) -> tuple[Version, Entry | None]:
+    """Check a peer's update. Returns its version and, if it is news, the entry that results."""
+    whole, sequence = layout.peek(body)
+    version = Version(incarnation, sequence)
+    if held and version <= held.version:
+        return version, None
+    check_version(origin, version)
+    if incarnation == RETIRED and body != tombstone(layout):
+        raise PeerError(f"the retirement of {origin} is not empty")
+    if whole or sequence == 1:
+        base = layout.empty
+    elif held and held.version == (incarnation, sequence - 1):
+        base = held.contribution
+    else:
+        raise PeerError(f"update {sequence} of {origin} does not follow the one held")
+    return version, _next_entry(held, version, layout.apply(base, body), body)
+
+
+def _next_entry(held: Entry | None, version: Version, result: Contribution, body: bytes) -> Entry:
+    # History longer than a whole contribution would never be sent.
+    kept = min(3 * len(result.vector) // len(body), _MAX_HISTORY)
+    if kept and held and held.version == (version.incarnation, version.sequence - 1):
+        return Entry(version, result, (*held.recent[-kept:], body))
+    return Entry(version, result, (body,))
+
+
 class Ledger:
     def __init__(self, owner: str, layout_of: Callable[[str], Layout]) -> None:
         self.entries: dict[str, Entry] = {}
         self.retired: set[str] = set()
         self.revision = 0  # rises with every change
         self.layout_of = layout_of
+        self.read = read_update  # a simulator may share one memory of its results among ledgers
         self._owner = owner
+        self._contributors: list[str] = []
         self._last_whole = "", NOTHING, b""
 
     def version(self, origin: str) -> Version:
@@ -55,48 +90,32 @@ class Ledger:
 
     def merge(self, origin: str, incarnation: int, body: bytes) -> tuple[Version, bool]:
         """Return an update's version, and whether it was news. A bad one changes nothing."""
-        layout = self.layout_of(origin)
-        whole, sequence = layout.peek(body)
-        version = Version(incarnation, sequence)
-        entry = self.entries.get(origin)
-        if entry and version <= entry.version:
+        held = self.entries.get(origin)
+        version, entry = self.read(self.layout_of(origin), origin, held, incarnation, body)
+        if entry is None:
             return version, False
-        check_version(origin, version)
-        if incarnation == RETIRED and body != self.tombstone(origin):
-            raise PeerError(f"the retirement of {origin} is not empty")
-        if entry is None and not self.has_room_for(origin):
+        if held is None and not self.has_room_for(origin):
             raise PeerError(f"the ledger is full: a fleet has at most {MAX_ORIGINS} origins")
-
-        if whole or sequence == 1:
-            base = layout.empty
-        elif entry and entry.version == (incarnation, sequence - 1):
-            base = entry.contribution
-        else:
-            raise PeerError(f"update {sequence} of {origin} does not follow the one held")
-        self.record(origin, version, layout.apply(base, body), body)
+        self._store(origin, entry)
         return version, True
 
     def record(self, origin: str, version: Version, result: Contribution, body: bytes) -> None:
         """Store an update that is known to be sound, and the contribution that results."""
-        entry = self.entries.get(origin)
-        recent: tuple[bytes, ...] = (body,)
-        if entry and entry.version == (version.incarnation, version.sequence - 1):
-            # History longer than a whole contribution would never be sent.
-            kept = min(3 * len(result.vector) // len(body), _MAX_HISTORY)
-            recent = entry.recent[-kept:] + recent if kept else recent
-        self.entries[origin] = Entry(version, result, recent)
-        if version.incarnation == RETIRED:
+        self._store(origin, _next_entry(self.entries.get(origin), version, result, body))
+
+    def _store(self, origin: str, entry: Entry) -> None:
+        if entry.version.incarnation == RETIRED:
             self.retired.add(origin)
+            self._contributors = [name for name in self._contributors if name != origin]
+        elif origin not in self.entries:
+            insort(self._contributors, origin)
+        self.entries[origin] = entry
         self.revision += 1
 
     def has_room_for(self, origin: str) -> bool:
         """The owner's place is kept for it."""
         others = len(self.entries) - (self._owner in self.entries)
         return origin == self._owner or origin in self.entries or others < MAX_ORIGINS - 1
-
-    def tombstone(self, origin: str) -> bytes:
-        layout = self.layout_of(origin)
-        return layout.encode_whole(1, layout.empty)
 
     def since(self, origin: str, held: Version) -> tuple[bytes, ...]:
         """The shortest updates that take a peer from `held` to this ledger's newer version."""
@@ -120,10 +139,11 @@ class Ledger:
         return self._last_whole[2]
 
     def contributors(self) -> list[str]:
-        return sorted(self.entries.keys() - self.retired)
+        """In order of name."""
+        return self._contributors.copy()
 
     def contributions(self, origins: Iterable[str]) -> tuple[Contribution, ...]:
-        return tuple(self.entries[origin].contribution for origin in origins)
+        return tuple([self.entries[origin].contribution for origin in origins])
 
     def digest(self, origins: Iterable[str]) -> str:
         digest = hashlib.sha256()

@@ -53,10 +53,11 @@ class Link:
         return stream in self._muted_by_peer
 
     def wants(self, origin: str, version: Version) -> bool:
+        if self.held.get(origin, NOTHING) >= version:
+            return False
         if origin == self.name and version.incarnation == self.incarnation:
             return False
-        is_muted = stream_id(origin, version.incarnation) in self._muted_by_peer
-        return not is_muted and self.held.get(origin, NOTHING) < version
+        return stream_id(origin, version.incarnation) not in self._muted_by_peer
 
     def note_held(self, origin: str, version: Version) -> None:
         if version > self.held.get(origin, NOTHING):

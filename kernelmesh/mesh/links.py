@@ -1,7 +1,7 @@
 """A member's open links: which have something to send, and which have been silent too long."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.mutes import digest_of, stream_id
@@ -23,7 +23,7 @@ class Links:
         self._timing = timing
         self._named: dict[Link, None] = {}
         self._open: dict[Link, None] = {}
-        self._audiences: dict[str, tuple[int, list[Link]]] = {}  # by origin, with its incarnation
+        self._audiences: dict[str, tuple[int, list[Link]]] = {}  # by neighbour and incarnation
 
     def __iter__(self) -> Iterator[Link]:
         """The links whose Hello has been accepted."""
@@ -33,8 +33,10 @@ class Links:
         """Those too that still await a Hello."""
         return list(self._open)
 
-    def audience(self, origin: str, incarnation: int) -> list[Link]:
-        """The links that have not muted a stream. On a full mesh nearly all of them have."""
+    def audience(self, origin: str, incarnation: int) -> Iterable[Link]:
+        """The links that may want a stream. On a full mesh, nearly all have muted a neighbour's."""
+        if origin not in self.by_name:
+            return self._named
         known, links = self._audiences.get(origin, (0, []))
         if known != incarnation:
             stream = stream_id(origin, incarnation)

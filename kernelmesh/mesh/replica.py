@@ -12,7 +12,7 @@ from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.mesh.handshake import PROTOCOL, check_hello, retirement_notice
 from kernelmesh.mesh.incarnation import RETIRED
-from kernelmesh.mesh.ledger import Ledger, Version, check_version
+from kernelmesh.mesh.ledger import Ledger, Version, check_version, tombstone
 from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.links import Links
 from kernelmesh.mesh.names import CENTRE
@@ -68,7 +68,7 @@ class Replica:
         return size
 
     def retire(self, name: str) -> None:
-        self._merge(name, RETIRED, self.ledger.tombstone(name))
+        self._merge(name, RETIRED, tombstone(self.ledger.layout_of(name)))
 
     def receive(self, link: Link, frame: Frame) -> None:
         """Raises PeerError if the link must close. Updates before a bad one stay applied."""
@@ -152,21 +152,22 @@ class Replica:
                 self._spread(origin, self.origin.version)
 
     def _read_update(self, link: Link, update: Update) -> None:
-        origin = update.origin or link.name
+        named, body = update.origin, update.body
+        origin = named or link.name
         incarnation = link.read_incarnation(origin, update.incarnation)
         if incarnation == RETIRED:
-            self._merge(origin, incarnation, update.body, link)
+            self._merge(origin, incarnation, body, link)
         elif origin == self.name:
             # Only we change our own contribution, so all that matters is the version.
-            _, sequence = self.ledger.layout_of(origin).peek(update.body)
+            _, sequence = self.ledger.layout_of(origin).peek(body)
             self._read_version(link, origin, Version(incarnation, sequence))
         elif origin != link.name and (self.role != ROLE_PEER or origin == CENTRE):
             raise PeerError(f"{link.name} sent an update of {origin[:80]!r}")
         else:
-            if not update.origin:
+            if not named:
                 link.incarnation = incarnation
             held = self.ledger.version(origin).incarnation
-            news = self._merge(origin, incarnation, update.body, link)
+            news = self._merge(origin, incarnation, body, link)
             if self.role == ROLE_PEER and incarnation >= held:
                 self.routes.update_came(link, origin, incarnation, news, incarnation > held)
 
@@ -192,19 +193,20 @@ class Replica:
         if link:
             link.note_held(origin, version)
         if news:
-            self._spread(origin, version)
+            self._spread(origin, version, link)
         if origin == self.name:
             self.origin.meet(version, self.links.now)
         return news
 
-    def _spread(self, origin: str, version: Version) -> None:
+    def _spread(self, origin: str, version: Version, source: Link | None = None) -> None:
         if self.role == ROLE_PEER or origin == self.name or version.incarnation == RETIRED:
             links = self.links.audience(origin, version.incarnation)
         else:
             links = self.links.by_name.get(origin, [])
-        may_wait = origin != self.name and version.incarnation != RETIRED
         for link in links:
-            if may_wait and link in self._newcomers.awaited:
+            if link is source:
+                continue
+            if link in self._newcomers.awaited and source and version.incarnation != RETIRED:
                 self._newcomers.hold_relay(link, origin)
             else:
                 self._offer(link, origin, version)

@@ -94,7 +94,8 @@ class Sender:
             link.lost.clear()
         if link.frames_sent or not link.mutes.are_put_off:
             link.mutes.write(frame)
-        self._write_question_and_answer(link, frame)
+        if link.must_ask or link.must_answer:
+            self._write_question_and_answer(link, frame)
         return had_room
 
     def _write_updates(self, link: Link, frame: Frame, room: float) -> bool:
@@ -104,8 +105,9 @@ class Sender:
             if link.wants(origin, version):
                 bodies = self._ledger.since(origin, link.held.get(origin, NOTHING))
                 # The name may be sent once more, as lost.
-                cost = sum(map(len, bodies)) + (len(bodies) + 1) * len(origin)
-                cost += len(bodies) * ENVELOPE_BYTES
+                cost = len(origin)
+                for body in bodies:
+                    cost += len(body) + len(origin) + ENVELOPE_BYTES
                 if size + cost > room:
                     if self._budget.could_ever_afford(cost + _QUESTION_AND_ANSWER_BYTES):
                         return False
