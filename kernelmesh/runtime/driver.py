@@ -67,13 +67,11 @@ class Driver:
             signals.has_frame.set()
             if link.closed and not signals.closed.done():
                 signals.closed.set_result(None)
-        for problem in member.problems:
-            self.complaints.warn(problem, f"Problem: {problem}.")
-        if member.deadline < self._timer_at:
+        if (deadline := member.deadline) < self._timer_at:
             if self._timer:
                 self._timer.cancel()
-            self._timer_at = member.deadline
-            delay_s = max(0.001, self._timer_at - time.monotonic())
+            self._timer_at = deadline
+            delay_s = max(0.001, deadline - time.monotonic())
             self._timer = asyncio.get_running_loop().call_later(delay_s, self._tick)
 
     def close(self) -> None:
@@ -142,7 +140,7 @@ class Driver:
                 self.pump()
             if frame is not None:
                 await stream.write(frame)
-                self.meter.note_traffic(frame.ByteSize())
+                self.meter.note_traffic(frame)
 
     def _tick(self) -> None:
         self._timer, self._timer_at = None, math.inf

@@ -1,6 +1,5 @@
 """Keeps a service's heap small, where the C library is glibc. Others manage without being told."""
 
-import asyncio
 import ctypes
 import platform
 
@@ -8,7 +7,6 @@ _GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 # Twice the largest message, so that its copies are reused too.
 _REUSED_BYTES = 8 << 20
-_TRIM_PERIOD_S = 1.0
 
 
 def tune_heap() -> None:
@@ -20,8 +18,7 @@ def tune_heap() -> None:
         _GLIBC.mallopt(_M_TRIM_THRESHOLD, 4 * _REUSED_BYTES)
 
 
-async def trim_heap() -> None:
-    """Keep giving back what batches and snapshots have finished with."""
-    while _GLIBC:
+def trim_heap() -> None:
+    """Give back what batches and snapshots have finished with."""
+    if _GLIBC:
         _GLIBC.malloc_trim(0)
-        await asyncio.sleep(_TRIM_PERIOD_S)

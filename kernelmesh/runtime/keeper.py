@@ -23,7 +23,6 @@ _MAX_BYTES = 16 << 20
 _SNAPSHOT_PERIOD_S = 1800.0
 # Early snapshots, and attempts on a disk that is failing, are at least this far apart.
 _SPACING_S = 5.0
-_CHECK_PERIOD_S = 0.5
 
 
 class Keeper:
@@ -66,12 +65,10 @@ class Keeper:
             self._saved_at = self._tried_at
             self._saved_revision, self._saved_retirements, self._saved_milestones = saving
 
-    async def run(self) -> None:
-        while True:
-            await asyncio.sleep(_CHECK_PERIOD_S)
-            if self._snapshot_is_due(time.monotonic()):
-                with suppress(StorageError):
-                    await self.checkpoint()
+    async def checkpoint_if_due(self) -> None:
+        if self._snapshot_is_due(time.monotonic()):
+            with suppress(StorageError):
+                await self.checkpoint()
 
     def close(self) -> None:
         """Wait for a write that is under way."""

@@ -12,6 +12,8 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from kernelmesh.v1.link_pb2 import Frame
+
 _IS_MEASURED = sys.platform == "linux"
 # tcpi_segs_out and tcpi_bytes_sent of struct tcp_info, as of Linux 4.19.
 _TCP_INFO = struct.Struct("136xI60xQ")
@@ -42,10 +44,10 @@ class WireMeter:
                 if self._sockets.get(descriptor, (0,))[0] != inode:
                     self._consider(descriptor, inode, remote_port, accepted)
 
-    def note_traffic(self, sent_bytes: int = 0) -> None:
+    def note_traffic(self, sent: Frame | None = None) -> None:
         """Call for each frame, in or out: acknowledging one costs bytes too."""
         if not _IS_MEASURED:
-            self._total += sent_bytes and sent_bytes + _ESTIMATED_FRAME_OVERHEAD
+            self._total += 0 if sent is None else sent.ByteSize() + _ESTIMATED_FRAME_OVERHEAD
         elif not self._reading_is_due:
             self._reading_is_due = True
             asyncio.get_running_loop().call_later(_READING_DELAY_S, self._read_when_due)

@@ -40,6 +40,7 @@ log = logging.getLogger(__name__)
 STOP_SIGNALS = (signal.SIGTERM, signal.SIGINT)
 # How long a stop waits for the learner to catch up with the journal.
 _CATCH_UP_S = 1.0
+_CHORE_PERIOD_S = 0.5
 
 
 @dataclass(frozen=True)
@@ -86,8 +87,7 @@ class Service:
             stack.push_async_callback(self._stop_tasks_and_save)
             for way_in in ways_in:
                 await stack.enter_async_context(way_in)
-            self.spawn(self.keeper.run())
-            self.spawn(trim_heap())
+            self.spawn(self._keep_house())
             for dialler in self._diallers:
                 self.spawn(dialler.run())
             self.driver.pump()
@@ -140,6 +140,15 @@ class Service:
             await self.keeper.checkpoint()
         except StorageError as error:
             raise StorageError(f"{name} is retired, but that is not saved yet: {error}") from error
+
+    async def _keep_house(self) -> None:
+        """Chores that would slow every sample if they were done on its path."""
+        while True:
+            for problem in self.member.problems:
+                self._complaints.warn(problem, f"Problem: {problem}.")
+            trim_heap()
+            await asyncio.sleep(_CHORE_PERIOD_S)
+            await self.keeper.checkpoint_if_due()
 
     def _metrics(self) -> Iterator[Metric]:
         yield from status_metrics(self.status())

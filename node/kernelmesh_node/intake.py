@@ -35,6 +35,8 @@ _SHARING = 64
 _SLICE_ROWS = 1000
 _SHORT_SLICE_ROWS = 128
 _ASKED_RECENTLY_S = 5.0
+# A long group of messages gives way after this time.
+_BUSY_S = 0.001
 # Answering a gRPC call takes several turns of the event loop.
 _TURNS_BETWEEN_SLICES = 8
 
@@ -162,7 +164,11 @@ class Intake:
                 if not future.cancelled():
                     future.set_exception(StorageError(f"the samples were not taken: {error}"))
             return
+        pause_at = time.monotonic() + _BUSY_S
         for submission, encoded, future in group:
+            if time.monotonic() > pause_at:
+                await _give_way()
+                pause_at = time.monotonic() + _BUSY_S
             # A caller that has gone changes nothing: what is in the journal gets learned.
             answer = await self._answer(submission, encoded)
             if not future.cancelled():
