@@ -43,7 +43,7 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
         async def answer(self: "MemberRpc", request: Any, context: Context) -> Any:
             try:
                 self.service.authorise(self.caller(context), action)
-                if request is None:  # see transport.open_server
+                if request is None:  # see Door
                     raise DecodeError
                 return await handler(self, request, context)
             except DecodeError:

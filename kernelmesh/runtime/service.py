@@ -17,6 +17,7 @@ from kernelmesh.mesh.journal import recover
 from kernelmesh.mesh.member import Member
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.dialler import Dialler
+from kernelmesh.runtime.door import Door
 from kernelmesh.runtime.driver import Driver
 from kernelmesh.runtime.heap import trim_heap
 from kernelmesh.runtime.keeper import Keeper
@@ -61,7 +62,8 @@ class Service:
         self.member = member
         self.config = config
         self._store = FileStore(config.state)
-        self.server, self.address = open_server(config.listen, config.credentials)
+        self.door = Door()
+        self.server, self.address = open_server(config.listen, config.credentials, self.door)
         self.keeper = Keeper(member, self._store)
         self.driver = Driver(member, WireMeter(self.address.port), self._fail)
         # Other parts of the service add their metrics and their problems here.

@@ -2,11 +2,9 @@
 
 import os
 import re
-from contextlib import suppress
 from typing import Any
 
 import grpc
-from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_MESSAGE_BYTES, MAX_ORIGINS
@@ -66,29 +64,13 @@ def _channel(api: Any, address: Address, credentials: Credentials | None) -> Any
     )
 
 
-class _LenientDecoding(grpc.aio.ServerInterceptor):
-    """Passes an undecodable request to its handler as None, where gRPC would log a traceback."""
-
-    async def intercept_service(self, continuation: Any, handler_call_details: Any) -> Any:
-        handler = await continuation(handler_call_details)
-        if handler is None or handler.request_streaming:
-            return handler
-
-        def decode(data: bytes) -> Any:
-            with suppress(DecodeError):
-                return handler.request_deserializer(data)
-            return None
-
-        return handler._replace(request_deserializer=decode)
-
-
 def open_server(
-    address: Address, credentials: Credentials | None
+    address: Address, credentials: Credentials | None, door: grpc.aio.ServerInterceptor
 ) -> tuple[grpc.aio.Server, Address]:
     """Return a server that is not yet started, and its address with the port it was given."""
     require_tls_off_loopback(address, credentials)
     server = grpc.aio.server(
-        interceptors=[_LenientDecoding()], options=_SERVER, maximum_concurrent_rpcs=_MAX_CALLS
+        interceptors=[door], options=_SERVER, maximum_concurrent_rpcs=_MAX_CALLS
     )
     # gRPC would be content with either of localhost's two addresses, and hide a taken port.
     bound = str(address._replace(host="127.0.0.1") if address.host == "localhost" else address)

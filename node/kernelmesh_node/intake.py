@@ -3,7 +3,6 @@
 import asyncio
 import logging
 import math
-import os
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
@@ -24,21 +23,15 @@ from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.metrics import Metric, counter
 from kernelmesh.runtime.service import Service
+from kernelmesh_node.slicer import Slicer
 
 _MAX_QUEUED = 1024
 _MAX_QUEUED_BYTES = 16 << 20
 # A stream reads ahead only while its messages are this small, and the queue is this short.
 _SMALL_BYTES = 16 << 10
 _SHARING = 64
-# A long batch gives way to other calls after this many rows. Short slices cost more per row, so
-# they are used only while somebody is asking for predictions.
-_SLICE_ROWS = 1000
-_SHORT_SLICE_ROWS = 128
-_ASKED_RECENTLY_S = 5.0
 # A long group of messages gives way after this time.
 _BUSY_S = 0.001
-# Answering a gRPC call takes several turns of the event loop.
-_TURNS_BETWEEN_SLICES = 8
 
 
 class TooManyRowsError(InputError):
@@ -80,7 +73,7 @@ class Intake:
         self._rejected: Counter[str] = Counter({"": 0})
         self._unknown_categories = 0
         self._predictions = 0
-        self._asked_at = -math.inf
+        self._slicer = Slicer(node, service.door)
         self._complaints = Complaints(logging.getLogger(__name__))
         service.collectors.append(self._metrics)
 
@@ -100,7 +93,7 @@ class Intake:
         self._node.pending.add(Batch(inputs[None], np.array([np.nan]), (sample_id,)), served)
 
     def predict(self, encoded: Encoded) -> Answer:
-        self._asked_at = time.monotonic()
+        self._slicer.note_prediction()
         self._count(encoded)
         return Answer(self._node.predict(encoded.batch.inputs), encoded.rows, encoded.rejections)
 
@@ -167,7 +160,7 @@ class Intake:
         pause_at = time.monotonic() + _BUSY_S
         for submission, encoded, future in group:
             if time.monotonic() > pause_at:
-                await _give_way()
+                await self._service.door.give_way()
                 pause_at = time.monotonic() + _BUSY_S
             # A caller that has gone changes nothing: what is in the journal gets learned.
             answer = await self._answer(submission, encoded)
@@ -179,25 +172,12 @@ class Intake:
         node, batch = self._node, submission.batch
         if submission.is_repeat(node):
             return Answer(node.predict(batch.inputs), encoded.rows, encoded.rejections, 0, True)
-        now = time.monotonic()
-        rows = _SHORT_SLICE_ROWS if now - self._asked_at < _ASKED_RECENTLY_S else _SLICE_ROWS
-        outcome = node.learn(batch, now) if len(batch) <= rows else await self._slice(batch, rows)
+        outcome = await self._slicer.learn(batch)
         submission.mark_learned(node)
         if outcome.unmatched:
             encoded, outcome = _without_unmatched(encoded, outcome)
         self._count(encoded)
         return Answer(outcome.forecast, encoded.rows, encoded.rejections, outcome.learned)
-
-    async def _slice(self, batch: Batch, rows: int) -> Outcome:
-        forecasts, learned, unmatched = [], 0, list[int]()
-        for start in range(0, len(batch), rows):
-            if start:
-                await _give_way()
-            outcome = self._node.learn(batch[start : start + rows], time.monotonic())
-            forecasts.append(outcome.forecast)
-            learned += outcome.learned
-            unmatched += [start + row for row in outcome.unmatched]
-        return Outcome(Forecast.join(forecasts), learned, tuple(unmatched))
 
     def _count(self, encoded: Encoded) -> None:
         self._predictions += len(encoded.rows)
@@ -227,13 +207,6 @@ class Intake:
 
 def _needs_journal(batch: Batch) -> bool:
     return bool(batch.ids) or not all(map(math.isnan, batch.labels.data))
-
-
-async def _give_way() -> None:
-    for _ in range(_TURNS_BETWEEN_SLICES):
-        # gRPC's own threads may be waiting for this very core.
-        os.sched_yield()
-        await asyncio.sleep(0)
 
 
 def _without_unmatched(encoded: Encoded, outcome: Outcome) -> tuple[Encoded, Outcome]:

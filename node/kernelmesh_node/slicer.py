@@ -1,0 +1,53 @@
+"""Learns a long batch in slices, so that other calls are answered in between."""
+
+import math
+import time
+
+from kernelmesh.learners.base import Forecast
+from kernelmesh.mesh.node import Node, Outcome
+from kernelmesh.model.batch import Batch
+from kernelmesh.runtime.door import Door
+
+# Short slices cost more per row, so they are used only while somebody is asking for predictions.
+_ASKED_RECENTLY_S = 5.0
+_MOST_ROWS, _FEWEST_ROWS = 1000, 32
+# A short slice should take about as long as a call does.
+_SHORT_SLICE_S = 0.0004
+
+
+class Slicer:
+    def __init__(self, node: Node, door: Door) -> None:
+        self._node = node
+        self._door = door
+        self._asked_at = -math.inf
+        self._short_rows: float = _FEWEST_ROWS
+
+    def note_prediction(self) -> None:
+        self._asked_at = time.monotonic()
+
+    async def learn(self, batch: Batch) -> Outcome:
+        if len(batch) <= _FEWEST_ROWS:
+            return self._node.learn(batch, time.monotonic())
+        forecasts, learned, unmatched, start = [], 0, list[int](), 0
+        while start < len(batch):
+            if start:
+                await self._door.give_way()
+            outcome = self._learn_slice(batch, start)
+            forecasts.append(outcome.forecast)
+            learned += outcome.learned
+            unmatched += [start + row for row in outcome.unmatched]
+            start += len(outcome.forecast.values)
+        return Outcome(Forecast.join(forecasts), learned, tuple(unmatched))
+
+    def _learn_slice(self, batch: Batch, start: int) -> Outcome:
+        now = time.monotonic()
+        if now - self._asked_at > _ASKED_RECENTLY_S:
+            return self._node.learn(batch[start : start + _MOST_ROWS], now)
+        rows = batch[start : start + int(self._short_rows)]
+        outcome = self._node.learn(rows, now)
+        # By small steps, since a slice now and then includes a solve.
+        if time.monotonic() - now > _SHORT_SLICE_S:
+            self._short_rows = max(_FEWEST_ROWS, self._short_rows / 1.1)
+        elif len(rows) == int(self._short_rows):
+            self._short_rows = min(_MOST_ROWS, self._short_rows * 1.1)
+        return outcome
