@@ -1,5 +1,7 @@
 """One real node, through gRPC."""
 
+import os
+
 import grpc
 import numpy as np
 import pytest
@@ -10,8 +12,9 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from kernelmesh.limits import MAX_BATCH_ROWS
+from kernelmesh.model.batch import Batch
 from kernelmesh.v1 import node_pb2 as api
-from tests.support.fleet import make_batch, make_model
+from tests.support.fleet import eventually, make_batch, make_model
 
 
 def records(*rows):
@@ -105,3 +108,31 @@ def test_an_omkl_node_with_no_link_says_that_it_is_not_learning(fleet):
     node = fleet.add("a")
     node.learn(make_batch(10))
     assert "--set nodes=1" in node.status().problems[0]
+
+
+def test_predictions_are_answered_while_the_disk_hangs(fleet):
+    node = fleet.add("a")
+    node.learn(make_batch(400))
+    # Opening a pipe waits for a reader, so the next snapshot hangs, and samples queue behind it.
+    pipe = node.state / "state.new"
+    os.mkfifo(pipe)
+    retiring = node.stub.Retire.future(api.RetireRequest(name="gone", force=True))
+    eventually(lambda: any(each.retired for each in node.status().contributions))
+    learning = node.stub.Learn.future(api.Samples(packed=make_batch(10).pack()))
+    assert node.error_on(make_batch(200, seed=50)) < 0.1
+    assert not retiring.done() and not learning.done()
+    assert pipe.read_bytes().startswith(b"kernelmesh state")
+
+
+def test_a_batch_that_is_sliced_for_predictions_keeps_its_rows_in_place(fleet):
+    node = fleet.add("a")
+    node.predict(make_batch(1))
+    rows = make_batch(3000)
+    inputs, strays = rows.inputs.copy(), [5, 700, 2999]
+    inputs[strays] = np.nan
+    receipt = node.learn(
+        Batch(inputs, rows.labels, tuple(map(str, range(3000)))), return_predictions=True
+    )
+    assert [each.row for each in receipt.rejections] == strays
+    errors = np.array(receipt.predictions.values) - np.delete(rows.labels, strays)
+    assert receipt.learned == 2997 and np.mean(errors[500:] ** 2) < 0.1
