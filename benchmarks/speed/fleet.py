@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 import psutil
 
+from benchmarks.speed import floor
 from benchmarks.speed.data import default_model, error_of, lengthened, shuffled
 from benchmarks.speed.flower import CLIENTS
 from benchmarks.speed.report import heading, row
@@ -51,6 +52,10 @@ def beside_flower(folder: Path) -> None:
     runs[f"consensus, fusion, pipelined in bursts of {_BURST}"] = asyncio.run(
         _singly(stream, "consensus", "fusion", feed_in_bursts)
     )
+    echoes = floor.measure(
+        CLIENTS, len(stream.batch) // CLIENTS, _message(stream, 0).SerializeToString()
+    )
+    runs["No learning: a gRPC echo and one synced write"] = FleetRun(*asyncio.run(echoes), "")
     for title, (cpu_s, resident, error) in runs.items():
         row(title, 1e6 * cpu_s, flower.cpu_s_per_sample / cpu_s, resident / 1e6, error)
 

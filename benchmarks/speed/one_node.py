@@ -79,7 +79,7 @@ def ingest(folder: Path) -> None:
     heading(
         f"gRPC ingest, batches of {BATCH_ROWS:,}, journalled",
         *("Set", "Rows per node CPU second", "Vowpal Wabbit", "Ratio", "Error"),
-        *("MB after", "Seconds until ready"),
+        *("MB at the end", "MB a second later", "Seconds until ready"),
     )
     for name in SETS:
         stream = shuffled(folder, name, LIMIT)
@@ -90,10 +90,12 @@ def ingest(folder: Path) -> None:
             )
             receipts = list(node.stub.LearnStream(requests))
             ours = len(stream.batch) / (node.cpu_s() - before)
+            resident = [resident_bytes(node.process.pid) / 1e6]
+            time.sleep(1)  # the node gives back its working memory
+            resident.append(resident_bytes(node.process.pid) / 1e6)
             error = error_of([v for each in receipts for v in each.predictions.values], stream)
             theirs = vowpal_wabbit(folder, name, LIMIT).rows_per_s
-            resident = resident_bytes(node.process.pid) / 1e6
-            row(name, ours, theirs, ours / theirs, error, resident, node.start_s)
+            row(name, ours, theirs, ours / theirs, error, *resident, node.start_s)
 
 
 def latency(folder: Path) -> None:

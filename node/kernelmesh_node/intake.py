@@ -206,7 +206,7 @@ class Intake:
 
 
 def _needs_journal(batch: Batch) -> bool:
-    return bool(batch.ids) or not all(map(math.isnan, batch.labels.data))
+    return bool(batch.ids) or not all(map(math.isnan, batch.labels.tolist()))
 
 
 def _without_unmatched(encoded: Encoded, outcome: Outcome) -> tuple[Encoded, Outcome]:
