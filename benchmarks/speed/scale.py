@@ -10,11 +10,12 @@ from benchmarks.speed.report import heading, row
 from kernelmesh.lab import contenders
 from kernelmesh.lab.field import simulated_field
 from kernelmesh.lab.fleet import local_fleet
-from kernelmesh.lab.stream import Stream, deal
+from kernelmesh.lab.stream import MODEL_SAMPLE_ROWS, Stream, deal
 
 _ROWS_PER_NODE = 100
 _SITES = 20
 _MOST_NODES = 1000
+_MOST_FLEETS = 5
 
 
 def real_fleets() -> None:
@@ -29,33 +30,38 @@ def real_fleets() -> None:
 
 def simulated_fleets() -> None:
     heading(
-        f"Simulated fleets, {_ROWS_PER_NODE} simulated samples a node",
+        f"Simulated fleets, {_ROWS_PER_NODE} samples a node: means of up to {_MOST_FLEETS} fleets",
         *("Topology", "Nodes", "Error", "Messages per node", "Payload bits per sample"),
         "CPU ms per node",
     )
     sizes = {"fusion": (20, 200, 1000), "sparse": (20, 200, 1000), "mesh": (20, 100)}
     for topology, counts in sizes.items():
         for nodes in counts:
-            stream = _field_for(nodes)
-            result = contenders.run("consensus", stream, {}, topology)
-            costs = result.messages / nodes, result.payload_bits / len(stream.batch)
-            row(
-                topology,
-                nodes,
-                error_of(result.values, stream),
-                *costs,
-                1e3 * result.cpu_seconds / nodes,
-            )
+            # A few rare readings make much of the error, so one small fleet says little.
+            streams = _fields_for(nodes)
+            row(topology, nodes, *np.mean([_simulate(each, topology) for each in streams], axis=0))
 
 
-def _field_for(nodes: int) -> Stream:
-    """Every size takes the start of one stream, and so has the same sites and model file."""
-    field = simulated_field(_ROWS_PER_NODE * _MOST_NODES, _SITES)
-    return deal(field.schema, field.batch, nodes, limit=_ROWS_PER_NODE * nodes)
+def _simulate(stream: Stream, topology: str) -> tuple[float, ...]:
+    result = contenders.run("consensus", stream, {}, topology)
+    return (
+        result.losses().mean(),
+        result.messages / stream.nodes,
+        result.payload_bits / len(stream.batch),
+        1e3 * result.cpu_seconds / stream.nodes,
+    )
+
+
+def _fields_for(nodes: int) -> list[Stream]:
+    """Fleets share out one field's rows. All start alike, and so make the same model file."""
+    field, rows = simulated_field(_ROWS_PER_NODE * _MOST_NODES, _SITES), _ROWS_PER_NODE * nodes
+    parts = np.arange(len(field.batch)).reshape(-1, rows)[:_MOST_FLEETS]
+    parts[:, :MODEL_SAMPLE_ROWS] = np.arange(MODEL_SAMPLE_ROWS)
+    return [deal(field.schema, field.batch[part], nodes) for part in parts]
 
 
 async def _real_fleet(nodes: int) -> None:
-    stream = _field_for(nodes)
+    stream = _fields_for(nodes)[0]
     async with local_fleet(default_model(stream), nodes, "fusion") as fleet:
         before = await fleet.statuses()
         values = await feed_singly(fleet, stream)

@@ -43,7 +43,7 @@ class Mutes:
         return True
 
     def spell_out(self) -> bool:
-        """Take it that the peer could not read the digest. Returns whether there was one."""
+        """Take it that the peer could not read the digest. Returns whether to send the list."""
         self._must_repeat |= self._is_digested
         return self._must_repeat
 
