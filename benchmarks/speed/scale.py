@@ -1,6 +1,7 @@
 """What each node pays as the fleet grows. Every node gets the same number of samples."""
 
 import asyncio
+from dataclasses import replace
 
 import numpy as np
 
@@ -53,11 +54,14 @@ def _simulate(stream: Stream, topology: str) -> tuple[float, ...]:
 
 
 def _fields_for(nodes: int) -> list[Stream]:
-    """Fleets share out one field's rows. All start alike, and so make the same model file."""
-    field, rows = simulated_field(_ROWS_PER_NODE * _MOST_NODES, _SITES), _ROWS_PER_NODE * nodes
-    parts = np.arange(len(field.batch)).reshape(-1, rows)[:_MOST_FLEETS]
-    parts[:, :MODEL_SAMPLE_ROWS] = np.arange(MODEL_SAMPLE_ROWS)
-    return [deal(field.schema, field.batch[part], nodes) for part in parts]
+    """Fleets share out one field's rows, and one model file, made from rows that none learns.
+
+    A file made from the first rows would suit a small fleet's first steps better than a large's.
+    """
+    field = simulated_field(_ROWS_PER_NODE * _MOST_NODES, _SITES)
+    sample = simulated_field(MODEL_SAMPLE_ROWS, _SITES, seed=1).batch
+    parts = np.arange(len(field.batch)).reshape(-1, _ROWS_PER_NODE * nodes)[:_MOST_FLEETS]
+    return [replace(deal(field.schema, field.batch[part], nodes), sample=sample) for part in parts]
 
 
 async def _real_fleet(nodes: int) -> None:

@@ -28,9 +28,11 @@ class Stream:
     owners: Integers  # the node that gets each row
     nodes: int
     positions: tuple[tuple[float, float], ...] = ()  # one per node, if known
+    sample: Batch | None = None  # for the model file, in place of the stream's first rows
 
     def build_model(self, method: Method, options: Mapping[str, object]) -> Model:
-        return method.build_model(self.schema, self.batch[:MODEL_SAMPLE_ROWS], options, self.nodes)
+        sample = self.sample or self.batch[:MODEL_SAMPLE_ROWS]
+        return method.build_model(self.schema, sample, options, self.nodes)
 
     def rounds(self, lockstep: bool) -> Iterator[list[tuple[int, Integers]]]:
         """Cut the stream into rounds, each a list of nodes with the rows that they get."""
