@@ -43,6 +43,9 @@ def encode(
     encoder: Encoder, samples: Samples, labels: ArrayLike | None = None, learning: bool = True
 ) -> Encoded:
     """Labels come from `labels` if given, and otherwise from the target's own key or column."""
+    if encoder.takes_only_numbers and _is_matrix(samples, len(encoder.schema.inputs)):
+        inputs = np.array(samples, float, order="C")
+        return encoder.numbers(inputs, None if labels is None else _column(labels, len(inputs)))
     table = tabulate(samples, encoder.schema.names, encoder.schema.target, labels)
     if isinstance(table, dict):
         return encoder.columns(table, learning)
@@ -59,15 +62,11 @@ def tabulate(
     table = _arrange(samples, names)
     if labels is None:
         return table
-    column = np.atleast_1d(_as_array(labels))
-    count = len(next(iter(table.values()), ()) if isinstance(table, dict) else table)
-    if column.shape not in ((count,), (count, 1)):
-        raise InputError(f"{count} rows need {count} labels, not the shape {column.shape}")
     if isinstance(table, dict):
-        return table | {target: column.ravel()}
+        return table | {target: _column(labels, len(next(iter(table.values()), ())))}
     return [
         {**record, target: label} if isinstance(record, Mapping) else record
-        for record, label in zip(table, column.ravel().tolist(), strict=True)
+        for record, label in zip(table, _column(labels, len(table)).tolist(), strict=True)
     ]
 
 
@@ -92,6 +91,18 @@ def _arrange(samples: Any, names: Sequence[str] | None) -> list[Sample] | dict[s
             f"an array needs one column for each of {show_all(names)}, not the shape {array.shape}"
         )
     return dict(zip(names, array.T, strict=True))
+
+
+def _column(labels: ArrayLike, count: int) -> NDArray[Any]:
+    column = np.atleast_1d(_as_array(labels))
+    if column.shape not in ((count,), (count, 1)):
+        raise InputError(f"{count} rows need {count} labels, not the shape {column.shape}")
+    return column.ravel()
+
+
+def _is_matrix(samples: Any, width: int) -> bool:
+    is_array = type(samples) is np.ndarray
+    return is_array and samples.shape[1:] == (width,) and samples.dtype.kind in "fiub"
 
 
 def _is_column(value: Any) -> bool:

@@ -3,6 +3,9 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import filterfalse
+from operator import itemgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -64,6 +67,11 @@ class Encoder:
             for slot, each in enumerate(schema.inputs)
             if each.kind == Kind.CATEGORY
         ]
+        self.takes_only_numbers = bool(self._is_number.all())
+        self._input_names = frozenset(schema.names)
+        # With one name, itemgetter would give no tuple.
+        has_tuples = self.takes_only_numbers and len(schema.inputs) > 1
+        self._pick = itemgetter(*schema.names) if has_tuples else None
         self._has_paths = any("." in name for name in self._names)
         self._no_inputs = f"no input is named; the model expects {show_all(schema.names)}"
 
@@ -82,6 +90,16 @@ class Encoder:
             return {**dict(flatten(record)), **record}
         return record
 
+    def plain_inputs(self, record: Mapping[str, object]) -> tuple[float, ...]:
+        """A record's inputs, if it names each exactly and gives a sound number, or else nothing."""
+        if self._pick and type(record) is dict:
+            try:
+                inputs: tuple[float, ...] = self._pick(record)
+                return inputs if self._values.are_sound(inputs) else ()
+            except (KeyError, TypeError, OverflowError):
+                pass
+        return ()
+
     def records(self, records: Sequence[Mapping[str, object]], labels: bool = True) -> Encoded:
         """Encode samples given as named values. With `labels` false the target is not read."""
         table, ids, rows, rejections, unknown = [], [], [], [], 0
@@ -91,11 +109,14 @@ class Encoder:
                 rejections.append(Rejection(row, "", "a sample must be an object of named values"))
                 continue
             record = self.with_paths(record)
-            slots = self._slots(record, labels)
-            if not self._is_sample(slots):
+            if plain := self.plain_inputs(record):
+                others = self._slots(filterfalse(self._input_names.__contains__, record), labels)
+                slots = {slot: key for slot, key in others.items() if slot >= self._target}
+            elif not self._is_sample(slots := self._slots(record, labels)):
                 rejections.append(Rejection(row, "", self._no_inputs))
                 continue
-            cells, sample_id, unlisted = [math.nan] * self._id, "", 0
+            cells = [*plain, math.nan] if plain else [math.nan] * self._id
+            sample_id, unlisted = "", 0
             for slot, key in slots.items():
                 try:
                     if slot == self._id:
@@ -113,9 +134,17 @@ class Encoder:
                 rows.append(row)
                 unknown += unlisted
         targets = np.array([cells.pop() for cells in table])
-        inputs = np.array(table) if table else np.empty((0, self._target))
+        inputs = np.array(table, float) if table else np.empty((0, self._target))
         batch = Batch(inputs, targets, tuple(ids) if any(ids) else ())
         return Encoded(batch, np.array(rows, np.int64), rejections, unknown)
+
+    def numbers(self, inputs: Floats, targets: Column | None) -> Encoded:
+        """What `columns` gives for (rows, inputs) numbers, if it `takes_only_numbers`."""
+        refused: dict[int, Rejection] = {}
+        labels = np.full(len(inputs), np.nan)
+        if targets is not None:
+            labels = self._read_column(self._target, targets, refused, [])
+        return _without(Batch(self._values.blank_missing(inputs), labels), refused, [])
 
     def columns(self, columns: Mapping[str, Column], labels: bool = True) -> Encoded:
         """Encode a table given as named columns, with the same result as `records`."""
@@ -195,6 +224,10 @@ class Encoder:
         read = self._readers[slot]
         if read == self._values.number and (numbers := as_numbers(column)) is not None:
             return self._values.blank_missing(numbers)
+        if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "fiubU":
+            distinct, places = np.unique(column, return_inverse=True)
+            with suppress(ValueError):
+                return np.array([read(value) for value in distinct])[places]
         cells = [math.nan] * len(column)
         known: dict[str, float] = {}
         for row, value in enumerate(column):

@@ -139,6 +139,10 @@ class Values:
             return _BOOLEANS[key]
         raise ValueError("is not a number")
 
+    def are_sound(self, numbers: Sequence[Any]) -> bool:
+        """Whether `number` would leave them all as they are. Raises TypeError for text."""
+        return math.hypot(*numbers) < LARGEST and not (self._codes and self._codes & {*numbers})
+
     def time(self, value: object) -> float:
         key = self.key(value)
         if isinstance(key, str):

@@ -1,4 +1,5 @@
 import math
+from collections import OrderedDict
 
 import numpy as np
 import pandas as pd
@@ -12,6 +13,7 @@ from kernelmesh.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_INPUTS
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import SAMPLE_ID, Encoder
 from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.samples import encode
 
 NAN = math.nan
 INPUTS = (Input("temp"), Input("room", Kind.CATEGORY, ("hall", "lab")), Input("at", Kind.TIME))
@@ -176,3 +178,33 @@ def test_a_name_that_is_a_path_is_found_in_nested_values():
     nested = {"rssi": 1, "Air": {"pm2.5": 2}, "fields": {"co2": 3}}
     batch = encoder.records([nested, {"rssi": 1, "air.pm2.5": 2, "fields.co2": 3}]).batch
     assert (batch.inputs.tolist(), batch.labels.tolist()) == ([[1, 2]] * 2, [3, 3])
+
+
+NUMBERS = Encoder(Schema((Input("a"), Input("b")), "fan", ("0", "7"), ("-200",)))
+READINGS = st.floats() | st.integers() | st.sampled_from([-200, -200.0, True, None, "1_0", 10**400])
+
+
+@given(READINGS, READINGS, st.sampled_from([0, 7.0, 3, None]))
+def test_plain_numbers_are_read_as_any_other_record_is(a, b, label):
+    others = {"A": 5, "FAN": label, SAMPLE_ID: "one"}
+    plain = NUMBERS.records([{"a": a, "b": b, **others}])
+    mapping = NUMBERS.records([OrderedDict(a=a, b=b, **others)])
+    assert plain.rejections == mapping.rejections
+    assert plain.batch.pack() == mapping.batch.pack()
+
+
+@given(
+    st.lists(st.tuples(st.floats() | st.just(-200), st.sampled_from([0, 7, 3, NAN])), min_size=1)
+)
+def test_an_array_of_numbers_is_read_as_its_rows_are(rows):
+    cells, labels = np.array(rows, float).T
+    array = encode(NUMBERS, np.column_stack([cells, cells]), labels)
+    records = NUMBERS.records(
+        [
+            {"a": a, "b": a, "fan": label}
+            for a, label in zip(cells.tolist(), labels.tolist(), strict=True)
+        ]
+    )
+    assert array.rejections == records.rejections
+    assert_array_equal(array.batch.inputs, records.batch.inputs)
+    assert_array_equal(array.batch.labels, records.batch.labels)
