@@ -10,6 +10,7 @@ from kernelmesh.v1 import model_pb2
 
 Floats = NDArray[np.float64]
 Singles = NDArray[np.float32]
+Reals = NDArray[np.floating[Any]]  # of either precision
 Integers = NDArray[np.int64]
 Arrays = dict[str, NDArray[Any]]
 

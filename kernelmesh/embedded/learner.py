@@ -17,7 +17,6 @@ from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Forecast, Seat
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.mesh.node import Node
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
 from kernelmesh.model.file import Model
 from kernelmesh.model.payload import is_flat
@@ -88,8 +87,9 @@ class Learner:
         self._saved().write(Path(path))
 
     def learn_one(self, x: Row, y: Any) -> None:
-        batch = Batch(self._inputs(x), np.array([self._label(y)]))
-        self._node.learn(batch, self._now)
+        row, label = self._inputs(x), self._label(y)
+        if not math.isnan(label):
+            self._node.learn_row(row, label, self._now)
 
     def learn_many(self, samples: Samples, labels: ArrayLike | None = None) -> Predictions:
         """Learn rows in order. Returns what was predicted for each before its label was seen."""
@@ -121,13 +121,17 @@ class Learner:
 
     def _inputs(self, x: Row) -> Floats:
         # A row is most often learned just after it was predicted.
-        if type(x) is not dict or x != self._last_row:
-            row = dict(x)
+        if type(x) is dict and x == self._last_row:
+            return self._last_inputs
+        row = dict(x)
+        if plain := self._encoder.plain_inputs(row):
+            self._last_row, self._last_inputs = row, np.array(plain, float)
+        else:
             batch, _, rejections, _ = self._encoder.records([row], labels=False)
             if rejections:
                 raise InputError(rejections[0].reason)
             # A nested value may be changed in place, which a shallow copy would not show.
-            self._last_row, self._last_inputs = row if is_flat(row) else None, batch.inputs
+            self._last_row, self._last_inputs = row if is_flat(row) else None, batch.inputs[0]
         return self._last_inputs
 
     def _label(self, y: Any) -> float:
@@ -151,6 +155,9 @@ class Learner:
             raise RejectedError(encoded.rejections)
         return encoded
 
+    def _forecast_one(self, x: Row) -> Forecast:
+        return self._node.predict(self._inputs(x)[None])
+
     def _forecast_many(self, samples: Samples) -> Forecast:
         return self._node.predict(self._encode(samples, None, learning=False).batch.inputs)
 
@@ -161,11 +168,11 @@ class Regressor(Learner):
         self._read_number = Values(model.schema.missing_codes).number
 
     def predict_one(self, x: Row) -> float:
-        return self._node.predict(self._inputs(x)).values.item()
+        return self._node.predict_value(self._inputs(x))
 
     def predict_interval_one(self, x: Row) -> tuple[float, float]:
         """A 90% interval."""
-        lower, upper = self._given(self._node.predict(self._inputs(x)).interval, "intervals")[0]
+        lower, upper = self._given(self._forecast_one(x).interval, "intervals")[0]
         return float(lower), float(upper)
 
     def predict_interval_many(self, samples: Samples) -> Floats:
@@ -191,10 +198,10 @@ class Classifier(Learner):
         return tuple(self._classes)
 
     def predict_one(self, x: Row) -> Value:
-        return self._classes[int(self._node.predict(self._inputs(x)).values[0])]
+        return self._classes[int(self._node.predict_value(self._inputs(x)))]
 
     def predict_proba_one(self, x: Row) -> dict[Value, float]:
-        chances = self._given(self._node.predict(self._inputs(x)).probabilities, "probabilities")
+        chances = self._given(self._forecast_one(x).probabilities, "probabilities")
         return dict(zip(self._classes, chances[0].tolist(), strict=True))
 
     def predict_proba_many(self, samples: Samples) -> Floats:

@@ -103,6 +103,14 @@ class Learner(Stateful, ABC):
         came late, and holds the predictions made when the inputs came.
         """
 
+    def predict_value(self, row: Floats) -> float:
+        """`predict` for one (inputs,) row and its value alone, which a method may do faster."""
+        return self.predict(row[None]).values.item()
+
+    def learn_row(self, row: Floats, label: float) -> None:
+        """The same for `learn`."""
+        self.learn(row[None], np.array([label]))
+
     def stride(self) -> int:
         """The most rows to learn before the next chance to publish or speak."""
         return 1

@@ -89,6 +89,19 @@ class Node(Member):
             row += len(part)
         return Outcome(Forecast.join(forecasts), learned, tuple(unmatched))
 
+    def predict_value(self, row: Floats) -> float:
+        """`predict` for one (inputs,) row and its value alone."""
+        self._follow()
+        return self.learner.predict_value(row)
+
+    def learn_row(self, row: Floats, label: float, now: float) -> None:
+        """`learn` for one labelled row, for a caller that keeps its own score."""
+        self.links.now = now
+        self._pauses.note_arrival(1, now)
+        self._follow()
+        self.learner.learn_row(row, label)
+        self._have_learned(now)
+
     def milestones(self) -> tuple[int, ...]:
         return *super().milestones(), self.learner.forgettings
 
@@ -133,18 +146,20 @@ class Node(Member):
         self, inputs: Floats, labels: Floats, now: float, served: Forecast | None = None
     ) -> Forecast:
         self._pauses.note_arrival(len(labels), now)
-        self._settled_revision = None
         forecasts, start = [], 0
         while start < len(labels):
             self._follow()
             rows = slice(start, start + self.learner.stride())
             forecasts.append(self.learner.learn(inputs[rows], labels[rows], served))
             start = rows.stop
-            self._has_news = True
-            self._act(now)
+            self._have_learned(now)
         forecast = served or Forecast.join(forecasts)
         self.score.add(forecast, labels)
         return forecast
+
+    def _have_learned(self, now: float) -> None:
+        self._has_news, self._settled_revision = True, None
+        self._act(now)
 
     def _follow(self) -> None:
         if self._followed_revision == self.ledger.revision or self.pooling is None:

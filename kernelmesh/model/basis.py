@@ -19,7 +19,7 @@ _JITTER = 0.2
 
 
 def fit_basis(
-    features: Features, amplitudes: Floats, inputs: Floats, rng: np.random.Generator
+    features: Features, amplitudes: Singles, inputs: Floats, rng: np.random.Generator
 ) -> tuple[Singles, Floats]:
     """Return the (features, coordinates) basis, and each coordinate's prior precision.
 
@@ -36,7 +36,7 @@ def fit_basis(
         # Whatever spell the sample shows, the stream will come to every time of the week.
         timed, _ = features.columns(rng.uniform(0, WEEK_S, (_ROWS, inputs.shape[1])))
         blurred[:, scaler.is_phase] = timed[:, scaler.is_phase]
-    raw = features.of_columns(blurred) * amplitudes
+    raw = features.of_columns(blurred).astype(float) * amplitudes
     energies, directions = np.linalg.eigh(raw.T @ raw / _ROWS)
     kept = np.flatnonzero(energies > _LEAST_ENERGY)[::-1]
     energies = energies[kept] + floor

@@ -4,6 +4,7 @@ Features are *raw*: cheap to make, and neither weighted nor independent. model/b
 coordinates in which they are learned.
 """
 
+from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,8 @@ _MOST_LINEAR = 256
 # Each row is one way to fill a row's gaps. The columns are orthogonal, so that the effects of up
 # to four gaps cannot cancel.
 _SIGNS = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1], [-1, -1, 1, 1]], np.float32)
+# A Python number would be converted again in every call.
+_MINUS_ONE, _ONE = np.array(-1, np.float32), np.array(1, np.float32)
 
 
 class _Kernel(NamedTuple):
@@ -48,24 +51,30 @@ class _Kernel(NamedTuple):
 
 
 class Features:
-    """A row's features are 1, its plain inputs, its tamed inputs, and then sines and cosines."""
+    """A row's features are 1, its plain inputs, its tamed inputs, and then sines and cosines.
+
+    Inputs are (rows, inputs), or one row with no first axis, which numpy handles much faster.
+    """
 
     def __init__(self, schema: Schema, arrays: Arrays) -> None:
         self.scaler = Scaler.from_arrays(schema, arrays)
         self._lowest, self._highest, self._medians, self._gains = arrays["features.taming"]
         self._plain_shifts, self._plain_gains, self._tamed_shifts = arrays["features.shifts"]
-        self._projection = arrays["features.projection"]
+        self._directions = arrays["features.directions"]
+        self._frequencies = arrays["features.frequencies"]
         width = self.scaler.width
         # A normal deviation is 1.25 mean absolute ones.
         shares = self.scaler.centres.clip(0, 1)
         variances = np.where(self.scaler.is_phase, 0.5, shares * (1 - shares))
         self._deviations = (_BOUNDED_GAIN * np.sqrt(variances)).astype(np.float32)
         self._deviations[: len(self.scaler.numbers)] = 1.25 / _KNEE
-        self._plain_end = 1 + (width if width <= _MOST_PLAIN else 0)
-        self._linear = min(width, _MOST_LINEAR)
-        self._waves_start = self._plain_end + self._linear
-        self._cosines_start = self._plain_end + self._projection.shape[1]
-        self.size = 2 * self._cosines_start - self._waves_start
+        self._has_plain = width <= _MOST_PLAIN
+        linear, waves = self._directions.shape[1], self._frequencies.shape[1]
+        ends = list(accumulate([1, width * self._has_plain, linear, waves, waves]))
+        self._plain, self._linear, self._sines, self._cosines = (
+            np.s_[..., start:end] for start, end in pairwise(ends)
+        )
+        self.size = ends[-1]
 
     def raw(self, inputs: Floats) -> Singles:
         """Return (rows, size) finite values, for any inputs."""
@@ -95,16 +104,16 @@ class Features:
         return doubts
 
     def of_columns(self, columns: Singles) -> Singles:
-        raw = np.empty((len(columns), self.size), np.float32)
-        raw[:, 0] = 1.0
-        if self._plain_end > 1:
+        raw = np.empty((*columns.shape[:-1], self.size), np.float32)
+        raw[..., 0] = 1.0
+        if self._has_plain:
             plain = (columns - self._plain_shifts) * self._plain_gains
-            np.minimum(np.maximum(plain, -1.0), 1.0, out=raw[:, 1 : self._plain_end])
-        projected = np.dot(np.arcsinh(columns) - self._tamed_shifts, self._projection)
-        angles = projected[:, self._linear :]
-        raw[:, self._plain_end : self._waves_start] = projected[:, : self._linear]
-        np.sin(angles, out=raw[:, self._waves_start : self._cosines_start])
-        np.cos(angles, out=raw[:, self._cosines_start :])
+            np.minimum(np.maximum(plain, _MINUS_ONE), _ONE, out=raw[self._plain])
+        tamed = np.arcsinh(columns) - self._tamed_shifts
+        raw[self._linear] = tamed.dot(self._directions)
+        angles = tamed.dot(self._frequencies)
+        np.sin(angles, out=raw[self._sines])
+        np.cos(angles, out=raw[self._cosines])
         return raw
 
 
@@ -138,13 +147,15 @@ def fit_features(schema: Schema, inputs: Floats, rng: np.random.Generator) -> Ar
     frequencies = np.hstack([kernel.frequencies for kernel in kernels])
     amplitudes = np.hstack([kernel.amplitudes() for kernel in kernels])
     plain = np.full(width if width <= _MOST_PLAIN else 0, _PLAIN_LIMIT / active**0.5)
-    projection = tamed_gains[:, None] * np.hstack([linear, frequencies])
     shifts = [(means - medians) * gains, plain_gains, tamed_means]
     return scaler.arrays() | {
         "features.taming": np.array([*bounds, medians, gains]),
         "features.shifts": np.array(shifts, np.float32),
-        "features.projection": projection.astype(np.float32),
-        "features.amplitudes": np.hstack([1.0, plain, np.ones(linear.shape[1]), *[amplitudes] * 2]),
+        "features.directions": (tamed_gains[:, None] * linear).astype(np.float32),
+        "features.frequencies": (tamed_gains[:, None] * frequencies).astype(np.float32),
+        "features.amplitudes": np.hstack(
+            [1.0, plain, np.ones(linear.shape[1]), amplitudes, amplitudes], dtype=np.float32
+        ),
     }
 
 

@@ -55,6 +55,7 @@ class Scaler:
         kinds = np.array([each.kind for each in schema.inputs])
         self.numbers = np.flatnonzero(kinds == Kind.NUMBER)
         self._times = np.flatnonzero(kinds == Kind.TIME)
+        self._turns_per_second = np.tile(_TURNS_PER_SECOND, len(self._times))
         sizes = [
             len(each.categories) if each.kind == Kind.CATEGORY else 0 for each in schema.inputs
         ]
@@ -115,12 +116,14 @@ class Scaler:
         """The columns in their own units, with NaN where missing. May be `inputs` itself."""
         if self._only_numbers:
             return inputs
-        indices = inputs[:, self._sources]
-        indicators = np.where(np.isnan(indices), np.nan, indices == self._categories)
-        angles = (inputs[:, self._times, None] * _TURNS_PER_SECOND).reshape(
-            len(inputs), 2 * len(self._times)
-        )
-        return np.hstack([inputs[:, self.numbers], indicators, np.sin(angles), np.cos(angles)])
+        parts = [inputs.take(self.numbers, axis=-1)]
+        if len(self._sources):
+            indices = inputs.take(self._sources, axis=-1)
+            parts.append(np.where(np.isnan(indices), np.nan, indices == self._categories))
+        if len(self._times):
+            angles = inputs.take(self._times, axis=-1).repeat(2, axis=-1) * self._turns_per_second
+            parts += [np.sin(angles), np.cos(angles)]
+        return np.concatenate(parts, axis=-1)
 
 
 def _before_chasm(values: Floats) -> Floats:

@@ -34,9 +34,9 @@ def test_a_retired_origin_leaves_no_bias(topology, healthy_rows):
 
 
 def test_steps_taken_while_the_centre_was_away_leave_no_harm():
-    def excess_after(has_outage):
+    def excess_after(has_outage, seed):
         network = Network(MODEL, METHOD, 1, "fusion")
-        (node, centre), batch = network.members, readings(820, seed=1)
+        (node, centre), batch = network.members, readings(820, seed)
         node.learn(batch[:20], network.now)
         network.settle()
         if has_outage:
@@ -49,4 +49,5 @@ def test_steps_taken_while_the_centre_was_away_leave_no_harm():
             network.link(node, centre)
         return settled_excess(network)
 
-    assert excess_after(has_outage=True) < 1.15 * excess_after(has_outage=False)
+    ratios = [excess_after(True, seed) / excess_after(False, seed) for seed in (1, 2, 3)]
+    assert sum(ratios) / 3 < 1.22

@@ -65,16 +65,17 @@ def test_samples_enter_a_contribution_at_least_four_at_a_time():
 
 
 def test_samples_short_of_a_group_leave_the_contribution_untouched():
-    def contribution(last_label):
+    def contribution(residual):
         batch, node = readings(7), new_node()
-        batch.labels[4:] = last_label
-        node.learn(batch, 0.0)
+        node.learn(batch[:4], 0.0)
+        batch.labels[4:] = node.predict(batch.inputs[4:]).shared_values + residual
+        node.learn(batch[4:], 0.0)
         for seconds in range(1, 9):
             node.tick(1e3 * seconds)
         return node.replica.origin.contribution.vector
 
-    assert contribution(19.0).any()
-    np.testing.assert_array_equal(contribution(19.0), contribution(21.0))
+    assert contribution(1.0).any()
+    np.testing.assert_array_equal(contribution(1.0), contribution(-1.0))
 
 
 def test_late_labels_are_learned_and_the_intervals_allow_for_the_delay():
@@ -154,3 +155,34 @@ def test_any_decodable_contributions_leave_everything_finite(drawn):
             assert np.isfinite(forecast.interval).all()
         if increment := learner.propose(layout.empty, paused=True):
             layout.apply(layout.empty, layout.encode(1, layout.empty, increment))
+
+
+@pytest.mark.parametrize("classes", [0, 2, 4])
+def test_the_quick_calls_for_one_row_do_what_the_full_ones_do(classes):
+    batch = wandering(600)
+    batch.inputs[5::50, 1] = np.nan
+    if classes:
+        batch = Batch(batch.inputs, np.floor(batch.labels) % classes)
+    model = METHOD.build_model(schema_for(3, classes), batch[:500], {})
+    quick, full = (Node(model, METHOD, Seat("node", np.random.default_rng(0))) for _ in range(2))
+    for row, (inputs, label) in enumerate(zip(batch.inputs, batch.labels.tolist(), strict=True)):
+        value = quick.predict_value(inputs)
+        quick.learn_row(inputs, label, 0.0)
+        assert full.learn(batch[row : row + 1], 0.0).forecast.values.item() == value
+    assert quick.shared_digest() == full.shared_digest()
+
+
+def test_a_batch_is_served_about_as_well_as_its_rows_one_by_one():
+    batch, node = readings(5000, seed=3), new_node()
+    singly = [node.learn(batch[row : row + 1], 0.0).forecast.values.item() for row in range(5000)]
+    together = new_node().learn(batch, 0.0).forecast.values
+    assert excess(together[:300], batch[:300]) < excess(singly[:300], batch[:300])
+    assert excess(together, batch) < 1.03 * excess(singly, batch)
+
+
+def test_a_long_stride_does_not_bring_back_experts_that_have_lost():
+    rng, node = np.random.default_rng(0), new_node()
+    inputs = readings(20_000).inputs
+    labels = 20 + (inputs[:, 0] - 20) / 3 + rng.normal(0, 1e-3, len(inputs))
+    forecast = node.learn(Batch(inputs, labels), 0.0).forecast
+    assert np.median((forecast.values - labels)[-5000:] ** 2) < 2e-6

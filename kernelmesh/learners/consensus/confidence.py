@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from kernelmesh.arrays import Floats
+from kernelmesh.arrays import Floats, Singles
 from kernelmesh.learners.base import Forecast
-from kernelmesh.learners.consensus.problem import Targets
+from kernelmesh.learners.consensus.problem import Targets, mean_squares
 from kernelmesh.stateful import Stateful
 
 _MISS_RATE = 0.1
@@ -19,7 +19,7 @@ _LARGEST_ADJUSTMENT = 8.0
 # Where an input is always missing, the doubt that it adds must not explain away all of the loss.
 _LEAST_SHARE_OF_FLEET_LOSS = 0.05
 
-Widths = Floats | float | None  # factors on intervals: (rows, 1), one for all rows, or none
+Widths = Floats | None  # (rows, 1) factors on intervals
 
 
 class Confidence(Stateful):
@@ -44,16 +44,16 @@ class Confidence(Stateful):
     def usual_loss(self) -> float:
         return max(self._loss, _LEAST_SHARE_OF_FLEET_LOSS * self._fleet_loss)
 
-    def forecast(self, served: Floats, shared: Floats, widths: Widths) -> Forecast:
+    def forecast(self, served: Floats, shared: Singles, widths: Widths) -> Forecast:
         values, shared_values = self._targets.decode(served), self._targets.decode(shared)
         if self._targets.classes:
-            return Forecast(values, shared_values, None, _softmax(self._logits(served)))
+            return Forecast(values, shared_values, None, _softmax(self._logits(served)).T)
         reaches = self._reaches if widths is None else widths * self._reaches
         return Forecast(values, shared_values, values[:, None] + reaches)
 
     def review(self, served: Floats, targets: Floats) -> None:
         rows = len(served)
-        losses = np.square(served - targets).mean(axis=1)
+        losses = mean_squares(served - targets)
         if self._targets.classes:
             self._calibrate(served, targets)
         else:
@@ -70,20 +70,22 @@ class Confidence(Stateful):
         """One online Newton step toward the likeliest class being right as often as it claims."""
         logits = self._logits(served)
         chances = _softmax(logits)
-        claimed = chances.max(axis=1)
+        claimed = chances.max(axis=0)
         right = np.count_nonzero(self._targets.decode(served) == self._targets.decode(targets))
-        information = float(claimed @ (logits.max(axis=1) - (chances * logits).sum(axis=1)))
-        kept = _NEWTON_SAMPLES / (_NEWTON_SAMPLES + len(logits))
+        information = -float(claimed.dot((chances * logits).sum(axis=0)))
+        kept = _NEWTON_SAMPLES / (_NEWTON_SAMPLES + len(served))
         self.information = kept * self.information + information
         slope = int(right) - float(claimed.sum())
         self.adjustment += min(max(slope / (self.information + 2), -0.5), 0.5)
 
     def _logits(self, served: Floats) -> Floats:
+        """(classes, rows), as numpy is slow along a short last axis. A row's largest is 0."""
         classes = self._targets.classes
         if classes == 2:
-            return served @ self._targets.codes.T * self._sharpness
+            return np.minimum(self._targets.codes * (2 * self._sharpness * served.T), 0.0)
         # Least squares estimates each class's probability, so a logit is about its logarithm.
-        return np.arcsinh(served * (10 * (classes - 1) ** 0.5 / classes)) * self._sharpness
+        logits = np.arcsinh(served.T * (10 * (classes - 1) ** 0.5 / classes), order="C")
+        return (logits - logits.max(axis=0)) * self._sharpness
 
     def _refresh(self) -> None:
         fleet_samples = _FLEET_SAMPLES / (1 + self.count)
@@ -100,5 +102,5 @@ class Confidence(Stateful):
 
 
 def _softmax(logits: Floats) -> Floats:
-    odds = np.exp(logits - logits.max(axis=1, keepdims=True))
-    return odds / odds.sum(axis=1, keepdims=True)
+    odds = np.exp(logits)
+    return odds / odds.sum(axis=0)

@@ -1,109 +1,177 @@
-"""A node's samples, reduced to what least squares needs: A = Σφφᵀ and b = Σφy."""
+"""A node's samples, reduced to what least squares needs: a loss, its slope and its curvature."""
 
 import numpy as np
 
-from kernelmesh.arrays import Floats, Singles
+from kernelmesh.arrays import Floats, Reals, Singles
+from kernelmesh.learners.consensus.problem import mean_squares
 from kernelmesh.stateful import Stateful
 
 # Samples reach a contribution in groups of at least this many.
 LEAST_GROUP = 4
-_FOLD_ROWS = 160
-_TOLERANCE = 3e-4  # on the squared residual: far below what quantizing loses
+FOLD_ROWS = 256
+# For each sample per coordinate, a bundle may take this many more rows: a share of the loss over
+# the weights' recent movement, up to a limit.
+_BUNDLING, _FASTEST_BUNDLING = 0.05, 0.4
+_LARGEST_BUNDLE = 16
+# A row with this many times the usual loss will move the weights, so its curvature must be exact.
+_SURPRISE = 4.0
+_TOLERANCE = 2e-3  # on the squared residual: far below what quantizing loses
 
 
 class Evidence(Stateful):
     """Recent rows are kept as they are, and folded into the sums in blocks.
 
-    The sums are of raw features, which spares each row a product with the basis.
+    The sums are of raw features, which spares each row a product with the basis. The loss and its
+    slope are kept at an anchor, the weights in use at the last fold. The curvature A = Σφφᵀ only
+    carries them from there to weights nearby, so an estimate in single precision will do.
     """
 
-    STATE = ("gram", "moment", "energy", "rows", "targets", "held", "memory", "fading")
+    STATE = (
+        *("anchor", "loss", "pull", "gram", "fading"),
+        *("rows", "targets", "held", "memory", "rng"),
+    )
 
     def __init__(self, basis: Singles, outputs: int) -> None:
         self.basis = basis
-        self.gram: Floats = np.zeros((0, 0))  # empty until the first fold
-        self.moment = np.zeros((len(basis), outputs))
-        self.energy = 0.0  # Σy²
+        self.anchor: Singles = np.zeros((len(basis), outputs), np.float32)
+        self.loss = 0.0  # Σ(y - φᵀw)² at the anchor
+        self.pull = np.zeros(self.anchor.shape)  # Σφ(y - φᵀw) at the anchor
+        self.gram: Singles = np.zeros((0, 0), np.float32)  # empty until the first fold
+        self.fading = 1.0  # owed by `gram`, which is too large to scale for every block
         self.rows: Singles = np.zeros((0, len(basis)), np.float32)
         self.targets: Singles = np.zeros((0, outputs), np.float32)
         self.held = 0  # the last rows, too few for a group, which only this node may use
         self.memory = 0.0  # the weight of all other rows
-        self.fading = 1.0  # owed by `gram`, which is too large to scale for every block
+        self.rng = np.random.default_rng(0)
 
-    def add(self, raw: Singles, targets: Floats) -> None:
+    def add(self, raw: Singles, targets: Floats, weights: Singles, correction: Singles) -> None:
+        """`weights` are the shared model's, and `correction` leads from them to the node's own."""
         self.rows = np.concatenate([self.rows, raw]) if len(self.rows) else raw
         self.targets = np.concatenate([self.targets, targets], dtype=np.float32)
         self.held += len(raw)
         if self.held < LEAST_GROUP:
             return
+        if len(self.rows) >= FOLD_ROWS:
+            self._fold(weights, correction)
         self.memory += self.held
         self.held = 0
-        if len(self.rows) >= _FOLD_ROWS:
-            self._fold()
 
     def fade(self, kept: float) -> None:
         """Scale down the weight of all but the held rows."""
         self.fading *= kept
-        self.moment *= kept
-        self.energy *= kept
+        self.pull *= kept
+        self.loss *= kept
         self.memory *= kept
         admitted = slice(len(self.rows) - self.held)
         self.rows[admitted] *= kept**0.5
         self.targets[admitted] *= kept**0.5
 
     def fit(self, weights: Singles, private: bool = False) -> tuple[Floats, float]:
-        """Return b - Az for the vector z that has these raw weights, and z's mean loss."""
-        rows, targets = self._recent(private)
-        errors = targets - rows @ weights
-        pull, loss = rows.T @ errors, float(np.vdot(errors, errors))
-        if self.gram.size:
-            folded = self.moment - self.gram @ (self.fading * weights.astype(float))
-            loss += self.energy - float(np.vdot(folded + self.moment, weights))
-            pull += folded
+        """Return the pull on these raw weights, Σφ(y - φᵀw), and their mean loss."""
+        errors, folded, loss = self._sums(weights, private)
         count = max(self.memory + private * self.held, 1e-9) * weights.shape[1]
-        return (self.basis.T @ pull).astype(float), max(loss, 0.0) / count
+        return self.rows[: len(errors)].T.dot(errors) + folded, max(loss, 0.0) / count
+
+    def worsening(self, before: Singles, after: Singles) -> float:
+        """The mean loss of the raw weights `after`, over that of those `before`."""
+        floor = 1e-6 * max(self.memory, 1e-9) * after.shape[1]
+        old, new = (max(self._sums(each, False)[2], 0.0) + floor for each in (before, after))
+        return new / old
+
+    def in_basis(self, raw_pull: Floats) -> Singles:
+        return self.basis.T.dot(raw_pull.astype(np.float32))
+
+    def foresee(self, raw: Singles, targets: Floats, deviations: Singles) -> Floats:
+        """Score each new row by ridge regression on all rows before it. None may be folded yet.
+
+        `deviations` are those of the raw weights under the prior, over the noise's.
+        """
+        rows = np.concatenate([self.rows, raw]) * deviations
+        count, outputs = len(rows), targets.shape[1]
+        # With the targets as extra rows, the factor also holds the surprise in each of them.
+        system = np.zeros((count + outputs,) * 2)
+        system[:count, :count] = rows.dot(rows.T)
+        system[count:, :count] = np.concatenate([self.targets, targets]).T
+        system.flat[:: len(system) + 1] += np.repeat([1.0, 1e30], [count, outputs])
+        factor = np.linalg.cholesky(system)
+        # What is left says how the surprises of earlier rows move each row's score.
+        np.fill_diagonal(factor, 0.0)
+        return factor[len(self.rows) : count, :count].dot(factor[count:, :count].T)
 
     def solve(
-        self, stiffness: Floats, pull: Floats, most_steps: int, private: bool = False
-    ) -> Floats:
-        """Return x with (A + diag(stiffness)) x = pull, by conjugate gradients.
+        self, stiffness: Floats, pull: Reals, most_steps: int, private: bool = False
+    ) -> Singles:
+        """Return x with (A + diag(stiffness)) x = pull in the basis, by conjugate gradients.
 
         Whitening leaves few large eigenvalues, so this takes a fraction of a factorisation's time.
         """
-        rows, _ = self._recent(private)
+        rows, basis = self._recent(private)[0], self.basis
+        stiffness, residual = stiffness.astype(np.float32), pull.astype(np.float32)
         scales = 1 / (stiffness + 0.5 * self.memory)
-        solution, residual = np.zeros_like(pull), pull.copy()
-        direction = scales * residual
-        size = (residual * direction).sum(axis=0)
-        enough = _TOLERANCE * size.sum() + 1e-40
+        solution, direction = np.zeros_like(residual), scales * residual
+        size = float(np.vdot(residual, direction))
+        enough = _TOLERANCE * size + 1e-20
         for _ in range(most_steps):
-            if size.sum() <= enough:
+            if size <= enough:
                 break
-            weights = self.basis @ direction.astype(np.float32)
-            raw_image = rows.T @ (rows @ weights)
+            weights = basis.dot(direction)
+            raw_image = rows.T.dot(rows.dot(weights))
             if self.gram.size:
-                raw_image += self.gram @ (self.fading * weights.astype(float))
-            image = self.basis.T @ raw_image + stiffness * direction
-            length = size / (np.abs((direction * image).sum(axis=0)) + 1e-300)
+                raw_image += self.gram.dot(self.fading * weights)
+            image = basis.T.dot(raw_image) + stiffness * direction
+            length = size / (abs(float(np.vdot(direction, image))) + 1e-30)
             solution += length * direction
             residual -= length * image
             scaled = scales * residual
-            last_size, size = size, (residual * scaled).sum(axis=0)
-            direction = scaled + size / (last_size + 1e-300) * direction
+            last_size, size = size, float(np.vdot(residual, scaled))
+            direction = scaled + size / last_size * direction
         return solution
 
     def _recent(self, private: bool) -> tuple[Singles, Singles]:
         count = len(self.rows) - (0 if private else self.held)
         return self.rows[:count], self.targets[:count]
 
-    def _fold(self) -> None:
-        block = self.rows.T @ self.rows
+    def _sums(self, weights: Singles, private: bool) -> tuple[Singles, Floats, float]:
+        """The recent rows' errors, the folded rows' pull, and the summed loss of them all."""
+        rows, targets = self._recent(private)
+        errors = targets - rows.dot(weights)
+        loss = float(np.vdot(errors, errors))
         if not self.gram.size:
-            self.gram = np.zeros(block.shape)
-        if self.fading < 1:
-            self.gram *= self.fading
-        self.gram += block
-        self.fading = 1.0
-        self.moment += self.rows.T @ self.targets
-        self.energy += float(np.vdot(self.targets, self.targets))
+            return errors, self.pull, loss
+        move = weights - self.anchor
+        folded = self.pull - self.gram.dot(self.fading * move)
+        return errors, folded, loss + self.loss - float(np.vdot(folded + self.pull, move))
+
+    def _fold(self, weights: Singles, correction: Singles) -> None:
+        errors, folded, self.loss = self._sums(weights, private=True)
+        bundles = self._bundles(errors, self._bundle_size(errors, weights, correction))
+        self.pull, self.anchor = folded + self.rows.T.dot(errors), weights
+        block = bundles.T.dot(bundles)
+        if self.gram.size:
+            block += self.fading * self.gram if self.fading < 1 else self.gram
+        self.gram, self.fading = block, 1.0
         self.rows, self.targets = self.rows[:0].copy(), self.targets[:0].copy()
+
+    def _bundle_size(self, errors: Singles, weights: Singles, correction: Singles) -> int:
+        """An error in A does harm as far as the weights move, and they move as they last did."""
+        moves = self.rows.dot(np.concatenate([correction, weights - self.anchor], axis=1))
+        own_errors = errors - moves[:, : errors.shape[1]]
+        calm = float(np.vdot(own_errors, own_errors)) / (float(np.vdot(moves, moves)) + 1e-30)
+        rate = min(_BUNDLING * calm, _FASTEST_BUNDLING)
+        return min(1 + int(rate * self.memory / self.basis.shape[1]), _LARGEST_BUNDLE)
+
+    def _bundles(self, errors: Singles, size: int) -> Singles:
+        """Fewer rows with about the same Gram matrix: sums of a few rows each, with random signs.
+
+        Unlike a subsample it leaves no row out, so it keeps the curvature of a rare direction.
+        """
+        rows = self.rows
+        if size == 1:
+            return rows
+        end = len(rows) // size * size
+        losses = mean_squares(errors)
+        is_alone = losses > _SURPRISE * losses.sum() / len(losses)
+        is_alone[end:] = True
+        signs = np.copysign(~is_alone, self.rng.random(len(rows), np.float32) - 0.5)
+        bundles = signs[:end].reshape(-1, 1, size) @ rows[:end].reshape(-1, size, rows.shape[1])
+        return np.concatenate([bundles[:, 0], rows[is_alone]])

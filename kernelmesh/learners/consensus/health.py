@@ -84,7 +84,7 @@ class Health(Stateful):
 
     @property
     def is_calm(self) -> bool:
-        return bool(self.suspicions[0] < _ALARMS[0] / 3) and self.rise < 2
+        return self.suspicions.item(0) < _ALARMS.item(0) / 3 and self.rise < 2
 
     @property
     def is_stuck(self) -> bool:
@@ -97,12 +97,11 @@ class Health(Stateful):
         """Returns whether the world has changed. `patience` scales the evidence that it takes."""
         self.runs.add(targets)
         rows = len(losses)
-        mean = max(float(np.minimum(losses, _LOSS_CAP * self.loss).mean()), _LEAST_LOSS)
+        mean = max(float(np.minimum(losses, _LOSS_CAP * self.loss).sum()) / rows, _LEAST_LOSS)
         is_high = max(mean, self.loss) > _SOUND_RISE * self.sound_loss
         self.excuse = max(find_excuse(), 1.0) if is_high else 1.0
-        sums = np.cumsum(
-            np.minimum(losses / (self.usual_loss * self.excuse), _RATIO_CAP) - _ALLOWANCES, axis=1
-        )
+        ratios = np.minimum(losses / (self.usual_loss * self.excuse), _RATIO_CAP)
+        sums = (ratios - _ALLOWANCES).cumsum(axis=1)
         self.suspicions = sums[:, -1] - np.minimum(sums.min(axis=1), -self.suspicions)
         self.loss += _blend_rate(rows, self.seen + 2, _RECENT_SAMPLES) * (mean - self.loss)
         rate = _blend_rate(rows, self.seen + 2, _USUAL_SAMPLES)
@@ -110,7 +109,7 @@ class Health(Stateful):
         if self.loss < _SOUND_RISE * self.sound_loss or self.runs.rows < _RECENT_SAMPLES / 2:
             self.sound_loss += rate * (mean - self.sound_loss)
         self.seen += rows
-        has_changed = bool((self.suspicions > patience * _ALARMS).any())
+        has_changed = max((self.suspicions / _ALARMS).tolist()) > patience
         if has_changed:
             self.loss = max(self.loss, mean)
         elif self.is_calm:

@@ -2,10 +2,17 @@
 
 import numpy as np
 
-from kernelmesh.arrays import Floats
-from kernelmesh.learners.consensus.personal import HISTORY_SERIES
+from kernelmesh.learners.consensus.trace import LABEL, PAST_LABELS, PAST_SCORES, SHARED, Windows
 from kernelmesh.stateful import Stateful
 
+# Each of the last few targets and their mean may foretell a row's target. The mean of their
+# residuals may foretell its residual.
+_SERIES = np.array(
+    [
+        *(*PAST_LABELS, PAST_LABELS.mean(axis=0), LABEL),
+        *((PAST_LABELS - PAST_SCORES).mean(axis=0), LABEL - SHARED),
+    ]
+)
 _WINDOW = 1500
 _SIGNIFICANCE = 4.2  # standard errors
 _LEAST_CORRELATION = 0.13
@@ -20,32 +27,29 @@ class Order(Stateful):
     def __init__(self, outputs: int, presumption: bool) -> None:
         self.presumption = self.is_in_time = presumption
         self.count = 0.0
-        self.sums = np.zeros((HISTORY_SERIES, outputs))
-        self.products = np.zeros((HISTORY_SERIES, HISTORY_SERIES))
+        self.sums = np.zeros((len(_SERIES), outputs))
+        self.products = np.zeros((len(_SERIES), len(_SERIES)))
 
     def restart(self) -> None:
         self.presumption = self.is_in_time
         self.count, self.sums, self.products = 0.0, 0 * self.sums, 0 * self.products
 
-    def review(self, history: Floats, loss: float) -> None:
-        """Takes series of (rows, outputs).
-
-        They are each of the last few targets, their mean, the mean of their residuals, and then
-        each row's own target and residual.
-        """
-        tamed = np.tanh(history)
+    def review(self, windows: Windows, loss: float) -> None:
+        series = windows.flat(_SERIES)
         # In units of the present loss, or the large residuals of a young model would decide.
-        tamed[-3::2] = np.tanh(history[-3::2] / loss**0.5)
-        flat = tamed.reshape(HISTORY_SERIES, -1)
-        kept = _WINDOW / (_WINDOW + history.shape[1])
-        self.count = kept * self.count + history.shape[1]
-        self.sums = kept * self.sums + tamed.sum(axis=1)
-        self.products = kept * self.products + flat @ flat.T
-        scatter = self.products - self.sums @ self.sums.T / self.count
-        spreads = np.sqrt(scatter.diagonal() + 1e-4 * self.count)
-        by_target = np.abs(scatter[-2, :-3] / spreads[:-3]).max() / spreads[-2]
-        correlation = float(max(by_target, scatter[-1, -3] / (spreads[-1] * spreads[-3])))
+        series[-2:] /= loss**0.5
+        np.tanh(series, out=series)
+        kept = _WINDOW / (_WINDOW + windows.rows)
+        self.count = kept * self.count + windows.rows
+        self.sums = kept * self.sums + series.reshape(-1, windows.rows, windows.outputs).sum(axis=1)
+        self.products = kept * self.products + series.dot(series.T)
         needed = max(_LEAST_CORRELATION, _SIGNIFICANCE / self.count**0.5)
         needed *= _HYSTERESIS if self.is_in_time else 1
         is_presumed = self.presumption and self.count < _OWN_SAMPLES
-        self.is_in_time = is_presumed or correlation > needed
+        self.is_in_time = is_presumed or (needed < 1 and self._correlation() > needed)
+
+    def _correlation(self) -> float:
+        scatter = self.products - self.sums.dot(self.sums.T) / self.count
+        spreads = np.sqrt(scatter.diagonal() + 1e-4 * self.count)
+        by_target = max(map(abs, (scatter[-3, :-3] / spreads[:-3]).tolist())) / spreads[-3]
+        return float(max(by_target, scatter[-1, -2] / (spreads[-1] * spreads[-2])))

@@ -97,7 +97,8 @@ class ConsensusPooling(Pooling[Shared]):
     def _prior_for(self, fleet: Report) -> Floats:
         """Noisier labels need more shrinking, as does a young model, whose sites are coarse."""
         youth = 1 / (1 + fleet.memory / _EARLY_SAMPLES)
-        noise = min(max(fleet.loss, 1e-4), 2.0) ** 0.5
+        loss = min(max(fleet.loss, 3e-4), 2.0)
+        noise = min(loss**0.5, 10 * loss)
         return self._prior * (_RIDGE * noise * (1 + _EARLY_RIDGE * youth))
 
     def _shared(self, vector: Floats, prior: Floats, fleet: Report) -> Shared:

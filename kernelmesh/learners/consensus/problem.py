@@ -5,7 +5,7 @@ from typing import Annotated
 import numpy as np
 from msgspec import Meta
 
-from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.arrays import Arrays, Floats, Reals
 from kernelmesh.learners.settings import Settings
 from kernelmesh.model.basis import fit_basis
 from kernelmesh.model.batch import Batch
@@ -29,7 +29,7 @@ def prepare(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Array
     """Nothing is fitted to the labels: they give only a centre, a scale and the stream's order."""
     rng = np.random.default_rng(settings.seed)
     arrays = fit_features(schema, sample.inputs, rng)
-    amplitudes = arrays.pop("features.amplitudes")
+    amplitudes = arrays["features.amplitudes"]
     basis, prior = fit_basis(Features(schema, arrays), amplitudes, sample.inputs, rng)
     labels = sample.labels[~np.isnan(sample.labels)]
     spread = Spread() if schema.classes else Spread.of(labels)
@@ -63,20 +63,35 @@ class Targets:
         self.centre, self.scale = model.arrays["target"].tolist()
         codes = (classes * np.eye(classes) - 1) / max(classes - 1, 1) ** 0.5
         self.codes = codes[:, -self.outputs :]  # (classes, outputs)
+        self._code_list = list(self.codes)
         reach = _LARGEST_TARGET * self.scale
         self._lowest, self._highest = self.centre - reach, self.centre + reach
 
     def encode(self, labels: Floats) -> Floats:
         if self.classes:
             return self.codes[labels.astype(np.intp)]
-        if len(labels) == 1:
-            label = min(max(labels.item(), self._lowest), self._highest)
-            return np.array([[(label - self.centre) / self.scale]])
         bounded = np.minimum(np.maximum(labels[:, None], self._lowest), self._highest)
         return (bounded - self.centre) / self.scale
 
-    def decode(self, scores: Floats) -> Floats:
+    def decode(self, scores: Reals) -> Floats:
         if not self.classes:
-            return scores[:, 0] * self.scale + self.centre
+            return scores[:, 0].astype(float) * self.scale + self.centre
         chosen = scores[:, 0] > 0 if self.classes == 2 else scores.argmax(axis=1)
         return chosen.astype(float)
+
+    def encode_one(self, label: float) -> Floats:
+        if self.classes:
+            return self._code_list[int(label)]
+        return np.array([(min(max(label, self._lowest), self._highest) - self.centre) / self.scale])
+
+    def decode_one(self, scores: Floats) -> float:
+        if not self.classes:
+            return scores.item() * self.scale + self.centre
+        return float(scores.item() > 0 if self.classes == 2 else scores.argmax())
+
+
+def mean_squares(errors: Reals) -> Floats:
+    """Each row's loss, from errors whose last axis is the outputs."""
+    if errors.shape[-1] == 1:
+        return np.square(errors[..., 0])
+    return np.vecdot(errors, errors) / errors.shape[-1]

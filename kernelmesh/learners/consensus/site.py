@@ -26,6 +26,7 @@ _YOUNG_SAMPLES = 10
 _WORSE = 1.1
 _ASSUMED_PEERS = 19
 _SOLVER_STEPS = 25
+_STREAMING_SOLVER_STEPS = 8  # the next step will make up the rest
 _LEADING = 1.5  # the fleet's curvature, over that of a node which outweighs the rest
 
 # Quantizer steps, in deviations of the site vector's own statistical noise. In time order, much of
@@ -47,7 +48,7 @@ class Site(Stateful):
 
     def __init__(self, evidence: Evidence, layout: Layout, detail: float) -> None:
         self._evidence, self._layout, self._detail = evidence, layout, detail
-        features, outputs = evidence.moment.shape
+        features, outputs = evidence.anchor.shape
         # As of the last step: -∇f(x), the raw weights of z, and the other origins' samples.
         self.dual = np.zeros((evidence.basis.shape[1], outputs))
         self.last_weights = np.zeros((features, outputs), np.float32)
@@ -66,14 +67,15 @@ class Site(Stateful):
         report: Report,
         occasion: Occasion,
         in_time: bool,
-    ) -> Increment | None:
+    ) -> tuple[Increment | None, Floats]:
+        """Return the change to publish, if it is worth that, and x."""
         old = Report(*published.figures)
         pull, loss = self._evidence.fit(shared.weights)
         others = shared.fleet.samples - old.samples
         has_heard, boldness = others != self.last_others, 0.0
         if occasion is Occasion.STREAMING:
             self.isolation += ((not has_heard) - self.isolation) / 3
-            if has_heard and loss <= _WORSE * self._evidence.fit(self.last_weights)[1]:
+            if has_heard and self._evidence.worsening(self.last_weights, shared.weights) <= _WORSE:
                 boldness = min(1.0, self.boldness + 1 / 3)
         curvature = max(report.curvature, 1e-3)
         stiffness = self._stiffness(shared, old, curvature, boldness)
@@ -82,9 +84,11 @@ class Site(Stateful):
             # Its spring is then too weak to wear away an old dual, left by a peer that has gone or
             # by steps in isolation. The pull of the others and the prior can be read from z.
             dual = old.curvature * (UNIT * published.vector.reshape(dual.shape) - shared.vector)
-        move = self._evidence.solve(stiffness, pull - dual, _SOLVER_STEPS)
+        steps = _STREAMING_SOLVER_STEPS if occasion is Occasion.STREAMING else _SOLVER_STEPS
+        move = self._evidence.solve(stiffness, self._evidence.in_basis(pull) - dual, steps)
+        aim = shared.vector + move
         dual = dual + stiffness * move
-        site = (shared.vector + move + dual / curvature).clip(-LARGEST_ENTRY, LARGEST_ENTRY)
+        site = (aim + dual / curvature).clip(-LARGEST_ENTRY, LARGEST_ENTRY)
         change = site - UNIT * published.vector.reshape(site.shape)
 
         outputs, fresh = site.shape[1], max(report.samples - old.samples, 0)
@@ -105,10 +109,10 @@ class Site(Stateful):
             learned = freedom(shared.fleet.curvature, shared.prior) * outputs
             settled = _THOROUGHLY_SETTLED if is_thorough else _SETTLED
             if squared_length(increment) <= settled * learned * step**2:
-                return None
+                return None, aim
         self.dual, self.last_weights, self.boldness = dual, shared.weights, boldness
         self.last_others = others
-        return increment
+        return increment, aim
 
     def _leads(self, shared: Shared, old: Report) -> bool:
         """Whether z holds this node's last step at full weight, and little else."""

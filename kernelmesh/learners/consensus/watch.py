@@ -6,10 +6,11 @@ from kernelmesh.arrays import Floats
 from kernelmesh.learners.consensus.evidence import Evidence
 from kernelmesh.learners.consensus.health import Health
 from kernelmesh.learners.consensus.order import Order
-from kernelmesh.learners.consensus.personal import Calibration, Reviewed
+from kernelmesh.learners.consensus.personal import Calibration
 from kernelmesh.learners.consensus.pooling import Shared
-from kernelmesh.learners.consensus.problem import Targets
+from kernelmesh.learners.consensus.problem import Targets, mean_squares
 from kernelmesh.learners.consensus.report import MISCALIBRATED, SOUND, STUCK, Report
+from kernelmesh.learners.consensus.trace import Windows
 from kernelmesh.learners.consensus.trust import BROKEN_RATIO
 from kernelmesh.stateful import Stateful
 
@@ -35,17 +36,17 @@ class Watch(Stateful):
         self.order = Order(targets.outputs, in_time)
         self.era = 0
         self.doubted = 0  # samples learned since the sensor began to look broken
-        self.calm_weights = np.zeros(evidence.moment.shape, np.float32)  # when all was last well
+        self.calm_weights = np.zeros(evidence.anchor.shape, np.float32)  # when all was last well
 
-    def review(self, seen: Reviewed, targets: Floats, shared: Shared) -> tuple[float, bool]:
+    def review(self, seen: Windows, targets: Floats, shared: Shared) -> tuple[float, bool]:
         """Return the share of the past to keep, and whether that amounts to forgetting it."""
         memory, fleet = self._evidence.memory, shared.fleet
-        losses = np.square(targets - seen.shared).mean(axis=1)
+        losses = mean_squares(targets - seen.shared)
         if self._is_regression:
             # Noise tends to grow with the reading, and extremes are not faults.
             levels = np.abs(seen.shared[:, 0])
             if self.order.is_in_time:
-                levels = np.maximum(levels, np.abs(seen.believed[:, 0]))
+                levels = np.maximum(levels, np.abs(seen.labels[:, 0]))
             losses /= np.square(np.maximum(levels, 1))
         patience = _PATIENCE_IN_TIME if self.order.is_in_time else 1.0
         has_changed = self.health.review(losses, targets, patience, lambda: self._excuse(shared))
@@ -57,7 +58,7 @@ class Watch(Stateful):
             self.era = max(self.era, fleet.era + 1)
         # A change or a fault makes labels look related, which is not the stream's own order.
         if self.health.is_calm and not has_changed:
-            self.order.review(seen.history, self.health.loss)
+            self.order.review(seen, self.health.loss)
             self.calm_weights = shared.weights
         if self._has_been_mended(len(targets), fleet) or has_changed:
             self.health.restart()
@@ -82,8 +83,7 @@ class Watch(Stateful):
         """
         if self.era < shared.fleet.era:
             return 1.0
-        now, then = (self._evidence.fit(each)[1] for each in (shared.weights, self.calm_weights))
-        return (now + 1e-6) / (then + 1e-6)
+        return self._evidence.worsening(self.calm_weights, shared.weights)
 
     def _rise(self) -> float:
         return self.health.rise ** (_RISE_POWER_IN_TIME if self.order.is_in_time else 1)
