@@ -95,6 +95,7 @@ class Service:
             self.driver.pump()
             # What is alive now stays alive, so later collections need not scan it.
             gc.freeze()
+            trim_heap()
             log.info("%s is listening on %s", self.member.name, self.address)
             await self._stopping
         log.info("%s has stopped", self.member.name)
@@ -148,8 +149,11 @@ class Service:
         while True:
             for problem in self.member.problems:
                 self._complaints.warn(problem, f"Problem: {problem}.")
-            trim_heap()
+            cpu_s = time.process_time()
             await asyncio.sleep(_CHORE_PERIOD_S)
+            # A busy service would only take the memory again.
+            if time.process_time() - cpu_s < _CHORE_PERIOD_S / 4:
+                trim_heap()
             await self.keeper.checkpoint_if_due()
 
     def _metrics(self) -> Iterator[Metric]:
