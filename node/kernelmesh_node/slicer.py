@@ -10,9 +10,9 @@ from kernelmesh.runtime.door import Door
 
 # Short slices cost more per row, so they are used only while somebody is asking for predictions.
 _ASKED_RECENTLY_S = 5.0
-_MOST_ROWS, _FEWEST_ROWS = 1000, 32
-# A short slice should take about as long as a call does.
-_SHORT_SLICE_S = 0.0004
+_LONG_ROWS, _SHORT_ROWS, _FEWEST_ROWS = 1000, 250, 32
+# Where rows are costly, a short slice has fewer, so as to take no longer than a call does.
+_SHORT_SLICE_S = 0.0006
 
 
 class Slicer:
@@ -42,12 +42,12 @@ class Slicer:
     def _learn_slice(self, batch: Batch, start: int) -> Outcome:
         now = time.monotonic()
         if now - self._asked_at > _ASKED_RECENTLY_S:
-            return self._node.learn(batch[start : start + _MOST_ROWS], now)
+            return self._node.learn(batch[start : start + _LONG_ROWS], now)
         rows = batch[start : start + int(self._short_rows)]
         outcome = self._node.learn(rows, now)
         # By small steps, since a slice now and then includes a solve.
         if time.monotonic() - now > _SHORT_SLICE_S:
             self._short_rows = max(_FEWEST_ROWS, self._short_rows / 1.1)
         elif len(rows) == int(self._short_rows):
-            self._short_rows = min(_MOST_ROWS, self._short_rows * 1.1)
+            self._short_rows = min(_SHORT_ROWS, self._short_rows * 1.1)
         return outcome
