@@ -125,7 +125,7 @@ class Learner:
             return self._last_inputs
         row = dict(x)
         if plain := self._encoder.plain_inputs(row):
-            self._last_row, self._last_inputs = row, np.array(plain, float)
+            self._last_row, self._last_inputs = row, np.fromiter(plain, float)
         else:
             batch, _, rejections, _ = self._encoder.records([row], labels=False)
             if rejections:

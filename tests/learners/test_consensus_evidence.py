@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernelmesh.learners.consensus.evidence import Evidence
+from kernelmesh.learners.consensus.foresight import foresee
 
 FEATURES = 20
 IDENTITY = np.eye(FEATURES, dtype=np.float32)
@@ -66,7 +67,5 @@ def test_bundling_keeps_the_curvature_of_a_direction_that_one_row_has():
 
 def test_foresight_is_ridge_regression_on_the_rows_before():
     raw, targets = samples(50)
-    evidence = gather(raw[:10], targets[:10], ZERO, ZERO)
-    scores = evidence.foresee(raw[10:], targets[10:], np.ones(FEATURES, np.float32))
-    expected = [raw[row] @ ridge(raw[:row], targets[:row]) for row in range(10, 50)]
-    np.testing.assert_allclose(scores, expected, atol=1e-3)
+    expected = [raw[row] @ ridge(raw[:row], targets[:row]) for row in range(50)]
+    np.testing.assert_allclose(foresee(raw, targets), expected, atol=1e-3)

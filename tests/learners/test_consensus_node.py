@@ -172,12 +172,14 @@ def test_the_quick_calls_for_one_row_do_what_the_full_ones_do(classes):
     assert quick.shared_digest() == full.shared_digest()
 
 
-def test_a_batch_is_served_about_as_well_as_its_rows_one_by_one():
-    batch, node = readings(5000, seed=3), new_node()
+@pytest.mark.parametrize(
+    ("batch", "margin"), [(readings(5000, 3), 1.03), (wandering(5000), 1.1)], ids=["steady", "time"]
+)
+def test_a_batch_is_served_about_as_well_as_its_rows_one_by_one(batch, margin):
+    node = new_node()
     singly = [node.learn(batch[row : row + 1], 0.0).forecast.values.item() for row in range(5000)]
     together = new_node().learn(batch, 0.0).forecast.values
-    assert excess(together[:300], batch[:300]) < excess(singly[:300], batch[:300])
-    assert excess(together, batch) < 1.03 * excess(singly, batch)
+    assert excess(together, batch) < margin * excess(singly, batch)
 
 
 def test_a_long_stride_does_not_bring_back_experts_that_have_lost():

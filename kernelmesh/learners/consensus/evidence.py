@@ -81,23 +81,6 @@ class Evidence(Stateful):
     def in_basis(self, raw_pull: Floats) -> Singles:
         return self.basis.T.dot(raw_pull.astype(np.float32))
 
-    def foresee(self, raw: Singles, targets: Floats, deviations: Singles) -> Floats:
-        """Score each new row by ridge regression on all rows before it. None may be folded yet.
-
-        `deviations` are those of the raw weights under the prior, over the noise's.
-        """
-        rows = np.concatenate([self.rows, raw]) * deviations
-        count, outputs = len(rows), targets.shape[1]
-        # With the targets as extra rows, the factor also holds the surprise in each of them.
-        system = np.zeros((count + outputs,) * 2)
-        system[:count, :count] = rows.dot(rows.T)
-        system[count:, :count] = np.concatenate([self.targets, targets]).T
-        system.flat[:: len(system) + 1] += np.repeat([1.0, 1e30], [count, outputs])
-        factor = np.linalg.cholesky(system)
-        # What is left says how the surprises of earlier rows move each row's score.
-        np.fill_diagonal(factor, 0.0)
-        return factor[len(self.rows) : count, :count].dot(factor[count:, :count].T)
-
     def solve(
         self, stiffness: Floats, pull: Reals, most_steps: int, private: bool = False
     ) -> Singles:

@@ -1,10 +1,13 @@
 """A consensus node: it serves rows, reviews them in blocks, and takes a step when one is due."""
 
+from functools import partial
+
 import numpy as np
 
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Forecast, Gauge, Learner, Seat
 from kernelmesh.learners.consensus.evidence import FOLD_ROWS, Evidence
+from kernelmesh.learners.consensus.foresight import MOST_ROWS
 from kernelmesh.learners.consensus.own import OwnFit
 from kernelmesh.learners.consensus.personal import EXPERT_NAMES
 from kernelmesh.learners.consensus.pooling import ConsensusPooling, Shared
@@ -27,8 +30,9 @@ _STEADY_BLOCK_SHARE = 1 / 32
 # Rows that come together are served in strides, each this share of the node's memory.
 _STRIDE_SHARE = 1 / 3
 _LONGEST_STRIDE, _LONGEST_STRIDE_IN_TIME = 1024, 512
-# A young fleet of one learns within a stride, which can then be longer: 16, 64 and 256 rows.
-_FIRST_STRIDE, _YOUNG_STRIDE_SHARE = 16, 3
+# With foresight a stride is a share of the samples of a young node, or of those since a change.
+_FIRST_STRIDE, _YOUNG_SHARE = 32, 4 / 3
+_FORESEEN_SHARE_IN_TIME = 1 / 2
 
 
 class Consensus(Learner):
@@ -67,8 +71,9 @@ class Consensus(Learner):
             forecast = self.server.predict(inputs)
             self.server.keep_row(inputs[0], labels.item(), served)
         else:
+            foresee = partial(self.own.foresee, in_time=self._in_time)
             is_long = len(labels) > self._usual_stride()
-            forecast = self.server.serve(inputs, labels, self.own.foresee if is_long else None)
+            forecast = self.server.serve(inputs, labels, foresee if is_long else None)
         self._count(len(labels))
         return forecast
 
@@ -77,10 +82,7 @@ class Consensus(Learner):
         self._count(1)
 
     def stride(self) -> int:
-        samples = self.samples
-        if self._shared.fleet.samples <= samples < FOLD_ROWS and not self._in_time:
-            return min(_FIRST_STRIDE + _YOUNG_STRIDE_SHARE * samples, FOLD_ROWS)
-        return self._usual_stride()
+        return max(self._usual_stride(), min(self._foreseen_stride(), MOST_ROWS))
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         if paused:
@@ -132,6 +134,14 @@ class Consensus(Learner):
         # In time order, a step that is late costs accuracy.
         until_due = self.schedule.due_at - self.samples
         return min(rows, _LONGEST_STRIDE_IN_TIME, until_due if until_due > 0 else rows)
+
+    def _foreseen_stride(self) -> int:
+        """A lone node's strides are longer while its own fit learns within them."""
+        if self._shared.fleet.samples > self.samples:
+            return 0
+        if self._in_time:
+            return int(_FORESEEN_SHARE_IN_TIME * self.watch.health.seen)
+        return _FIRST_STRIDE + int(_YOUNG_SHARE * self.samples) if self.samples < FOLD_ROWS else 0
 
     def _count(self, rows: int) -> None:
         has_come_due = 0 < self.schedule.due_at - self.samples <= rows

@@ -4,6 +4,7 @@ import numpy as np
 
 from kernelmesh.arrays import Floats, Singles
 from kernelmesh.learners.consensus.evidence import Evidence
+from kernelmesh.learners.consensus.foresight import foresee
 from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.model.file import Model
 from kernelmesh.stateful import Stateful
@@ -15,6 +16,7 @@ _SOLVER_STEPS_AFTER_STEP = 3
 # up to a few times longer, while less than half of the fit is in what the node serves.
 _GROWTH, _GROWTH_IN_TIME = 0.25, 0.05
 _MOST_DELAY = 3.0
+_DRIFT = 1.5  # within one stride, in deviations of the prior
 
 
 class OwnFit(Stateful):
@@ -69,8 +71,14 @@ class OwnFit(Stateful):
     def join_fleet(self) -> None:
         self.weights, self.is_alone, self.fitted_at = np.zeros_like(self.weights), False, 0
 
-    def foresee(self, raw: Singles, targets: Floats) -> Floats:
-        return self._evidence.foresee(raw, targets, self._deviations)
+    def foresee(self, raw: Singles, targets: Floats, scores: Singles, in_time: bool) -> Floats:
+        """Improve on the fit's `scores` for new rows, by learning from each before the next."""
+        if in_time:
+            # A fit to the past has drifted, so its residuals are learned as if from nothing.
+            return foresee(raw * (_DRIFT * self._deviations), targets - scores) + scores
+        # The node is young, and still has all of its rows.
+        rows = np.concatenate([self._evidence.rows, raw]) * self._deviations
+        return foresee(rows, np.concatenate([self._evidence.targets, targets]))[-len(raw) :]
 
     def _set(self, weights: Singles, samples: int, in_time: bool) -> None:
         self.weights, self.fitted_at = weights, samples

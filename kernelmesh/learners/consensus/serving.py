@@ -19,6 +19,9 @@ from kernelmesh.stateful import Stateful
 # widens if the whole fleet is that far out, since it is then the model file that is wrong.
 _BELIEVABLE = 10.0
 
+# From rows' features, targets and own scores to own scores that learn from row to row.
+Foresight = Callable[[Singles, Floats, Singles], Floats]
+
 
 class _Block(NamedTuple):
     raw: Singles
@@ -70,20 +73,15 @@ class Server(Stateful):
     def predict_value(self, row: Floats) -> float:
         return self._targets.decode_one(self._read_row(row)[2])
 
-    def serve(
-        self, inputs: Floats, labels: Floats, foresee: Callable[[Singles, Floats], Floats] | None
-    ) -> Forecast:
-        """Keep rows in order, and predict each from the labels before it.
-
-        `foresee` gives scores that learn from row to row, in place of the node's own fit.
-        """
+    def serve(self, inputs: Floats, labels: Floats, foresee: Foresight | None) -> Forecast:
+        """Keep rows in order, and predict each from the labels before it."""
         raw, scores, widths = self._read(inputs, 1)
         targets = believed = self._targets.encode(labels)
         shared = scores[:, 0]
         if not self._targets.classes:
             believed = np.where(np.abs(targets - shared) > self._believable, shared, targets)
         if foresee:
-            scores[:, 1] = foresee(raw, believed) - shared
+            scores[:, 1] = foresee(raw, believed, shared + scores[:, 1]) - shared
             self.personal.lean(1.0)
         first = self.trace.apply_to_one(self.personal.next_filter, scores[0])
         self.trace.add(scores, believed)
