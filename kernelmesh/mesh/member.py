@@ -189,7 +189,7 @@ class Member(Stateful, ABC):
 
     def restart(self) -> None:
         """Take a new incarnation. Save it before making any link."""
-        self.replica.receipt.awaited = None
+        self.replica.acknowledgement.awaited = None
         self.replica.origin.reincarnate(self.links.now)
 
     @abstractmethod

@@ -10,6 +10,7 @@ import numpy as np
 
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
+from kernelmesh.mesh.acknowledgement import Acknowledgement
 from kernelmesh.mesh.handshake import PROTOCOL, check_hello, retirement_notice
 from kernelmesh.mesh.incarnation import RETIRED
 from kernelmesh.mesh.ledger import Ledger, Version, check_version, tombstone
@@ -18,7 +19,6 @@ from kernelmesh.mesh.links import Links
 from kernelmesh.mesh.names import CENTRE
 from kernelmesh.mesh.newcomers import Newcomers
 from kernelmesh.mesh.origin import Origin
-from kernelmesh.mesh.receipt import Receipt
 from kernelmesh.mesh.routes import Routes
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, Frame, Hello, Role, Update
@@ -45,7 +45,7 @@ class Replica:
         self.ledger = Ledger(name, layout_of)
         self.origin = Origin(name, layout_of(name), self.ledger, rng)
         self.routes = Routes(self.ledger, links, timing.announce_s)
-        self.receipt = Receipt(links, timing.acknowledge_s)
+        self.acknowledgement = Acknowledgement(links, timing.acknowledge_s)
         self._newcomers = Newcomers(links, timing.announce_s)
         self.frames_sent = 0
         self.frames_received = 0
@@ -55,7 +55,7 @@ class Replica:
     @property
     def unacknowledged(self) -> Version | None:
         """Our update that no link has acknowledged yet, if we asked for that."""
-        return self.receipt.awaited
+        return self.acknowledgement.awaited
 
     def publish(self, increment: Increment, acknowledged: bool = False) -> int:
         """Returns the update's size in bytes."""
@@ -64,7 +64,7 @@ class Replica:
             self._spread(self.name, self.origin.version)
         if acknowledged and size:
             carriers = [link for link in self.links if self.name in link.owed]
-            self.receipt.expect(self.origin.version, carriers)
+            self.acknowledgement.expect(self.origin.version, carriers)
         return size
 
     def retire(self, name: str) -> None:
@@ -93,7 +93,7 @@ class Replica:
         self.routes.link_down(link)
 
     def tick(self) -> None:
-        self.receipt.tick()
+        self.acknowledgement.tick()
         for link in self._newcomers.overdue():
             self._offer_each(link, self._newcomers.remove(link))
 
@@ -147,7 +147,7 @@ class Replica:
         if origin == self.name and version.incarnation == RETIRED:
             self.retire(origin)
         elif origin == self.name:
-            self.receipt.note_held(version)
+            self.acknowledgement.note_held(version)
             if self.origin.meet(version, self.links.now):
                 self._spread(origin, self.origin.version)
 
@@ -178,7 +178,7 @@ class Replica:
             self._offer_each(link, self.shared_with(link))
         carrier, version = link.own_update
         if frame.acknowledged >= carrier:
-            self.receipt.note_held(version)
+            self.acknowledgement.note_held(version)
         if frame.acknowledge or frame.probe:
             link.must_answer = True
             link.is_probed |= frame.probe

@@ -130,7 +130,7 @@ class Sender:
             link.write_update(frame, "" if is_own else origin, version.incarnation, body)
         if is_own:
             link.own_update = (link.frames_sent + 1, version)
-            link.must_ask |= replica.receipt.is_overdue
+            link.must_ask |= replica.acknowledgement.is_overdue
         elif replica.role == ROLE_PEER and origin not in replica.routes.sources:
             # Or the peer would now rely on us for an origin that we do not get.
             link.lost.add(origin)

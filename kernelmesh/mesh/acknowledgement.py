@@ -7,7 +7,7 @@ from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.links import Links
 
 
-class Receipt:
+class Acknowledgement:
     def __init__(self, links: Links, patience_s: float) -> None:
         self.awaited: Version | None = None
         self._links = links
