@@ -6,27 +6,25 @@ from typing import Any, ClassVar, NoReturn
 
 import numpy as np
 
-from kernelmesh.arrays import pack_arrays, unpack_arrays
-from kernelmesh.errors import InputError, PeerError, StorageError
+from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import Pooling
 from kernelmesh.learners.settings import Settings, settings_of
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.mesh.budget import Budget
 from kernelmesh.mesh.handshake import retirement_notice
-from kernelmesh.mesh.incarnation import RETIRED
 from kernelmesh.mesh.link import Link
 from kernelmesh.mesh.links import Links
 from kernelmesh.mesh.names import CENTRE, check_node_name
 from kernelmesh.mesh.replica import Replica
 from kernelmesh.mesh.sender import Sender
+from kernelmesh.mesh.snapshot import read_snapshot, write_snapshot
 from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.file import Model
 from kernelmesh.stateful import Stateful
-from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, ROLE_SPOKE, Frame, Role, Update
-from kernelmesh.v1.state_pb2 import ReplicaState, Snapshot
+from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, Frame, Role
+from kernelmesh.v1.state_pb2 import Snapshot
 from kernelmesh.wire.update import Layout
 
-SNAPSHOT_FORMAT = 1
 # Methods without a ledger still spread retirements.
 _NO_LAYOUT = Layout(0, ())
 
@@ -160,32 +158,11 @@ class Member(Stateful, ABC):
         return self.replica.origin.version.incarnation, len(self.ledger.retired)
 
     def save(self) -> Snapshot:
-        origin = self.replica.origin
-        contributions = [
-            Update(origin=name, incarnation=entry.version.incarnation, body=self.ledger.whole(name))
-            for name, entry in self.ledger.entries.items()
-        ]
-        return Snapshot(
-            format=SNAPSHOT_FORMAT,
-            name=self.name,
-            model_digest=self.model.digest,
-            replica=ReplicaState(
-                incarnation=origin.version.incarnation,
-                contributions=contributions,
-                payload_bits=origin.payload_bits,
-            ),
-            arrays=pack_arrays(self.snapshot()),
-        )
+        return write_snapshot(self.replica, self.snapshot())
 
     def load(self, snapshot: Snapshot) -> None:
         """Restore a new member. Replay its journal next, and then call `restart`."""
-        self._check_snapshot(snapshot)
-        for update in snapshot.replica.contributions:
-            if self._belongs(update):
-                self.ledger.merge(update.origin, update.incarnation, update.body)
-        self.replica.origin.resume(snapshot.replica.incarnation)
-        self.replica.origin.payload_bits = snapshot.replica.payload_bits
-        self.restore(unpack_arrays(snapshot.arrays))
+        self.restore(read_snapshot(snapshot, self.replica))
 
     def restart(self) -> None:
         """Take a new incarnation. Save it before making any link."""
@@ -227,28 +204,3 @@ class Member(Stateful, ABC):
         elif link.name in self.ledger.retired:
             link.is_retired = True
             self.disconnect(link, self.links.now, retirement_notice(link.name))
-
-    def _belongs(self, update: Update) -> bool:
-        """A node may have moved between peers and a centre since it saved the update."""
-        if update.incarnation == RETIRED:
-            return True
-        if self.replica.role == ROLE_SPOKE:
-            return update.origin in (self.name, CENTRE)
-        return self.name == CENTRE or update.origin != CENTRE
-
-    def _check_snapshot(self, snapshot: Snapshot) -> None:
-        if snapshot.format != SNAPSHOT_FORMAT:
-            raise StorageError(
-                f"the state has format {snapshot.format}, and this release reads "
-                f"{SNAPSHOT_FORMAT}; upgrade kernelmesh"
-            )
-        if snapshot.name != self.name:
-            raise StorageError(
-                f"the state belongs to {snapshot.name}, not {self.name}; use that name, or an "
-                "empty state directory"
-            )
-        if snapshot.model_digest != self.model.digest:
-            raise StorageError(
-                f"the state was learned with model file {snapshot.model_digest.hex()}, not "
-                f"{self.model.digest.hex()}; use that file, or an empty state directory"
-            )

@@ -49,7 +49,7 @@ class Replica:
         self._newcomers = Newcomers(links, timing.announce_s)
         self.frames_sent = 0
         self.frames_received = 0
-        self._model_digest = model_digest
+        self.model_digest = model_digest
         self._timing = timing
 
     @property
@@ -100,7 +100,7 @@ class Replica:
     def hello(self) -> Hello:
         return Hello(
             protocol=PROTOCOL,
-            model_digest=self._model_digest,
+            model_digest=self.model_digest,
             name=self.name,
             role=self.role,
             incarnation=self.origin.version.incarnation,
