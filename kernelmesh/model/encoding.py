@@ -96,7 +96,7 @@ class Encoder:
             try:
                 inputs: tuple[float, ...] = self._pick(record)
                 return inputs if self._values.are_sound(inputs) else ()
-            except (KeyError, TypeError, OverflowError):
+            except (KeyError, OverflowError):
                 pass
         return ()
 

@@ -28,6 +28,8 @@ _MISSING_WORDS = frozenset(
     | {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?"}
 )
 _CONTAINERS = (list, tuple, dict, np.ndarray)
+# Much else turns into a float, and yet is no reading or fails to match a code, as a Decimal may.
+_PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
 _BOOLEANS = {"true": 1.0, "false": 0.0}
 _SWITCHES = ((1.0, 0.0), (1.0, -1.0), ("on", "off"), ("yes", "no"), ("y", "n"), ("t", "f"))
 _TYPOGRAPHY = str.maketrans("−－＋．", "--+.")
@@ -140,8 +142,12 @@ class Values:
         raise ValueError("is not a number")
 
     def are_sound(self, numbers: Sequence[Any]) -> bool:
-        """Whether `number` would leave them all as they are. Raises TypeError for text."""
-        return math.hypot(*numbers) < LARGEST and not (self._codes and self._codes & {*numbers})
+        """Whether `number` would leave them all as they are. A vast int raises OverflowError."""
+        return (
+            _PLAIN_NUMBERS.issuperset(map(type, numbers))
+            and math.hypot(*numbers) < LARGEST
+            and (not self._codes or self._codes.isdisjoint(numbers))
+        )
 
     def time(self, value: object) -> float:
         key = self.key(value)

@@ -1,5 +1,6 @@
 import math
 from collections import OrderedDict
+from decimal import Decimal
 
 import numpy as np
 import pandas as pd
@@ -191,6 +192,20 @@ def test_plain_numbers_are_read_as_any_other_record_is(a, b, label):
     mapping = NUMBERS.records([OrderedDict(a=a, b=b, **others)])
     assert plain.rejections == mapping.rejections
     assert plain.batch.pack() == mapping.batch.pack()
+
+
+def test_a_decimal_matches_a_missing_code():
+    encoder = Encoder(Schema((Input("a"), Input("b")), "fan", (), ("-999.9",)))
+    batch = encoder.records([{"a": Decimal("-999.9"), "b": Decimal("1.5")}]).batch
+    assert_array_equal(batch.inputs, [[NAN, 1.5]])
+
+
+@pytest.mark.parametrize(
+    "value", [np.datetime64("2020-01-01", "ns"), np.array(1.5), np.ma.masked, Decimal("sNaN")]
+)
+def test_what_merely_turns_into_a_float_is_no_plain_number(value):
+    encoder = Encoder(Schema((Input("a"), Input("b")), "fan"))
+    assert [each.field for each in encoder.records([{"a": value, "b": 2.0}]).rejections] == ["a"]
 
 
 @given(
