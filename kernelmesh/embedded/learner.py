@@ -117,7 +117,8 @@ class Learner:
         return _restore, (self._saved(),)
 
     def _saved(self) -> Saved:
-        return Saved(self.model.to_bytes(), self._node.save().SerializeToString(), self._classes)
+        snapshot = self._node.save().SerializeToString()
+        return Saved(self.model.to_bytes(), snapshot, self._classes, not self._node.settling)
 
     def _inputs(self, x: Row) -> Floats:
         # A row is most often learned just after it was predicted.
@@ -228,6 +229,7 @@ class Classifier(Learner):
 def _restore(saved: Saved) -> Regressor | Classifier:
     learner = Learner.from_model(Model.from_bytes(saved.model))
     learner._node.load(Snapshot.FromString(saved.snapshot))
-    learner._node.restart()
+    if not saved.is_settled:
+        learner._node.restart()  # which leaves `settle` work to do
     learner._classes = list(saved.classes)
     return learner

@@ -17,6 +17,7 @@ class Saved(msgspec.Struct):
     model: bytes
     snapshot: bytes
     classes: list[Value]  # as the program gave them
+    is_settled: bool
 
     def write(self, path: Path) -> None:
         body = msgspec.msgpack.encode(self)

@@ -57,6 +57,20 @@ def test_every_method_learns_and_carries_on_unchanged_after_loading(method, tmp_
         assert other == pytest.approx(expected, abs=1e-4)
 
 
+def test_a_copy_made_at_any_point_carries_on_bit_for_bit():
+    learner, test = Learner.from_model(make_model()), make_batch(20, seed=99)
+    for seed, rows in enumerate([9, 2, 0, 0, 20, 3, 1, 40, 5, 0, 0, 300, 2, 2, 1, 900, 3, 0]):
+        batch, twin = make_batch(max(rows, 1), seed=seed), copy.deepcopy(learner)
+        for each in (learner, twin):
+            if rows:
+                each.learn_many(batch.inputs, batch.labels)
+            else:
+                each.settle()
+        expected = learner.predict_interval_many(test.inputs)
+        for other in (twin, copy.deepcopy(learner)):
+            np.testing.assert_array_equal(other.predict_interval_many(test.inputs), expected)
+
+
 def test_a_damaged_file_is_refused(tmp_path):
     path = tmp_path / "state"
     Learner.from_model(make_model()).save(path)

@@ -65,6 +65,23 @@ def test_bundling_keeps_the_curvature_of_a_direction_that_one_row_has():
     assert gather(raw, raw @ TRUTH + targets / 9, TRUTH, TRUTH).gram[0, 0] == pytest.approx(9.0)
 
 
+def test_bundling_keeps_the_curvature_of_a_reading_that_repeats():
+    raw, targets = samples(6000)
+    raw[:, 0] = 0.0
+    raw[5000:5008, 0] = 1.0
+    assert gather(raw, raw @ TRUTH + targets / 9, TRUTH, TRUTH).gram[0, 0] == pytest.approx(8.0)
+
+
+@pytest.mark.parametrize("distance", [10, 1e7])
+def test_a_spell_of_wild_shared_weights_leaves_no_trace(distance):
+    raw, targets = samples(9000)
+    evidence = gather(raw[:6000], targets[:6000], TRUTH, TRUTH)
+    for start in range(6000, 9000, 300):
+        rows = slice(start, start + 300)
+        evidence.add(raw[rows].copy(), targets[rows], TRUTH + distance * (start < 8000), ZERO)
+    assert np.mean((raw @ (solution(evidence) - ridge(raw, targets))) ** 2) < 0.01
+
+
 def test_foresight_is_ridge_regression_on_the_rows_before():
     raw, targets = samples(50)
     expected = [raw[row] @ ridge(raw[:row], targets[:row]) for row in range(50)]

@@ -8,8 +8,10 @@ from hypothesis import strategies as st
 from kernelmesh.lab.accuracy.confidence import coverage
 from kernelmesh.learners.base import Forecast, Seat
 from kernelmesh.learners.consensus import METHOD
+from kernelmesh.learners.consensus.report import SOUND, Report
 from kernelmesh.mesh.node import Node
 from kernelmesh.model.batch import Batch
+from kernelmesh.model.schema import Input, Kind, Schema
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution
 from tests.support.sensors import excess, readings, schema_for
 
@@ -155,6 +157,36 @@ def test_any_decodable_contributions_leave_everything_finite(drawn):
             assert np.isfinite(forecast.interval).all()
         if increment := learner.propose(layout.empty, paused=True):
             layout.apply(layout.empty, layout.encode(1, layout.empty, increment))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_mature_classifier_outlives_the_largest_shared_model(seed):
+    batch, rng = readings(12_000, seed), np.random.default_rng(seed)
+    batch = Batch(batch.inputs, (batch.labels > 20).astype(float))
+    model = METHOD.build_model(schema_for(3, 2), batch[:500], {})
+    node = Node(model, METHOD, Seat("node", rng))
+    node.learn(batch[:5000], 0.0)
+    vector = rng.choice([-MAX_MAGNITUDE, MAX_MAGNITUDE], node.pooling.layout.size)
+    peer = Contribution(Report.of(5000, 5000, 0.1, 1.0, 0, SOUND), vector)
+    pool = node.pooling.pool
+    node.pooling.pool = lambda contributions: pool((*contributions, peer))
+    node.learn(batch[5000:10_000], 0.0)
+    node.pooling.pool = pool
+    node.learn(batch[10_000:11_000], 0.0)
+    while node.settling:
+        node.tick(node.deadline)
+    assert np.mean(node.predict(batch.inputs[11_000:]).values != batch.labels[11_000:]) < 0.12
+
+
+def test_rare_categories_are_learned_without_a_pause():
+    rng, rows = np.random.default_rng(0), 30_000
+    numbers, kinds = rng.normal(size=(rows, 6)), np.minimum(rng.zipf(1.7, rows), 40) - 1
+    labels = numbers[:, 0] + rng.normal(0, 2, 40)[kinds] + rng.normal(0, 0.3, rows)
+    batch = Batch(np.column_stack([numbers, kinds]), labels)
+    kind = Input("kind", Kind.CATEGORY, tuple(f"k{index}" for index in range(40)))
+    model = METHOD.build_model(Schema((*schema_for(6).inputs, kind), "y"), batch[:1000], {})
+    forecast = Node(model, METHOD, Seat("node", rng)).learn(batch, 0.0).forecast
+    assert excess(forecast.values[-5000:], batch[-5000:]) < 1.08
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])

@@ -15,6 +15,9 @@ _BUNDLING, _FASTEST_BUNDLING = 0.05, 0.4
 _LARGEST_BUNDLE = 16
 # A row with this many times the usual loss will move the weights, so its curvature must be exact.
 _SURPRISE = 4.0
+# Weights with this many times the anchor's loss, as a faulty peer can cause, do not replace it.
+# Sums taken so far out could not be carried back, and the harm would outlast the fault.
+_ASTRAY = 4.0
 _TOLERANCE = 2e-3  # on the squared residual: far below what quantizing loses
 
 
@@ -22,8 +25,8 @@ class Evidence(Stateful):
     """Recent rows are kept as they are, and folded into the sums in blocks.
 
     The sums are of raw features, which spares each row a product with the basis. The loss and its
-    slope are kept at an anchor, the weights in use at the last fold. The curvature A = Σφφᵀ only
-    carries them from there to weights nearby, so an estimate in single precision will do.
+    slope are kept at an anchor, as a rule the weights in use at the last fold. The curvature
+    A = Σφφᵀ only carries them to weights nearby, so an estimate in single precision will do.
     """
 
     STATE = (
@@ -118,7 +121,7 @@ class Evidence(Stateful):
         """The recent rows' errors, the folded rows' pull, and the summed loss of them all."""
         rows, targets = self._recent(private)
         errors = targets - rows.dot(weights)
-        loss = float(np.vdot(errors, errors))
+        loss = _squares(errors)
         if not self.gram.size:
             return errors, self.pull, loss
         move = weights - self.anchor
@@ -126,20 +129,27 @@ class Evidence(Stateful):
         return errors, folded, loss + self.loss - float(np.vdot(folded + self.pull, move))
 
     def _fold(self, weights: Singles, correction: Singles) -> None:
-        errors, folded, self.loss = self._sums(weights, private=True)
-        bundles = self._bundles(errors, self._bundle_size(errors, weights, correction))
-        self.pull, self.anchor = folded + self.rows.T.dot(errors), weights
+        errors, folded, loss = self._sums(weights, private=True)
+        moves = self.rows.dot(np.concatenate([correction, weights - self.anchor], axis=1))
+        size = self._bundle_size(errors, moves)
+        if _squares(errors) > _ASTRAY * _squares(errors + moves[:, errors.shape[1] :]):
+            weights, size = self.anchor, 1
+            errors, folded, loss = self._sums(weights, private=True)
+        bundles = self._bundles(errors, size)
+        self.anchor, self.loss, self.pull = weights, loss, folded + self.rows.T.dot(errors)
         block = bundles.T.dot(bundles)
         if self.gram.size:
             block += self.fading * self.gram if self.fading < 1 else self.gram
         self.gram, self.fading = block, 1.0
         self.rows, self.targets = self.rows[:0].copy(), self.targets[:0].copy()
 
-    def _bundle_size(self, errors: Singles, weights: Singles, correction: Singles) -> int:
-        """An error in A does harm as far as the weights move, and they move as they last did."""
-        moves = self.rows.dot(np.concatenate([correction, weights - self.anchor], axis=1))
-        own_errors = errors - moves[:, : errors.shape[1]]
-        calm = float(np.vdot(own_errors, own_errors)) / (float(np.vdot(moves, moves)) + 1e-30)
+    def _bundle_size(self, errors: Singles, moves: Singles) -> int:
+        """An error in A does harm as far as the weights will move.
+
+        `moves` hint at that: the change in each row's scores from the shared model to the node's
+        own fit, and then from the anchor to the shared model.
+        """
+        calm = _squares(errors - moves[:, : errors.shape[1]]) / (_squares(moves) + 1e-30)
         rate = min(_BUNDLING * calm, _FASTEST_BUNDLING)
         return min(1 + int(rate * self.memory / self.basis.shape[1]), _LARGEST_BUNDLE)
 
@@ -147,6 +157,7 @@ class Evidence(Stateful):
         """Fewer rows with about the same Gram matrix: sums of a few rows each, with random signs.
 
         Unlike a subsample it leaves no row out, so it keeps the curvature of a rare direction.
+        A bundle's rows lie far apart, since a reading that repeats could cancel itself.
         """
         rows = self.rows
         if size == 1:
@@ -156,5 +167,10 @@ class Evidence(Stateful):
         is_alone = losses > _SURPRISE * losses.sum() / len(losses)
         is_alone[end:] = True
         signs = np.copysign(~is_alone, self.rng.random(len(rows), np.float32) - 0.5)
-        bundles = signs[:end].reshape(-1, 1, size) @ rows[:end].reshape(-1, size, rows.shape[1])
+        groups = rows[:end].reshape(size, -1, rows.shape[1]).swapaxes(0, 1)
+        bundles = signs[:end].reshape(size, -1).T.copy()[:, None] @ groups
         return np.concatenate([bundles[:, 0], rows[is_alone]])
+
+
+def _squares(values: Singles) -> float:
+    return float(np.vdot(values, values))

@@ -70,11 +70,15 @@ class Consensus(Learner):
         if len(labels) == 1:
             forecast = self.server.predict(inputs)
             self.server.keep_row(inputs[0], labels.item(), served)
-        else:
-            foresee = partial(self.own.foresee, in_time=self._in_time)
-            is_long = len(labels) > self._usual_stride()
-            forecast = self.server.serve(inputs, labels, foresee if is_long else None)
+            self._count(1)
+            return forecast
+        is_long = len(labels) > self._usual_stride()
+        foresee = partial(self.own.foresee, in_time=self._in_time) if is_long else None
+        forecast = self.server.serve(inputs, labels, foresee)
         self._count(len(labels))
+        if is_long:
+            # The mixture leaned wholly on the foreseen fit, which ends with the stride.
+            self._serve_latest()
         return forecast
 
     def learn_row(self, row: Floats, label: float) -> None:

@@ -53,6 +53,7 @@ _FIT_SAMPLES = 400
 # Ridges, in units of the loss.
 _CALIBRATED_RIDGE = 4.0
 _TRACKING_RIDGE = 15.0 * np.eye(len(_TERMS) - 1)
+_LEAST_RIDGE = 1e-14  # as a share of the terms' squares
 _HEDGE_RATE = 0.5
 _SWITCH_RATE = 0.002  # per row
 # More would undo what a long block has shown.
@@ -163,12 +164,12 @@ class Personal(Stateful):
         terms = windows.flat(_TERMS)
         self.count = kept * self.count + windows.rows
         self.products = products = kept * self.products + terms.dot(terms.T) / windows.outputs
-        tracking = np.linalg.solve(
-            products[:-1, :-1] + self.loss * _TRACKING_RIDGE, products[:-1, -1]
-        )
+        # Scores may dwarf the loss, and a ridge that is lost in rounding leaves no solution.
+        ridge = self.loss + _LEAST_RIDGE * sum(products.diagonal().tolist())
+        tracking = np.linalg.solve(products[:-1, :-1] + ridge * _TRACKING_RIDGE, products[:-1, -1])
         self.experts[_TRACKING] = SHARED + tracking.dot(_TERMS[:-1])
         (count, total, *_, errors), (_, squares, *_, cross) = products[:2].tolist()
-        count, squares = (each + self.loss * _CALIBRATED_RIDGE for each in (count, squares))
+        count, squares = (each + ridge * _CALIBRATED_RIDGE for each in (count, squares))
         gain = (count * cross - total * errors) / (count * squares - total * total)
         self.experts[_CALIBRATED] = (errors - total * gain) / count * ONE + (1 + gain) * SHARED
 

@@ -88,6 +88,8 @@ class Server(Stateful):
         mixed = self.trace.apply_to_last(self.personal.mixture, len(labels))
         mixed[0] = first
         self.last_raw = raw[-1].copy()
+        # As `use` would, or a restored node would differ: a product of many rows rounds otherwise.
+        self.trace.rescore_last(self._score(self.last_raw))
         self._keep(raw, targets, mixed, widths)
         return self.confidence.forecast(mixed, shared, widths)
 

@@ -26,7 +26,8 @@ _YOUNG_SAMPLES = 10
 _WORSE = 1.1
 _ASSUMED_PEERS = 19
 _SOLVER_STEPS = 25
-_STREAMING_SOLVER_STEPS = 8  # the next step will make up the rest
+# In time order, or on few new samples, another step will soon follow and make up the rest.
+_HASTY_SOLVER_STEPS, _FEW_SAMPLES = 8, 256
 _LEADING = 1.5  # the fleet's curvature, over that of a node which outweighs the rest
 
 # Quantizer steps, in deviations of the site vector's own statistical noise. In time order, much of
@@ -84,14 +85,16 @@ class Site(Stateful):
             # Its spring is then too weak to wear away an old dual, left by a peer that has gone or
             # by steps in isolation. The pull of the others and the prior can be read from z.
             dual = old.curvature * (UNIT * published.vector.reshape(dual.shape) - shared.vector)
-        steps = _STREAMING_SOLVER_STEPS if occasion is Occasion.STREAMING else _SOLVER_STEPS
+        fresh = max(report.samples - old.samples, 0)
+        is_hasty = occasion is Occasion.STREAMING and (in_time or fresh < _FEW_SAMPLES)
+        steps = _HASTY_SOLVER_STEPS if is_hasty else _SOLVER_STEPS
         move = self._evidence.solve(stiffness, self._evidence.in_basis(pull) - dual, steps)
         aim = shared.vector + move
         dual = dual + stiffness * move
         site = (aim + dual / curvature).clip(-LARGEST_ENTRY, LARGEST_ENTRY)
         change = site - UNIT * published.vector.reshape(site.shape)
 
-        outputs, fresh = site.shape[1], max(report.samples - old.samples, 0)
+        outputs = site.shape[1]
         bits = _BITS_PER_UPDATE * self._detail**0.5 + _BITS_PER_SAMPLE * self._detail * fresh
         noise = report.loss
         if occasion is not Occasion.STREAMING:
