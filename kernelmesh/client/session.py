@@ -19,7 +19,6 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernelmesh.client.tally import Metadata, Tally
 from kernelmesh.errors import OverloadError
 from kernelmesh.learners.base import Forecast
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
@@ -30,6 +29,7 @@ from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.calls import UnreachableError, call_error
 from kernelmesh.runtime.status import status_to_dict
+from kernelmesh.runtime.tally import Metadata, Tally
 from kernelmesh.runtime.tls import Credentials
 from kernelmesh.samples import RejectedError, Samples, encode
 from kernelmesh.v1 import node_pb2 as api

@@ -12,7 +12,6 @@ from typing import NamedTuple
 import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
-from kernelmesh.client.tally import Tally
 from kernelmesh.errors import InputError, OverloadError, StorageError
 from kernelmesh.learners.base import Forecast
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_NAME_LENGTH
@@ -23,6 +22,7 @@ from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.metrics import Metric, counter
 from kernelmesh.runtime.service import Service
+from kernelmesh.runtime.tally import Tally
 from kernelmesh_node.slicer import Slicer
 
 _MAX_QUEUED = 1024
@@ -195,7 +195,7 @@ class Intake:
 
     def _metrics(self) -> Iterator[Metric]:
         score = self._node.score
-        raw_bytes = 4 * (len(self.schema.inputs) + 1) * score.samples
+        raw_bytes = self.schema.raw_sample_bytes * score.samples
         yield counter("samples", "Labelled samples learned.", score.samples)
         yield counter("predictions", "Rows predicted, labelled or not.", self._predictions)
         yield counter("loss", "Squared error, or wrong answers, summed over samples.", score.loss)

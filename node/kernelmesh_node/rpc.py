@@ -4,12 +4,12 @@ import asyncio
 
 import grpc
 
-from kernelmesh.client.tally import Tally
 from kernelmesh.errors import InputError
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.encoding import Encoded
 from kernelmesh.runtime.rpc import Context, MemberRpc, guarded
 from kernelmesh.runtime.service import Service
+from kernelmesh.runtime.tally import Tally
 from kernelmesh.runtime.tls import Action
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh_node.intake import Answer, Intake, check_size

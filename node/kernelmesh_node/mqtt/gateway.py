@@ -10,7 +10,6 @@ from pathlib import Path
 import msgspec
 import numpy as np
 
-from kernelmesh.client.tally import Tally
 from kernelmesh.errors import OverloadError, StorageError
 from kernelmesh.learners.base import Forecast
 from kernelmesh.model.batch import Batch
@@ -20,6 +19,7 @@ from kernelmesh.predictions import Predictions, spelling, typed_classes
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.metrics import Metric, counter, gauge
 from kernelmesh.runtime.service import Service
+from kernelmesh.runtime.tally import Tally
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.mqtt.assemble import Assembler, Event
 from kernelmesh_node.mqtt.config import Publication, load_config
