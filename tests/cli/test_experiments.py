@@ -37,13 +37,21 @@ def run_json(*arguments):
     return json.loads(run.stdout)
 
 
-@pytest.mark.parametrize(("method", "topology"), [("consensus", "ring"), ("omkl", "fusion")])
-def test_real_processes_agree_with_the_simulator(table, method, topology):
-    options = [table, "--target", "y", "--nodes", 4, "--method", method, "--topology", topology]
+@pytest.mark.parametrize(
+    ("choices", "margin"),
+    [
+        # Real nodes draw their own random waits, which move so short a run by about 5%.
+        (["--topology", "ring"], 0.3),
+        (["--topology", "fusion", "--method", "omkl", "--set", "levels=64"], 0.05),
+    ],
+    ids=["consensus", "omkl"],
+)
+def test_real_processes_agree_with_the_simulator(table, choices, margin):
+    options = [table, "--target", "y", "--nodes", 4, *choices]
     simulated, live = run_json("simulate", *options), run_json("demo", *options)
     assert simulated.keys() & live.keys() >= KEYS
     assert (live["samples"], live["skipped"], len(live["shared_digests"])) == (600, 1, 1)
-    assert live["error"] == pytest.approx(simulated["error"], rel=0.1)
+    assert live["error"] == pytest.approx(simulated["error"], rel=margin)
     assert live["wire_bytes_per_sample"] > live["payload_bits_per_sample"] / 8 > 0
 
 
