@@ -141,7 +141,6 @@ async def _singly(
     stream: Stream, method: str, topology: str, feed: _Feeder = feed_singly
 ) -> FleetRun:
     async with local_fleet(default_model(stream, method), stream.nodes, topology) as fleet:
-        await asyncio.sleep(Timing().announce_s)
         before = await fleet.wait_until_delivered()
         values = await feed(fleet, stream)
         after = await fleet.statuses()

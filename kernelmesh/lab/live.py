@@ -11,7 +11,6 @@ from kernelmesh.lab.fleet import LocalFleet, local_fleet
 from kernelmesh.lab.result import Result
 from kernelmesh.lab.stream import Stream
 from kernelmesh.learners.base import Forecast, Method
-from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
 from kernelmesh.v1.node_pb2 import Samples, Status
@@ -31,8 +30,6 @@ async def run_live(
     after_round: Callable[[int, list[Status]], None] = lambda dealt, statuses: None,
 ) -> LiveResult:
     async with local_fleet(model, stream.nodes, topology, stream.positions) as fleet:
-        # Nodes tell each other about their links shortly after those come up.
-        await asyncio.sleep(Timing().announce_s)
         return await _feed(fleet, stream, method, after_round)
 
 
