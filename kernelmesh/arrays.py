@@ -1,6 +1,7 @@
 """Array types, and their form inside model files and snapshots."""
 
 from collections.abc import Iterable, Mapping
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -36,3 +37,8 @@ def unpack_arrays(packed: Iterable[model_pb2.NamedArray]) -> Arrays:
             raise ValueError(f"array {named.name!r} has the unknown type {array.dtype!r}")
         arrays[named.name] = np.frombuffer(array.data, array.dtype).reshape(tuple(array.shape))
     return arrays
+
+
+def uniforms(rng: Random, count: int) -> Floats:
+    """Draws from 0 up to 1."""
+    return np.frombuffer(rng.randbytes(4 * count), "<u4") * 2.0**-32

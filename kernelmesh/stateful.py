@@ -1,6 +1,7 @@
 """Snapshots of objects that change as they learn."""
 
 import json
+from random import Random
 from typing import ClassVar
 
 import numpy as np
@@ -23,8 +24,8 @@ class Stateful:
             match getattr(self, name):
                 case Stateful() as part:
                     arrays |= {f"{name}.{key}": array for key, array in part.snapshot().items()}
-                case np.random.Generator() as rng:
-                    arrays[name] = pack_json(rng.bit_generator.state)
+                case Random() as rng:
+                    arrays[name] = np.array(rng.getstate()[1])
                 case value:
                     arrays[name] = np.array(value)
         return arrays
@@ -36,8 +37,8 @@ class Stateful:
                     prefix = f"{name}."
                     keys = [key for key in arrays if key.startswith(prefix)]
                     part.restore({key.removeprefix(prefix): arrays[key] for key in keys})
-                case np.random.Generator() as rng:
-                    rng.bit_generator.state = json.loads(arrays[name].tobytes())
+                case Random() as rng:
+                    rng.setstate((rng.VERSION, tuple(arrays[name].tolist()), None))
                 case np.ndarray():
                     setattr(self, name, arrays[name].copy())
                 case _:

@@ -35,6 +35,11 @@ def part_of(module):
     return rest.partition(".")[0] if top == "kernelmesh" else top
 
 
+def is_io(imported):
+    """A generator that is passed in is no hidden input."""
+    return part_of(imported) in IO_MODULES and imported != "random.Random"
+
+
 def modules():
     for package, directory in SOURCES.items():
         for path in directory.rglob("*.py"):
@@ -67,7 +72,7 @@ def test_the_core_has_no_io_clock_or_await():
     wrong = []
     for name, tree in modules():
         if part_of(name) in CORE:
-            wrong += [(name, each) for each in imports(tree) if part_of(each) in IO_MODULES]
+            wrong += [(name, each) for each in imports(tree) if is_io(each)]
             for node in ast.walk(tree):
                 opens = isinstance(node, ast.Name) and node.id in ("open", "print")
                 if opens or isinstance(node, ast.AsyncFunctionDef):
@@ -81,6 +86,6 @@ def test_a_service_loads_nothing_heavy(service):
     script = f"import sys, {service}.command, {methods}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     heavy = {"aiohttp", "cryptography", "matplotlib", "pandas", "rich", "scipy"}
-    heavy |= {"prometheus_client", "kernelmesh.lab"}
+    heavy |= {"prometheus_client", "kernelmesh.lab", "kernelmesh.client", "numpy.random"}
     assert "grpc" in loaded
     assert not heavy & loaded

@@ -1,9 +1,9 @@
 """The options of `kernelmesh-fusion`, and the service that they make."""
 
+from random import Random
 from typing import Any
 
 import click
-import numpy as np
 import uvloop
 
 from kernelmesh.mesh.centre import Centre
@@ -27,7 +27,7 @@ def command(**options: Any) -> None:
     model, method, timing, config = start_up(**options)
     check_model(model, method)
     pooling = method.pooling_for_centre()(model)
-    uvloop.run(_serve(Centre(model, pooling, timing, np.random.default_rng()), config))
+    uvloop.run(_serve(Centre(model, pooling, timing, Random()), config))
 
 
 async def _serve(centre: Centre, config: Config) -> None:

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -41,7 +42,7 @@ class Learner:
         self.model = model
         self._encoder = Encoder(model.schema)
         self._classes = list(typed_classes(model.schema.classes))
-        seat = Seat("embedded", np.random.default_rng(0))
+        seat = Seat("embedded", Random(0))
         self._node = Node(model, live_method(model.method), seat)
         self._node.learner.awaits_acknowledgement = False  # since no link will ever give one
         # The clock moves only in `settle`, so the same rows always give the same results.

@@ -2,9 +2,8 @@
 
 from collections import OrderedDict
 from functools import lru_cache
+from random import Random
 from typing import Any
-
-import numpy as np
 
 from kernelmesh.lab.stream import LONGEST_TURN
 from kernelmesh.lab.topology import edges, node_names
@@ -34,7 +33,8 @@ class Network:
         # A round's rows come together, and the wait for the next round is no pause in the stream.
         timing = Timing(pause_gaps=Timing().pause_gaps * LONGEST_TURN)
         pooling = _remembering(method.pooling(model), nodes) if method.pooling else None
-        rngs = np.random.default_rng(settings_of(model, method.settings).seed).spawn(nodes + 1)
+        seed = settings_of(model, method.settings).seed
+        rngs = [Random(f"{seed} {index}") for index in range(nodes + 1)]
         seats = [
             Seat(name, rngs[index], positions[index] if positions else None)
             for index, name in enumerate(node_names(nodes))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from random import Random
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -54,7 +55,7 @@ class Seat:
     """What sets one learner apart from the others in its fleet."""
 
     name: str
-    rng: np.random.Generator
+    rng: Random  # not numpy's, which would add 3 MB to every node
     position: tuple[float, float] | None = None  # latitude and longitude, in degrees
 
 

@@ -1,9 +1,8 @@
 """The fusion centre: holds its nodes' contributions, and publishes one stream of their total."""
 
 import math
+from random import Random
 from typing import Any
-
-import numpy as np
 
 from kernelmesh.learners.base import Pooling
 from kernelmesh.mesh.member import Member
@@ -16,9 +15,7 @@ from kernelmesh.v1.link_pb2 import ROLE_CENTRE
 class Centre(Member):
     pooling: Pooling[Any]
 
-    def __init__(
-        self, model: Model, pooling: Pooling[Any], timing: Timing, rng: np.random.Generator
-    ) -> None:
+    def __init__(self, model: Model, pooling: Pooling[Any], timing: Timing, rng: Random) -> None:
         super().__init__(model, pooling, CENTRE, ROLE_CENTRE, timing, rng)
         self._summarised_revision = 0
 

@@ -2,9 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
+from random import Random
 from typing import Any, ClassVar, NoReturn
-
-import numpy as np
 
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import Pooling
@@ -45,7 +44,7 @@ class Member(Stateful, ABC):
         name: str,
         role: Role,
         timing: Timing,
-        rng: np.random.Generator,
+        rng: Random,
     ) -> None:
         self.model = model
         self.pooling = pooling

@@ -48,8 +48,8 @@ class Node(Member):
             check_node_name(seat.name),
             ROLE_SPOKE if has_centre else ROLE_PEER,
             timing or Timing(),
-            # Apart from the learner's, which a snapshot restores: clones must draw differently.
-            seat.rng.spawn(1)[0],
+            # Drawn from now, before a snapshot can restore it: clones must draw differently.
+            seat.rng,
         )
         self.learner = method.learner(model, seat)
         self.score = Score(model)

@@ -1,6 +1,6 @@
 """A member's right to publish under its name, and the updates that it makes."""
 
-import numpy as np
+from random import Random
 
 from kernelmesh.errors import PeerError
 from kernelmesh.mesh.handshake import retirement_notice
@@ -10,7 +10,7 @@ from kernelmesh.wire.update import Contribution, Increment, Layout
 
 
 class Origin:
-    def __init__(self, name: str, layout: Layout, ledger: Ledger, rng: np.random.Generator) -> None:
+    def __init__(self, name: str, layout: Layout, ledger: Ledger, rng: Random) -> None:
         self.name = name
         self.contribution: Contribution = layout.empty
         self.payload_bits = 0
@@ -20,7 +20,7 @@ class Origin:
         self._layout = layout
         self._ledger = ledger
         # Drawn anew by each process, so that copies of one state take different incarnations.
-        self._tag, self._nobody = rng.integers(1 << TAG_BITS, size=2).tolist()
+        self._tag, self._nobody = rng.getrandbits(TAG_BITS), rng.getrandbits(TAG_BITS)
         self._started_at = 0.0
         self.version = Version(Bid(1, self._tag, self._nobody, 0).incarnation, 0)
 

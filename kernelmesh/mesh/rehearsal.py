@@ -1,5 +1,7 @@
 """Tries a model file out, since only its method knows what its arrays and settings must be."""
 
+from random import Random
+
 import numpy as np
 
 from kernelmesh.errors import InputError
@@ -31,7 +33,7 @@ def check_model(model: Model, method: Method) -> None:
 
 def _rehearse(model: Model, method: Method) -> None:
     Score(model)
-    learner = method.learner(model, Seat("rehearsal", np.random.default_rng(0)))
+    learner = method.learner(model, Seat("rehearsal", Random(0)))
     pooling = method.pooling(model) if method.pooling else None
     if pooling:
         learner.follow(pooling.pool(()))

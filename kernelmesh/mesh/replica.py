@@ -5,8 +5,7 @@ A link delivers frames in order, or breaks.
 """
 
 from collections.abc import Callable, Iterable
-
-import numpy as np
+from random import Random
 
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
@@ -37,7 +36,7 @@ class Replica:
         layout_of: Callable[[str], Layout],
         links: Links,
         timing: Timing,
-        rng: np.random.Generator,
+        rng: Random,
     ) -> None:
         self.name = name
         self.role = role

@@ -4,6 +4,8 @@ In them a node's curvature is close to a multiple of the identity. One number ca
 on the wire, and one quantizer step suits every coordinate.
 """
 
+from __future__ import annotations  # or every node would load numpy.random
+
 import numpy as np
 
 from kernelmesh.arrays import Floats, Singles

@@ -4,6 +4,8 @@ Features are *raw*: cheap to make, and neither weighted nor independent. model/b
 coordinates in which they are learned.
 """
 
+from __future__ import annotations  # or every node would load numpy.random
+
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 

@@ -12,13 +12,14 @@ _TINY = 1e-150
 def quantize(
     vectors: Floats,
     levels: int,
-    rng: np.random.Generator,
+    draws: Floats,
     round_step: Callable[[float], float] | None = None,
 ) -> tuple[Floats, Integers]:
     """Round each row of (blocks, size) so that `steps[:, None] * codes` is unbiased.
 
     A row's step is its norm over `levels`, so codes lie within ±levels. `round_step` raises a step
     to one that can be sent. It comes first, as scaling by any but the receiver's step is biased.
+    `draws` are uniform from 0 to 1, one for each entry.
     """
     if levels < 1:
         raise ValueError(f"levels must be at least 1, got {levels}")
@@ -27,7 +28,7 @@ def quantize(
         steps = np.array([round_step(step) for step in steps.tolist()], float)
     # A row whose step is zero is all zeros.
     scaled = vectors / np.maximum(steps, _TINY)[:, None]
-    scaled += rng.random(vectors.shape)
+    scaled += draws.reshape(vectors.shape)
     return steps, np.floor(scaled, out=scaled).astype(np.int64)
 
 

@@ -1,10 +1,10 @@
 """The options of `kernelmesh-node`, and the service that they make."""
 
 from pathlib import Path
+from random import Random
 from typing import Any
 
 import click
-import numpy as np
 import uvloop
 
 from kernelmesh.errors import InputError
@@ -66,7 +66,7 @@ def command(
         raise click.UsageError("a node has peers or a fusion centre, not both")
     dial = (fusion,) if fusion else tuple(dict.fromkeys(peer))
     model, method, timing, config = start_up(**options, dial=dial, has_centre=bool(fusion))
-    seat = Seat(name, np.random.default_rng(), position)
+    seat = Seat(name, Random(), position)
     node = Node(model, method, seat, timing, has_centre=bool(fusion))
     uvloop.run(_serve(node, config, http, mqtt))
 

@@ -2,9 +2,8 @@
 
 import math
 from contextlib import suppress
+from random import Random
 from typing import TYPE_CHECKING
-
-import numpy as np
 
 from kernelmesh.errors import StorageError
 from kernelmesh.learners.base import Seat
@@ -56,7 +55,7 @@ class Device:
 
     def start(self) -> None:
         world = self.world
-        rng = np.random.default_rng(world.random.getrandbits(64))
+        rng = Random(world.random.getrandbits(64))
         if self.name == CENTRE:
             self.member = Centre(world.model, world.pooling, world.timing, rng)
         else:

@@ -8,6 +8,7 @@ import json
 import sys
 from contextlib import closing
 from pathlib import Path
+from random import Random
 
 import numpy as np
 
@@ -25,7 +26,7 @@ SMALL = {"consensus": {}, "omkl": {"frequencies": 8, "nodes": 1}, "halk": {"max_
 
 def open_node(directory, store):
     model = read_model(directory / "model.km")
-    node = Node(model, live_method(model.method), Seat("kept", np.random.default_rng(0)))
+    node = Node(model, live_method(model.method), Seat("kept", Random(0)))
     recover(node, store, now=0.0)
     return node
 

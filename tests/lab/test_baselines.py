@@ -1,4 +1,5 @@
 from dataclasses import replace
+from random import Random
 
 import numpy as np
 import pytest
@@ -93,7 +94,7 @@ def test_a_malformed_note_is_refused(name, note):
     method = method_named(name)
     model = ripple(20).build_model(method, PLAIN)
     with pytest.raises(PeerError):
-        method.learner(model, Seat("node", np.random.default_rng(0))).hear("other", note)
+        method.learner(model, Seat("node", Random(0))).hear("other", note)
 
 
 @pytest.mark.parametrize("classes", [0, 3])

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from random import Random
 
 import numpy as np
 import pytest
@@ -46,7 +47,7 @@ def test_a_restored_snapshot_continues_identically(name, classes):
             return
         restored_at.append(dealt)
         for node in network.nodes:
-            seat = Seat(node.name, np.random.default_rng(dealt))
+            seat = Seat(node.name, Random(dealt))
             fresh = method_named(name).learner(node.model, seat)
             fresh.restore(unpack_arrays(pack_arrays(node.learner.snapshot())))
             if node.pooling:

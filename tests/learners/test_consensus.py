@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from random import Random
 
 import numpy as np
 import pytest
@@ -137,7 +138,7 @@ def test_a_centre_rebuilds_its_total_from_nothing_or_from_an_older_one(kept_rows
     increment = pooling.summarise(contributions, published)
     total = layout.apply(published, layout.encode(9, published, increment))
     assert pooling.summarise(contributions, total) is None
-    learner = METHOD.learner(centre.model, Seat("new", np.random.default_rng(0)))
+    learner = METHOD.learner(centre.model, Seat("new", Random(0)))
     learner.follow(pooling.read_total(total))
     assert excess(learner.predict(UNSEEN.inputs).values, UNSEEN) < 1.2 * pooled_excess()
 

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cache
+from random import Random
 
 import numpy as np
 import pytest
@@ -83,7 +84,7 @@ def test_healthy_but_unusual_sites_keep_their_weight(split):
 
 def test_a_site_that_sees_a_narrow_band_of_labels_is_not_stuck_when_it_sees_only_one():
     batch = readings(500)
-    node = Node(METHOD.build_model(schema_for(3), batch, {}), METHOD, Seat("a", default_rng(0)))
+    node = Node(METHOD.build_model(schema_for(3), batch, {}), METHOD, Seat("a", Random(0)))
     labels = 20 + 0.1 * default_rng(0).integers(2, size=500) * (np.arange(500) < 200)
     for rows in np.arange(500).reshape(-1, 10):
         node.learn(Batch(batch.inputs[rows], labels[rows]), 0.0)
@@ -93,7 +94,7 @@ def test_a_site_that_sees_a_narrow_band_of_labels_is_not_stuck_when_it_sees_only
 def test_a_node_does_not_blame_itself_when_the_shared_model_moves_away():
     batch = readings(900)
     model = METHOD.build_model(schema_for(3), batch, {})
-    node = Node(model, METHOD, Seat("a", default_rng(0)))
+    node = Node(model, METHOD, Seat("a", Random(0)))
     node.learn(batch[:800], 0.0)
     learner, shared = node.learner, node.pooling.pool((node.replica.origin.contribution,))
     learner.follow(replace(shared, vector=shared.vector / 2, weights=shared.weights / 2))

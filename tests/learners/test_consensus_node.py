@@ -1,5 +1,7 @@
 """One consensus learner: what it may know when it predicts, and what it gives away."""
 
+from random import Random
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -21,7 +23,7 @@ POOLING = METHOD.pooling(MODEL)
 
 
 def new_node():
-    return Node(MODEL, METHOD, Seat("node", np.random.default_rng(0)))
+    return Node(MODEL, METHOD, Seat("node", Random(0)))
 
 
 def wandering(rows, step=0.2):
@@ -196,7 +198,7 @@ def test_the_quick_calls_for_one_row_do_what_the_full_ones_do(classes):
     if classes:
         batch = Batch(batch.inputs, np.floor(batch.labels) % classes)
     model = METHOD.build_model(schema_for(3, classes), batch[:500], {})
-    quick, full = (Node(model, METHOD, Seat("node", np.random.default_rng(0))) for _ in range(2))
+    quick, full = (Node(model, METHOD, Seat("node", Random(0))) for _ in range(2))
     for row, (inputs, label) in enumerate(zip(batch.inputs, batch.labels.tolist(), strict=True)):
         value = quick.predict_value(inputs)
         quick.learn_row(inputs, label, 0.0)

@@ -1,6 +1,6 @@
 """Members whose links are worked by hand, and fleets on a fault-free virtual network."""
 
-import numpy as np
+from random import Random
 
 from kernelmesh.learners.base import Seat
 from kernelmesh.mesh.centre import Centre
@@ -48,7 +48,7 @@ def samples_held(device):
 
 def make_member(name="a", method="tally", has_centre=False, **options):
     model, method = small_model(method, **options)
-    rng = np.random.default_rng(list(name.encode()))
+    rng = Random(name)
     if name == CENTRE:
         return Centre(model, method.pooling(model), Timing(), rng)
     return Node(model, method, Seat(name, rng), has_centre=has_centre)

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from random import Random
 
 import numpy as np
 import pytest
@@ -36,7 +37,7 @@ def sealed(body):
 
 def start_node(data):
     model = Model.from_bytes(data)
-    return Node(model, live_method(model.method), Seat("a", np.random.default_rng(0)))
+    return Node(model, live_method(model.method), Seat("a", Random(0)))
 
 
 def check_refused_or_usable(data):

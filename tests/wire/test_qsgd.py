@@ -19,7 +19,9 @@ ROUNDINGS = {"exact": None, "sendable": Layout(0, (), step_bits=6).round_step}
 @pytest.mark.parametrize("vector", VECTORS.values(), ids=VECTORS)
 def test_it_is_unbiased_and_within_its_variance_bound(vector, levels, rounding):
     rng = np.random.default_rng(1)
-    steps, codes = quantize(np.tile(vector, (DRAWS, 1)), levels, rng, rounding)
+    steps, codes = quantize(
+        np.tile(vector, (DRAWS, 1)), levels, rng.random(DRAWS * len(vector)), rounding
+    )
     errors = steps[:, None] * codes - vector
     assert np.abs(codes).max() <= levels
     assert (codes * vector >= 0).all()
@@ -29,11 +31,11 @@ def test_it_is_unbiased_and_within_its_variance_bound(vector, levels, rounding):
 
 
 def test_each_row_has_its_own_step_and_zero_stays_zero():
-    steps, codes = quantize(np.array([[3.0, -4.0], [0, 0]]), 5, np.random.default_rng(0))
+    steps, codes = quantize(np.array([[3.0, -4.0], [0, 0]]), 5, np.full(4, 0.9))
     assert steps.tolist() == [1, 0]
     assert codes.tolist() == [[3, -4], [0, 0]]
 
 
 def test_it_needs_a_level():
     with pytest.raises(ValueError, match="at least 1"):
-        quantize(np.ones((1, 2)), 0, np.random.default_rng(0))
+        quantize(np.ones((1, 2)), 0, np.zeros(2))

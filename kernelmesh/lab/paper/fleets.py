@@ -107,7 +107,9 @@ class OmklFleets(Fleets):
         self._log_weights -= steps * (losses + self.ridge * np.vecdot(thetas, thetas))
         if self._levels:
             exact = self.gradients(features, targets)
-            sizes, codes = quantize(exact.reshape(-1, exact.shape[3]), self._levels, self._rng)
+            sizes, codes = quantize(
+                exact.reshape(-1, exact.shape[3]), self._levels, self._rng.random(exact.size)
+            )
             mean = (sizes[:, None] * codes).reshape(exact.shape).mean(axis=2)
         else:
             mean = self._slopes(scores, targets) @ features / len(targets) + 2 * self.ridge * thetas

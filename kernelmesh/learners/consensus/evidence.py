@@ -1,8 +1,10 @@
 """A node's samples, reduced to what least squares needs: a loss, its slope and its curvature."""
 
+from random import Random
+
 import numpy as np
 
-from kernelmesh.arrays import Floats, Reals, Singles
+from kernelmesh.arrays import Floats, Reals, Singles, uniforms
 from kernelmesh.learners.consensus.problem import mean_squares
 from kernelmesh.stateful import Stateful
 
@@ -45,7 +47,7 @@ class Evidence(Stateful):
         self.targets: Singles = np.zeros((0, outputs), np.float32)
         self.held = 0  # the last rows, too few for a group, which only this node may use
         self.memory = 0.0  # the weight of all other rows
-        self.rng = np.random.default_rng(0)
+        self.rng = Random(0)
 
     def add(self, raw: Singles, targets: Floats, weights: Singles, correction: Singles) -> None:
         """`weights` are the shared model's, and `correction` leads from them to the node's own."""
@@ -166,9 +168,8 @@ class Evidence(Stateful):
         losses = mean_squares(errors)
         is_alone = losses > _SURPRISE * losses.sum() / len(losses)
         is_alone[end:] = True
-        signs = np.copysign(~is_alone, self.rng.random(len(rows), np.float32) - 0.5)
-        groups = rows[:end].reshape(size, -1, rows.shape[1]).swapaxes(0, 1)
-        bundles = signs[:end].reshape(size, -1).T.copy()[:, None] @ groups
+        signs = np.copysign(~is_alone, uniforms(self.rng, len(rows)) - 0.5, dtype=np.float32)
+        bundles = signs[:end].reshape(-1, 1, size) @ rows[:end].reshape(-1, size, rows.shape[1])
         return np.concatenate([bundles[:, 0], rows[is_alone]])
 
 

@@ -1,8 +1,7 @@
 """When a node takes a step. On a steady stream, steps grow with the logarithm of its length."""
 
 from enum import Enum, auto
-
-import numpy as np
+from random import Random
 
 from kernelmesh.learners.consensus.evidence import LEAST_GROUP
 from kernelmesh.learners.consensus.report import SOUND, STUCK, Report
@@ -33,7 +32,7 @@ class Occasion(Enum):
 class Schedule(Stateful):
     STATE = ("rng", "due_at", "stepped_at", "settled_at", "settling_steps", "fleet_samples")
 
-    def __init__(self, rng: np.random.Generator, detail: float, has_classes: bool) -> None:
+    def __init__(self, rng: Random, detail: float, has_classes: bool) -> None:
         self.rng = rng
         self._detail = detail
         self._early_growth = _EARLY_GROWTH_OF_CLASSES if has_classes else _EARLY_GROWTH

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelmesh.arrays import Floats
+from kernelmesh.arrays import Floats, uniforms
 from kernelmesh.learners.base import Forecast, Gauge, Learner, Seat
 from kernelmesh.learners.omkl.pooling import (
     LARGEST_SUM,
@@ -91,7 +91,8 @@ class OmklLearner(Learner):
     def _encode(self, published: Contribution, gradients: Floats, losses: list[float]) -> Increment:
         units = within(gradients, _LARGEST_GRADIENT) * UNITS_PER_GRADIENT
         if levels := self._settings.levels:
-            steps, codes = quantize(units, levels, self.rng, self._layout.round_step)
+            draws = uniforms(self.rng, units.size)
+            steps, codes = quantize(units, levels, draws, self._layout.round_step)
         else:
             steps, codes = np.ones(len(units)), np.rint(units).astype(np.int64)
         codes = codes.ravel()

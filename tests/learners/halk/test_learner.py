@@ -1,6 +1,7 @@
 """One learner among neighbours that are slow, silent, restarted or wrong."""
 
 import struct
+from random import Random
 
 import numpy as np
 import pytest
@@ -29,7 +30,7 @@ def samples(rows, seed=0, offset=0.0):
 
 def make(name, position=None, **options):
     model = METHOD.build_model(SCHEMA, samples(300, seed=9), options)
-    learner = METHOD.learner(model, Seat(name, np.random.default_rng(0), position))
+    learner = METHOD.learner(model, Seat(name, Random(0), position))
     learner.name = name
     return learner
 
