@@ -98,10 +98,10 @@ class Learner(Stateful, ABC):
 
     @abstractmethod
     def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
-        """Predict each row without its own or any later label, and learn from all of them.
+        """Predict each row without its own or any later label, and learn from it.
 
-        There are from 1 to `stride()` rows, each with a label. `served` is given when the labels
-        came late, and holds the predictions made when the inputs came.
+        There are from 1 to `stride()` rows, each with a label. It may stop early, and the forecast
+        then has fewer. `served` is the prediction made earlier for one row whose label came late.
         """
 
     def predict_value(self, row: Floats) -> float:

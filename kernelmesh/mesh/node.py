@@ -151,7 +151,7 @@ class Node(Member):
             self._follow()
             rows = slice(start, start + self.learner.stride())
             forecasts.append(self.learner.learn(inputs[rows], labels[rows], served))
-            start = rows.stop
+            start += len(forecasts[-1].values)
             self._have_learned(now)
         forecast = served or Forecast.join(forecasts)
         self.score.add(forecast, labels)

@@ -166,7 +166,7 @@ def test_a_mature_classifier_outlives_the_largest_shared_model(seed):
     batch, rng = readings(12_000, seed), np.random.default_rng(seed)
     batch = Batch(batch.inputs, (batch.labels > 20).astype(float))
     model = METHOD.build_model(schema_for(3, 2), batch[:500], {})
-    node = Node(model, METHOD, Seat("node", rng))
+    node = Node(model, METHOD, Seat("node", Random(0)))
     node.learn(batch[:5000], 0.0)
     vector = rng.choice([-MAX_MAGNITUDE, MAX_MAGNITUDE], node.pooling.layout.size)
     peer = Contribution(Report.of(5000, 5000, 0.1, 1.0, 0, SOUND), vector)
@@ -187,7 +187,7 @@ def test_rare_categories_are_learned_without_a_pause():
     batch = Batch(np.column_stack([numbers, kinds]), labels)
     kind = Input("kind", Kind.CATEGORY, tuple(f"k{index}" for index in range(40)))
     model = METHOD.build_model(Schema((*schema_for(6).inputs, kind), "y"), batch[:1000], {})
-    forecast = Node(model, METHOD, Seat("node", rng)).learn(batch, 0.0).forecast
+    forecast = Node(model, METHOD, Seat("node", Random(0))).learn(batch, 0.0).forecast
     assert excess(forecast.values[-5000:], batch[-5000:]) < 1.08
 
 
@@ -222,3 +222,12 @@ def test_a_long_stride_does_not_bring_back_experts_that_have_lost():
     labels = 20 + (inputs[:, 0] - 20) / 3 + rng.normal(0, 1e-3, len(inputs))
     forecast = node.learn(Batch(inputs, labels), 0.0).forecast
     assert np.median((forecast.values - labels)[-5000:] ** 2) < 2e-6
+
+
+@pytest.mark.parametrize("at", [9050, 9500, 9900])
+def test_a_sudden_change_in_a_long_batch_is_met_as_soon_as_row_by_row(at):
+    batch = readings(at + 1500)
+    flipped = Batch(batch.inputs, np.concatenate([batch.labels[:at], 40 - batch.labels[at:]]))
+    forecast, learned, _ = new_node().learn(flipped, 0.0)
+    assert learned == len(forecast.values) == len(batch)
+    assert excess(forecast.values[at + 150 : at + 400], flipped[at + 150 : at + 400]) < 8

@@ -25,7 +25,7 @@ class Recorder:
                 self, inputs: Floats, labels: Floats, served: Forecast | None = None
             ) -> Forecast:
                 forecasts.append(super().learn(inputs, labels, served))
-                outcomes.append(labels)
+                outcomes.append(labels[: len(forecasts[-1].values)])
                 return forecasts[-1]
 
         def seat_learner(model: Model, seat: Seat) -> Consensus:

@@ -49,8 +49,13 @@ class Evidence(Stateful):
         self.memory = 0.0  # the weight of all other rows
         self.rng = Random(0)
 
-    def add(self, raw: Singles, targets: Floats, weights: Singles, correction: Singles) -> None:
-        """`weights` are the shared model's, and `correction` leads from them to the node's own."""
+    def add(
+        self, raw: Singles, targets: Floats, weights: Singles, correction: Singles | None
+    ) -> None:
+        """`weights` are the shared model's, and `correction` leads from them to the node's own.
+
+        Without one, rows are not bundled.
+        """
         self.rows = np.concatenate([self.rows, raw]) if len(self.rows) else raw
         self.targets = np.concatenate([self.targets, targets], dtype=np.float32)
         self.held += len(raw)
@@ -130,13 +135,14 @@ class Evidence(Stateful):
         folded = self.pull - self.gram.dot(self.fading * move)
         return errors, folded, loss + self.loss - float(np.vdot(folded + self.pull, move))
 
-    def _fold(self, weights: Singles, correction: Singles) -> None:
+    def _fold(self, weights: Singles, correction: Singles | None) -> None:
         errors, folded, loss = self._sums(weights, private=True)
-        moves = self.rows.dot(np.concatenate([correction, weights - self.anchor], axis=1))
-        size = self._bundle_size(errors, moves)
-        if _squares(errors) > _ASTRAY * _squares(errors + moves[:, errors.shape[1] :]):
-            weights, size = self.anchor, 1
+        move, size = self.rows.dot(weights - self.anchor), 1
+        if _squares(errors) > _ASTRAY * _squares(errors + move):
+            weights = self.anchor
             errors, folded, loss = self._sums(weights, private=True)
+        elif correction is not None:
+            size = self._bundle_size(errors, move, self.rows.dot(correction))
         bundles = self._bundles(errors, size)
         self.anchor, self.loss, self.pull = weights, loss, folded + self.rows.T.dot(errors)
         block = bundles.T.dot(bundles)
@@ -145,13 +151,13 @@ class Evidence(Stateful):
         self.gram, self.fading = block, 1.0
         self.rows, self.targets = self.rows[:0].copy(), self.targets[:0].copy()
 
-    def _bundle_size(self, errors: Singles, moves: Singles) -> int:
+    def _bundle_size(self, errors: Singles, move: Singles, correction: Singles) -> int:
         """An error in A does harm as far as the weights will move.
 
-        `moves` hint at that: the change in each row's scores from the shared model to the node's
-        own fit, and then from the anchor to the shared model.
+        Two changes in the rows' scores hint at that: from the anchor to the shared model, and from
+        there to the node's own fit.
         """
-        calm = _squares(errors - moves[:, : errors.shape[1]]) / (_squares(moves) + 1e-30)
+        calm = _squares(errors - correction) / (_squares(move) + _squares(correction) + 1e-30)
         rate = min(_BUNDLING * calm, _FASTEST_BUNDLING)
         return min(1 + int(rate * self.memory / self.basis.shape[1]), _LARGEST_BUNDLE)
 
@@ -169,7 +175,8 @@ class Evidence(Stateful):
         is_alone = losses > _SURPRISE * losses.sum() / len(losses)
         is_alone[end:] = True
         signs = np.copysign(~is_alone, uniforms(self.rng, len(rows)) - 0.5, dtype=np.float32)
-        bundles = signs[:end].reshape(-1, 1, size) @ rows[:end].reshape(-1, size, rows.shape[1])
+        groups = rows[:end].reshape(size, -1, rows.shape[1]).swapaxes(0, 1)
+        bundles = signs[:end].reshape(size, -1).T.copy()[:, None] @ groups
         return np.concatenate([bundles[:, 0], rows[is_alone]])
 
 

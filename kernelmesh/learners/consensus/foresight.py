@@ -15,6 +15,7 @@ def foresee(rows: Reals, targets: Reals) -> Floats:
     system = np.zeros((count + outputs,) * 2)
     system[:count, :count] = rows.dot(rows.T)
     system[count:, :count] = targets.T
+    # Their diagonal is never read, and need only be large enough for the factor to exist.
     system.flat[:: len(system) + 1] += np.repeat([1.0, 1e30], [count, outputs])
     factor = np.linalg.cholesky(system)
     # What is left says how the surprises of earlier rows move each row's score.

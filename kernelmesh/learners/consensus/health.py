@@ -100,9 +100,7 @@ class Health(Stateful):
         mean = max(float(np.minimum(losses, _LOSS_CAP * self.loss).sum()) / rows, _LEAST_LOSS)
         is_high = max(mean, self.loss) > _SOUND_RISE * self.sound_loss
         self.excuse = max(find_excuse(), 1.0) if is_high else 1.0
-        ratios = np.minimum(losses / (self.usual_loss * self.excuse), _RATIO_CAP)
-        sums = (ratios - _ALLOWANCES).cumsum(axis=1)
-        self.suspicions = sums[:, -1] - np.minimum(sums.min(axis=1), -self.suspicions)
+        self.suspicions = self._suspicions_after(losses)[:, -1].copy()
         self.loss += _blend_rate(rows, self.seen + 2, _RECENT_SAMPLES) * (mean - self.loss)
         rate = _blend_rate(rows, self.seen + 2, _USUAL_SAMPLES)
         self.usual_loss += rate * (mean - self.usual_loss)
@@ -118,6 +116,18 @@ class Health(Stateful):
             self.excuse = 1.0
         return has_changed
 
+    def rows_until_alarm(self, losses: Floats, patience: float, every: int) -> int:
+        """Where `review` would first find a change, were it called every so many rows."""
+        suspicions = self._suspicions_after(losses)[:, every - 1 :: every]
+        alarms = (patience * _ALARMS < suspicions.T).nonzero()[0]
+        return every * (alarms.item(0) + 1) if len(alarms) else len(losses)
+
     def restart(self) -> None:
         """Take the present loss as usual."""
         self.usual_loss, self.seen, self.suspicions = self.loss, 0, np.zeros(len(_ALARMS))
+
+    def _suspicions_after(self, losses: Floats) -> Floats:
+        """Each test's statistic after each row."""
+        ratios = np.minimum(losses / (self.usual_loss * self.excuse), _RATIO_CAP)
+        sums = (ratios - _ALLOWANCES).cumsum(axis=1)
+        return sums - np.minimum(np.minimum.accumulate(sums, axis=1), -self.suspicions[:, None])

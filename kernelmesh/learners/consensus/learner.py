@@ -1,7 +1,5 @@
 """A consensus node: it serves rows, reviews them in blocks, and takes a step when one is due."""
 
-from functools import partial
-
 import numpy as np
 
 from kernelmesh.arrays import Floats
@@ -33,6 +31,7 @@ _LONGEST_STRIDE, _LONGEST_STRIDE_IN_TIME = 1024, 512
 # With foresight a stride is a share of the samples of a young node, or of those since a change.
 _FIRST_STRIDE, _YOUNG_SHARE = 32, 4 / 3
 _FORESEEN_SHARE_IN_TIME = 1 / 2
+_MOST_UNREVIEWED = _LONGEST_BLOCK + max(_LONGEST_STRIDE, _LONGEST_STRIDE_IN_TIME, MOST_ROWS)
 
 
 class Consensus(Learner):
@@ -45,7 +44,7 @@ class Consensus(Learner):
         features, targets = Features(model.schema, model.arrays), Targets(model)
         pooling, detail = ConsensusPooling(model), settings_of(model, ConsensusSettings).detail
         in_time = bool(model.arrays["in_time"][0])
-        self.server = Server(features, targets, _LONGEST_BLOCK + _LONGEST_STRIDE, in_time)
+        self.server = Server(features, targets, _MOST_UNREVIEWED, in_time)
         self.evidence = Evidence(model.arrays["basis"], targets.outputs)
         self.own = OwnFit(model, self.evidence)
         self.watch = Watch(targets, self.evidence, in_time)
@@ -72,13 +71,20 @@ class Consensus(Learner):
             self.server.keep_row(inputs[0], labels.item(), served)
             self._count(1)
             return forecast
-        is_long = len(labels) > self._usual_stride()
-        foresee = partial(self.own.foresee, in_time=self._in_time) if is_long else None
-        forecast = self.server.serve(inputs, labels, foresee)
-        self._count(len(labels))
-        if is_long:
-            # The mixture leaned wholly on the foreseen fit, which ends with the stride.
+        stride = self.server.read(inputs, labels)
+        if len(labels) > _USUAL_BLOCK:
+            shared, believed, targets = stride.scores[:, 0], stride.believed, stride.targets
+            stride = stride.head(
+                self.watch.rows_until_change(shared, believed, targets, _USUAL_BLOCK)
+            )
+        if len(labels) <= self._usual_stride():
+            forecast = self.server.serve(stride)
+        else:
+            self.own.foresee(stride.raw, stride.believed, stride.scores, self._in_time)
+            self.server.personal.lean(1.0)  # for this stride only
+            forecast = self.server.serve(stride)
             self._serve_latest()
+        self._count(len(stride.raw))
         return forecast
 
     def learn_row(self, row: Floats, label: float) -> None:
@@ -170,7 +176,9 @@ class Consensus(Learner):
         if len(wild := (seen.labels[:, 0] != targets[:, 0]).nonzero()[0]):
             self.wild_labels += len(wild)
             raw, targets = np.delete(raw, wild, axis=0), np.delete(targets, wild, axis=0)
-        self.evidence.add(raw, targets, self._shared.weights, self.own.correction(self._shared))
+        # In time order nothing tells how far the weights will move.
+        correction = None if self._in_time else self.own.correction(self._shared)
+        self.evidence.add(raw, targets, self._shared.weights, correction)
         settled = self.watch.health.seen
         limit = _USUAL_BLOCK if self._in_time else max(_USUAL_BLOCK, _STEADY_BLOCK_SHARE * settled)
         self.review_at = self.samples + int(min(_BLOCK_SHARE * settled, limit, _LONGEST_BLOCK))

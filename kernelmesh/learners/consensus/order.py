@@ -13,6 +13,7 @@ _SERIES = np.array(
         *((PAST_LABELS - PAST_SCORES).mean(axis=0), LABEL - SHARED),
     ]
 )
+_TARGET, _PAST_RESIDUALS, _RESIDUAL = range(len(_SERIES))[-3:]
 _WINDOW = 1500
 _SIGNIFICANCE = 4.2  # standard errors
 _LEAST_CORRELATION = 0.13
@@ -37,7 +38,7 @@ class Order(Stateful):
     def review(self, windows: Windows, loss: float) -> None:
         series = windows.flat(_SERIES)
         # In units of the present loss, or the large residuals of a young model would decide.
-        series[-2:] /= loss**0.5
+        series[_PAST_RESIDUALS:] /= loss**0.5
         np.tanh(series, out=series)
         kept = _WINDOW / (_WINDOW + windows.rows)
         self.count = kept * self.count + windows.rows
@@ -51,5 +52,6 @@ class Order(Stateful):
     def _correlation(self) -> float:
         scatter = self.products - self.sums.dot(self.sums.T) / self.count
         spreads = np.sqrt(scatter.diagonal() + 1e-4 * self.count)
-        by_target = max(map(abs, (scatter[-3, :-3] / spreads[:-3]).tolist())) / spreads[-3]
-        return float(max(by_target, scatter[-1, -2] / (spreads[-1] * spreads[-2])))
+        correlations = scatter / spreads / spreads[:, None]
+        by_target = max(map(abs, correlations[_TARGET, :_TARGET].tolist()))
+        return float(max(by_target, correlations.item(_RESIDUAL, _PAST_RESIDUALS)))

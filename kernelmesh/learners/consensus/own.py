@@ -71,14 +71,17 @@ class OwnFit(Stateful):
     def join_fleet(self) -> None:
         self.weights, self.is_alone, self.fitted_at = np.zeros_like(self.weights), False, 0
 
-    def foresee(self, raw: Singles, targets: Floats, scores: Singles, in_time: bool) -> Floats:
-        """Improve on the fit's `scores` for new rows, by learning from each before the next."""
+    def foresee(self, raw: Singles, targets: Floats, scores: Singles, in_time: bool) -> None:
+        """Improve the corrections in (rows, 2, outputs) scores, by learning from row to row."""
+        shared, correction = scores[:, 0], scores[:, 1]
         if in_time:
             # A fit to the past has drifted, so its residuals are learned as if from nothing.
-            return foresee(raw * (_DRIFT * self._deviations), targets - scores) + scores
-        # The node is young, and still has all of its rows.
-        rows = np.concatenate([self._evidence.rows, raw]) * self._deviations
-        return foresee(rows, np.concatenate([self._evidence.targets, targets]))[-len(raw) :]
+            correction += foresee(raw * (_DRIFT * self._deviations), targets - shared - correction)
+        else:
+            # The node is young, and still has all of its rows.
+            rows = np.concatenate([self._evidence.rows, raw]) * self._deviations
+            fitted = foresee(rows, np.concatenate([self._evidence.targets, targets]))
+            correction[:] = fitted[-len(raw) :] - shared
 
     def _set(self, weights: Singles, samples: int, in_time: bool) -> None:
         self.weights, self.fitted_at = weights, samples

@@ -122,7 +122,7 @@ class Personal(Stateful):
     def calibration(self) -> Calibration:
         if self.count < _FEWEST_TO_CALIBRATE:
             return Calibration(1.0, self.loss, self.loss)
-        (count, total, *_, errors), (_, squares, *_, cross) = self.products[:2].tolist()
+        count, total, squares, errors, cross = self._line_sums()
         loss = self.products.item(-1)
         spread, cross = squares - total * total / count + 1e-9, cross - total * errors / count
         unexplained = loss - errors * errors / count - cross * cross / spread
@@ -168,10 +168,15 @@ class Personal(Stateful):
         ridge = self.loss + _LEAST_RIDGE * sum(products.diagonal().tolist())
         tracking = np.linalg.solve(products[:-1, :-1] + ridge * _TRACKING_RIDGE, products[:-1, -1])
         self.experts[_TRACKING] = SHARED + tracking.dot(_TERMS[:-1])
-        (count, total, *_, errors), (_, squares, *_, cross) = products[:2].tolist()
+        count, total, squares, errors, cross = self._line_sums()
         count, squares = (each + ridge * _CALIBRATED_RIDGE for each in (count, squares))
         gain = (count * cross - total * errors) / (count * squares - total * total)
         self.experts[_CALIBRATED] = (errors - total * gain) / count * ONE + (1 + gain) * SHARED
+
+    def _line_sums(self) -> tuple[float, float, float, float, float]:
+        """Σ1, Σs, Σs², Σr and Σsr, for the shared model's scores s and residuals r."""
+        (count, total, *_, errors), (_, squares, *_, cross) = self.products[:2].tolist()
+        return count, total, squares, errors, cross
 
     def _mix(self) -> None:
         self.mixture: Floats = self.weights.dot(self.experts)

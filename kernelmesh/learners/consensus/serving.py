@@ -1,6 +1,5 @@
 """From inputs to forecasts. A row is only scored and kept: it is learned later, with its block."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -19,8 +18,18 @@ from kernelmesh.stateful import Stateful
 # widens if the whole fleet is that far out, since it is then the model file that is wrong.
 _BELIEVABLE = 10.0
 
-# From rows' features, targets and own scores to own scores that learn from row to row.
-Foresight = Callable[[Singles, Floats, Singles], Floats]
+
+class Stride(NamedTuple):
+    """Rows that came together."""
+
+    raw: Singles
+    scores: Singles
+    widths: Widths
+    targets: Floats
+    believed: Floats  # the targets, with the shared score in place of a wild one
+
+    def head(self, rows: int) -> "Stride":
+        return Stride._make(None if part is None else part[:rows] for part in self)
 
 
 class _Block(NamedTuple):
@@ -73,25 +82,27 @@ class Server(Stateful):
     def predict_value(self, row: Floats) -> float:
         return self._targets.decode_one(self._read_row(row)[2])
 
-    def serve(self, inputs: Floats, labels: Floats, foresee: Foresight | None) -> Forecast:
-        """Keep rows in order, and predict each from the labels before it."""
+    def read(self, inputs: Floats, labels: Floats) -> Stride:
+        """Score rows for `serve`, and change nothing."""
         raw, scores, widths = self._read(inputs, 1)
         targets = believed = self._targets.encode(labels)
-        shared = scores[:, 0]
         if not self._targets.classes:
+            shared = scores[:, 0]
             believed = np.where(np.abs(targets - shared) > self._believable, shared, targets)
-        if foresee:
-            scores[:, 1] = foresee(raw, believed, shared + scores[:, 1]) - shared
-            self.personal.lean(1.0)
+        return Stride(raw, scores, widths, targets, believed)
+
+    def serve(self, stride: Stride) -> Forecast:
+        """Keep rows in order, and predict each from the labels before it."""
+        raw, scores, widths, targets, believed = stride
         first = self.trace.apply_to_one(self.personal.next_filter, scores[0])
         self.trace.add(scores, believed)
-        mixed = self.trace.apply_to_last(self.personal.mixture, len(labels))
+        mixed = self.trace.apply_to_last(self.personal.mixture, len(raw))
         mixed[0] = first
         self.last_raw = raw[-1].copy()
         # As `use` would, or a restored node would differ: a product of many rows rounds otherwise.
         self.trace.rescore_last(self._score(self.last_raw))
         self._keep(raw, targets, mixed, widths)
-        return self.confidence.forecast(mixed, shared, widths)
+        return self.confidence.forecast(mixed, scores[:, 0], widths)
 
     def keep_row(self, row: Floats, label: float, served: Forecast | None = None) -> None:
         """`served` is the forecast that was made for the row, if its label came late."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelmesh.arrays import Floats
+from kernelmesh.arrays import Floats, Reals
 from kernelmesh.learners.consensus.evidence import Evidence
 from kernelmesh.learners.consensus.health import Health
 from kernelmesh.learners.consensus.order import Order
@@ -38,17 +38,17 @@ class Watch(Stateful):
         self.doubted = 0  # samples learned since the sensor began to look broken
         self.calm_weights = np.zeros(evidence.anchor.shape, np.float32)  # when all was last well
 
+    def rows_until_change(
+        self, shared: Reals, believed: Floats, targets: Floats, every: int
+    ) -> int:
+        """How many of these rows may be served before the next review is needed."""
+        losses = self._losses(shared, believed, targets)
+        return self.health.rows_until_alarm(losses, self._patience, every)
+
     def review(self, seen: Windows, targets: Floats, shared: Shared) -> tuple[float, bool]:
         """Return the share of the past to keep, and whether that amounts to forgetting it."""
         memory, fleet = self._evidence.memory, shared.fleet
-        losses = mean_squares(targets - seen.shared)
-        if self._is_regression:
-            # Noise tends to grow with the reading, and extremes are not faults.
-            levels = np.abs(seen.shared[:, 0])
-            if self.order.is_in_time:
-                levels = np.maximum(levels, np.abs(seen.labels[:, 0]))
-            losses /= np.square(np.maximum(levels, 1))
-        patience = _PATIENCE_IN_TIME if self.order.is_in_time else 1.0
+        losses, patience = self._losses(seen.shared, seen.labels, targets), self._patience
         has_changed = self.health.review(losses, targets, patience, lambda: self._excuse(shared))
         if self.era < fleet.era:
             # The fleet has forgotten. A node keeps its past only if it sees nothing amiss itself.
@@ -74,6 +74,20 @@ class Watch(Stateful):
         elif self._is_regression and self._is_miscalibrated(line, fleet):
             fault = MISCALIBRATED
         return Report.of(samples, memory, self.health.loss, self._rise(), self.era, fault)
+
+    @property
+    def _patience(self) -> float:
+        return _PATIENCE_IN_TIME if self.order.is_in_time else 1.0
+
+    def _losses(self, shared: Reals, believed: Floats, targets: Floats) -> Floats:
+        losses = mean_squares(targets - shared)
+        if self._is_regression:
+            # Noise tends to grow with the reading, and extremes are not faults.
+            levels = np.abs(shared[:, 0])
+            if self.order.is_in_time:
+                levels = np.maximum(levels, np.abs(believed[:, 0]))
+            losses /= np.square(np.maximum(levels, 1), dtype=float)
+        return losses
 
     def _excuse(self, shared: Shared) -> float:
         """How much worse the shared model has become on samples that this node already had.
