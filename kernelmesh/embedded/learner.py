@@ -18,9 +18,10 @@ from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Forecast, Seat
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.mesh.node import Node
-from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
+from kernelmesh.model.encoding import Encoded, Encoder, Rejection
 from kernelmesh.model.file import Model
 from kernelmesh.model.payload import is_flat
+from kernelmesh.model.schema import SAMPLE_ID
 from kernelmesh.model.values import Values
 from kernelmesh.predictions import Predictions, Value, typed_classes
 from kernelmesh.runtime.model_file import read_model

@@ -28,8 +28,6 @@ from kernelmesh.model.values import (
     spell,
 )
 
-__all__ = ["SAMPLE_ID", "Encoded", "Encoder", "Rejection"]
-
 
 class Rejection(NamedTuple):
     row: int

@@ -18,7 +18,8 @@ from kernelmesh.limits import MAX_BATCH_ROWS, MAX_NAME_LENGTH
 from kernelmesh.mesh.journal import Submission
 from kernelmesh.mesh.node import Node, Outcome
 from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import SAMPLE_ID, Encoded, Encoder, Rejection
+from kernelmesh.model.encoding import Encoded, Encoder, Rejection
+from kernelmesh.model.schema import SAMPLE_ID
 from kernelmesh.runtime.logs import Complaints
 from kernelmesh.runtime.metrics import Metric, counter
 from kernelmesh.runtime.service import Service

@@ -12,8 +12,8 @@ from numpy.testing import assert_array_equal
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_INPUTS
 from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import SAMPLE_ID, Encoder
-from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.model.encoding import Encoder
+from kernelmesh.model.schema import SAMPLE_ID, Input, Kind, Schema
 from kernelmesh.samples import encode
 
 NAN = math.nan

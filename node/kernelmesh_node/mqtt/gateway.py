@@ -13,7 +13,8 @@ import numpy as np
 from kernelmesh.errors import OverloadError, StorageError
 from kernelmesh.learners.base import Forecast
 from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import SAMPLE_ID, Encoded
+from kernelmesh.model.encoding import Encoded
+from kernelmesh.model.schema import SAMPLE_ID
 from kernelmesh.model.values import show_all
 from kernelmesh.predictions import Predictions, spelling, typed_classes
 from kernelmesh.runtime.logs import Complaints
