@@ -73,7 +73,8 @@ class Layout:
         self, sequence: int, base: Contribution, increment: Increment
     ) -> tuple[bytes, Contribution]:
         """Return an increment's update, and what `apply` would make of it, refusals included."""
-        return self.encode(sequence, base, increment), self._add(base, increment)
+        result = self._add(base, increment)  # first, as the wildest codes cannot even be encoded
+        return self.encode(sequence, base, increment), result
 
     def peek(self, body: bytes) -> tuple[bool, int]:
         """Return whether an update is a whole contribution, and its sequence number."""

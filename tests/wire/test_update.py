@@ -68,6 +68,13 @@ def test_an_origin_reaches_what_its_peers_decode(vector, codes, figures, step):
         assert "out of range" in decoded
 
 
+@pytest.mark.parametrize("code", [-(1 << 63), 1 << 62, (1 << 63) - 1])
+def test_codes_too_large_to_encode_are_refused_like_any_out_of_range(code):
+    increment = Increment((0, 0), (1, 1), np.full(LAYOUT.size, code))
+    with pytest.raises(PeerError, match="out of range"):
+        LAYOUT.advance(1, LAYOUT.empty, increment)
+
+
 @pytest.mark.parametrize("deviation", [0.2, 0.3, 0.5, 0.8, 1.1, 1.5, 3, 30])
 def test_codes_cost_little_more_than_their_entropy(deviation):
     codes = np.rint(np.random.default_rng(0).normal(0, deviation, 20_000)).astype(np.int64)
