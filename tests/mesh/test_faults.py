@@ -22,6 +22,13 @@ def test_fleets_keep_their_promises(first):
         run_seed(seed)
 
 
+def test_fleets_keep_their_promises_when_even_one_mute_goes_as_a_digest(monkeypatch):
+    # The simulated fleets are otherwise too small to send digests that match.
+    monkeypatch.setattr("kernelmesh.mesh.mutes._FEWEST_TO_DIGEST", 1)
+    for seed in range(500, 600):
+        run_seed(seed)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_a_seed_replays_exactly(seed):
     first, second = ([each.sent for each in run_seed(seed).devices] for _ in range(2))
