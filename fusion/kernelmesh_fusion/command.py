@@ -1,6 +1,5 @@
 """The options of `kernelmesh-fusion`, and the service that they make."""
 
-from random import Random
 from typing import Any
 
 import click
@@ -12,7 +11,7 @@ from kernelmesh.runtime.options import service_options
 from kernelmesh.runtime.rpc import MemberRpc
 from kernelmesh.runtime.server import serving
 from kernelmesh.runtime.service import Config, Service
-from kernelmesh.runtime.startup import start_up
+from kernelmesh.runtime.startup import fresh_rng, start_up
 
 
 @click.command("kernelmesh-fusion")
@@ -27,7 +26,7 @@ def command(**options: Any) -> None:
     model, method, timing, config = start_up(**options)
     check_model(model, method)
     pooling = method.pooling_for_centre()(model)
-    uvloop.run(_serve(Centre(model, pooling, timing, Random()), config))
+    uvloop.run(_serve(Centre(model, pooling, timing, fresh_rng()), config))
 
 
 async def _serve(centre: Centre, config: Config) -> None:

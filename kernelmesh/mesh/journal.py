@@ -14,7 +14,8 @@ from kernelmesh.model.schema import Schema
 from kernelmesh.v1.node_pb2 import PackedRows
 from kernelmesh.v1.state_pb2 import Snapshot
 
-_Entry = tuple[bytes, bytes, list[str], str, int]
+_Entry = tuple[bytes, bytes, list[str], str, int]  # inputs, labels, ids, producer, sequence
+_UNREADABLE = (DecodeError, msgspec.DecodeError, InputError, PeerError, LookupError, ValueError)
 
 
 class Store(Protocol):
@@ -62,7 +63,7 @@ def recover(member: Member, store: Store, now: float) -> None:
         if snapshot is not None:
             member.load(Snapshot.FromString(snapshot))
         submissions = [Submission.from_bytes(entry, member.model.schema) for entry in journal]
-    except (DecodeError, InputError, PeerError, LookupError, ValueError) as error:
+    except _UNREADABLE as error:
         raise StorageError(
             f"the saved state cannot be read ({error!r}) and has been left as it is; restore it "
             "from a backup, or move it aside to start afresh under the same name"

@@ -41,13 +41,9 @@ class Keeper:
         self._saved_retirements = 0
         self._saved_milestones: object = None
 
-    @property
-    def journal_is_full(self) -> bool:
-        return self._entries >= _MAX_ENTRIES or self._rows >= _MAX_ROWS or self._bytes >= _MAX_BYTES
-
     async def append(self, submissions: list[Submission]) -> None:
         # A disk may have room for samples, and none for the snapshot that would replace them.
-        if self.problem and self.journal_is_full:
+        if self.problem and self._journal_is_full():
             raise StorageError(self.problem)
         entries = [each.to_bytes() for each in submissions]
         await self._write(self._store.append, entries)
@@ -70,9 +66,18 @@ class Keeper:
             with suppress(StorageError):
                 await self.checkpoint()
 
+    async def checkpoint_if_full(self) -> None:
+        # On a failing disk each refused sample would try again, so that is left to the timer.
+        if self._journal_is_full() and not self.problem:
+            with suppress(StorageError):
+                await self.checkpoint()
+
     def close(self) -> None:
         """Wait for a write that is under way."""
         self._worker.close()
+
+    def _journal_is_full(self) -> bool:
+        return self._entries >= _MAX_ENTRIES or self._rows >= _MAX_ROWS or self._bytes >= _MAX_BYTES
 
     def _snapshot_is_due(self, now: float) -> bool:
         member = self._member

@@ -3,6 +3,7 @@
 import os
 import signal
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 
 from kernelmesh.learners.base import Method
@@ -22,6 +23,11 @@ class Startup(NamedTuple):
     method: Method
     timing: Timing
     config: Config
+
+
+def fresh_rng() -> Random:
+    """`Random()` would not wait for the kernel's entropy, which clones may lack as they boot."""
+    return Random(os.urandom(32))
 
 
 def start_up(

@@ -1,7 +1,6 @@
 """The options of `kernelmesh-node`, and the service that they make."""
 
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import click
@@ -15,7 +14,7 @@ from kernelmesh.runtime.address import Address
 from kernelmesh.runtime.options import AddressType, option, service_options
 from kernelmesh.runtime.server import serving
 from kernelmesh.runtime.service import Config, Service
-from kernelmesh.runtime.startup import start_up
+from kernelmesh.runtime.startup import fresh_rng, start_up
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.rpc import NodeRpc
 
@@ -66,7 +65,7 @@ def command(
         raise click.UsageError("a node has peers or a fusion centre, not both")
     dial = (fusion,) if fusion else tuple(dict.fromkeys(peer))
     model, method, timing, config = start_up(**options, dial=dial, has_centre=bool(fusion))
-    seat = Seat(name, Random(), position)
+    seat = Seat(name, fresh_rng(), position)
     node = Node(model, method, seat, timing, has_centre=bool(fusion))
     uvloop.run(_serve(node, config, http, mqtt))
 

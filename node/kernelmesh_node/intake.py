@@ -6,7 +6,7 @@ import math
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, suppress
+from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -122,7 +122,7 @@ class Intake:
         return answer
 
     def can_share_write(self, encoded: Encoded) -> bool:
-        """Whether a stream should queue these rows behind its last, sooner than wait for those."""
+        """Whether a stream should queue these rows behind its last, rather than wait for those."""
         is_small = encoded.batch.inputs.nbytes <= _SMALL_BYTES and not encoded.rejections
         return is_small and len(self._queue) < _SHARING and _needs_journal(encoded.batch)
 
@@ -137,9 +137,7 @@ class Intake:
             await self._has_work.wait()
             async with keeper.lock:
                 await self._commit(self._take_queue())
-            if keeper.journal_is_full:
-                with suppress(StorageError):
-                    await keeper.checkpoint()
+            await keeper.checkpoint_if_full()
 
     def _take_queue(self) -> list[_Waiting]:
         self._has_work.clear()
