@@ -28,6 +28,7 @@ from kernelmesh_node.slicer import Slicer
 
 _MAX_QUEUED = 1024
 _MAX_QUEUED_BYTES = 16 << 20
+_TEXT_BYTES = 256  # for a sample's id, or the reason for a rejection
 # A stream reads ahead only while its messages are this small, and the queue is this short.
 _SMALL_BYTES = 16 << 10
 _SHARING = 64
@@ -117,13 +118,13 @@ class Intake:
         if len(self._queue) >= _MAX_QUEUED or self._queued_bytes >= _MAX_QUEUED_BYTES:
             raise OverloadError("the node has too many samples waiting; try again shortly")
         self._queue.append(_Waiting(Submission(batch, producer, sequence), encoded, answer))
-        self._queued_bytes += batch.inputs.nbytes
+        self._queued_bytes += _size_of(encoded)
         self._has_work.set()
         return answer
 
     def can_share_write(self, encoded: Encoded) -> bool:
         """Whether a stream should queue these rows behind its last, rather than wait for those."""
-        is_small = encoded.batch.inputs.nbytes <= _SMALL_BYTES and not encoded.rejections
+        is_small = _size_of(encoded) <= _SMALL_BYTES and not encoded.rejections
         return is_small and len(self._queue) < _SHARING and _needs_journal(encoded.batch)
 
     @asynccontextmanager
@@ -135,8 +136,10 @@ class Intake:
         keeper = self._service.keeper
         while True:
             await self._has_work.wait()
-            async with keeper.lock:
-                await self._commit(self._take_queue())
+            # A failure keeps the lock, so that no snapshot can hold half of a batch.
+            await keeper.lock.acquire()
+            await self._commit(self._take_queue())
+            keeper.lock.release()
             await keeper.checkpoint_if_full()
 
     def _take_queue(self) -> list[_Waiting]:
@@ -202,6 +205,12 @@ class Intake:
         yield counter("raw_sample_bytes", "The size of those samples as float32.", raw_bytes)
         yield counter("rejected_samples", "Rows refused.", self._rejected, "field")
         yield counter("unknown_categories", "Values treated as missing.", self._unknown_categories)
+
+
+def _size_of(encoded: Encoded) -> int:
+    """About the memory that a message takes while it waits."""
+    batch = encoded.batch
+    return batch.inputs.nbytes + _TEXT_BYTES * (len(batch.ids) + len(encoded.rejections))
 
 
 def _needs_journal(batch: Batch) -> bool:

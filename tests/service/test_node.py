@@ -124,6 +124,22 @@ def test_predictions_are_answered_while_the_disk_hangs(fleet):
     assert pipe.read_bytes().startswith(b"kernelmesh state")
 
 
+def test_messages_that_wait_for_a_hanging_disk_are_bounded_by_all_that_they_hold(fleet):
+    node = fleet.add("a")
+    pipe = node.state / "state.new"
+    os.mkfifo(pipe)
+    retiring = node.stub.Retire.future(api.RetireRequest(name="gone", force=True))
+    eventually(lambda: any(each.retired for each in node.status().contributions))
+    # Their inputs alone are a tenth of the bound.
+    rows = make_batch(10_000)
+    packed = Batch(rows.inputs, rows.labels, tuple(map(str, range(10_000)))).pack()
+    calls = [node.stub.Learn.future(api.Samples(packed=packed)) for _ in range(10)]
+    eventually(lambda: any(call.done() for call in calls))
+    assert "too many samples waiting" in next(each for each in calls if each.done()).details()
+    pipe.read_bytes()
+    retiring.exception()
+
+
 def test_a_batch_that_is_sliced_for_predictions_keeps_its_rows_in_place(fleet):
     node = fleet.add("a")
     node.predict(make_batch(1))
