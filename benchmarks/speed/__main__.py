@@ -13,6 +13,7 @@ def _load() -> click.Command:
     parts = {
         "batches": in_process.in_batches,
         "rows": in_process.row_by_row,
+        "time-order": in_process.in_time_order,
         "simulate": in_process.simulator,
         "ingest": one_node.ingest,
         "latency": one_node.latency,

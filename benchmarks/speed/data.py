@@ -24,6 +24,11 @@ def shuffled(folder: Path, name: str, limit: int | None = None, nodes: int = 20)
     return deal(dataset.schema, dataset.batch, nodes, shuffle=0, limit=limit)
 
 
+def unshuffled(folder: Path, name: str, limit: int) -> Stream:
+    dataset = load_dataset(folder / f"{name}.csv.gz", "target")
+    return deal(dataset.schema, dataset.batch, 1, limit=limit)
+
+
 def lengthened(stream: Stream, times: int) -> Stream:
     """The same rows, `times` over, in a new order each time."""
     rng = np.random.default_rng(0)

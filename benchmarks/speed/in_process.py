@@ -12,9 +12,11 @@ from benchmarks.speed.data import (
     batches,
     default_model,
     error_of,
+    lengthened,
     records,
     shuffled,
     spelled,
+    unshuffled,
 )
 from benchmarks.speed.peers import Run, river_forest, vowpal_wabbit
 from benchmarks.speed.report import heading, row
@@ -28,13 +30,18 @@ _RIVER_LIMIT = 8000
 
 
 def in_batches(folder: Path) -> None:
-    _heading(f"Embedded, batches of {BATCH_ROWS:,}", "Vowpal Wabbit")
+    _heading(f"Embedded, batches of {BATCH_ROWS:,}", "Vowpal Wabbit", "Ratio, ten times as long")
     for name in SETS:
-        _compare(
-            name,
-            learn_in_batches(shuffled(folder, name, LIMIT)),
-            vowpal_wabbit(folder, name, LIMIT),
-        )
+        stream, theirs = shuffled(folder, name, LIMIT), vowpal_wabbit(folder, name, LIMIT)
+        ours, longer = learn_in_batches(stream), learn_in_batches(lengthened(stream, 10))
+        _compare(name, ours, theirs, longer.rows_per_s / theirs.rows_per_s)
+
+
+def in_time_order(folder: Path) -> None:
+    heading("Embedded, in time order: rows per CPU second", "Set", "In batches", "One at a time")
+    for name in (*REGRESSION, "eeg"):
+        stream = unshuffled(folder, name, LIMIT)
+        row(name, learn_in_batches(stream).rows_per_s, learn_row_by_row(stream).rows_per_s)
 
 
 def row_by_row(folder: Path) -> None:

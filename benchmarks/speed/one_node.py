@@ -25,9 +25,10 @@ from benchmarks.speed.data import (
 )
 from benchmarks.speed.fleet import resident_bytes
 from benchmarks.speed.in_process import SETS
-from benchmarks.speed.peers import vowpal_wabbit
+from benchmarks.speed.peers import Run, vowpal_wabbit
 from benchmarks.speed.report import heading, row
 from kernelmesh.lab.ports import free_address
+from kernelmesh.lab.stream import Stream
 from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
 from kernelmesh.runtime.address import Address
@@ -78,24 +79,31 @@ def running_node(model: Model, *options: str, name: str = "bench") -> Iterator[N
 def ingest(folder: Path) -> None:
     heading(
         f"gRPC ingest, batches of {BATCH_ROWS:,}, journalled",
-        *("Set", "Rows per node CPU second", "Vowpal Wabbit", "Ratio", "Error"),
-        *("MB at the end", "MB a second later", "Seconds until ready"),
+        *("Set", "Rows per node CPU second", "Vowpal Wabbit", "Ratio", "Ratio, ten times as long"),
+        *("Error", "MB at the end", "MB a second later", "Seconds until ready"),
     )
     for name in SETS:
-        stream = shuffled(folder, name, LIMIT)
+        stream, theirs = (
+            shuffled(folder, name, LIMIT),
+            vowpal_wabbit(folder, name, LIMIT).rows_per_s,
+        )
         with running_node(default_model(stream)) as node:
-            before = node.cpu_s()
-            requests = (
-                Samples(packed=part.pack(), return_predictions=True) for part in batches(stream)
-            )
-            receipts = list(node.stub.LearnStream(requests))
-            ours = len(stream.batch) / (node.cpu_s() - before)
+            longer = _ingest(node, lengthened(stream, 10)).rows_per_s
+        with running_node(default_model(stream)) as node:
+            ours, error = _ingest(node, stream)
             resident = [resident_bytes(node.process.pid) / 1e6]
             time.sleep(1)  # the node gives back its working memory
             resident.append(resident_bytes(node.process.pid) / 1e6)
-            error = error_of([v for each in receipts for v in each.predictions.values], stream)
-            theirs = vowpal_wabbit(folder, name, LIMIT).rows_per_s
-            row(name, ours, theirs, ours / theirs, error, *resident, node.start_s)
+        row(name, ours, theirs, ours / theirs, longer / theirs, error, *resident, node.start_s)
+
+
+def _ingest(node: NodeProcess, stream: Stream) -> Run:
+    before = node.cpu_s()
+    requests = (Samples(packed=part.pack(), return_predictions=True) for part in batches(stream))
+    receipts = list(node.stub.LearnStream(requests))
+    seconds = node.cpu_s() - before
+    values = [value for each in receipts for value in each.predictions.values]
+    return Run(len(values) / seconds, error_of(values, stream))
 
 
 def latency(folder: Path) -> None:
