@@ -25,7 +25,7 @@ from benchmarks.speed.data import (
 )
 from benchmarks.speed.fleet import resident_bytes
 from benchmarks.speed.in_process import SETS
-from benchmarks.speed.peers import Run, vowpal_wabbit
+from benchmarks.speed.peers import vowpal_wabbit
 from benchmarks.speed.report import heading, row
 from kernelmesh.lab.ports import free_address
 from kernelmesh.lab.stream import Stream
@@ -83,27 +83,24 @@ def ingest(folder: Path) -> None:
         *("Error", "MB at the end", "MB a second later", "Seconds until ready"),
     )
     for name in SETS:
-        stream, theirs = (
-            shuffled(folder, name, LIMIT),
-            vowpal_wabbit(folder, name, LIMIT).rows_per_s,
-        )
-        with running_node(default_model(stream)) as node:
-            longer = _ingest(node, lengthened(stream, 10)).rows_per_s
-        with running_node(default_model(stream)) as node:
-            ours, error = _ingest(node, stream)
-            resident = [resident_bytes(node.process.pid) / 1e6]
-            time.sleep(1)  # the node gives back its working memory
-            resident.append(resident_bytes(node.process.pid) / 1e6)
-        row(name, ours, theirs, ours / theirs, longer / theirs, error, *resident, node.start_s)
+        stream, theirs = shuffled(folder, name, LIMIT), vowpal_wabbit(folder, name, LIMIT)
+        # A run takes only tens of milliseconds, so the median of five fresh nodes is reported.
+        ours, *rest = sorted(_ingest(stream) for _ in range(5))[2]
+        longer = _ingest(lengthened(stream, 10))[0]
+        ratios = (rate / theirs.rows_per_s for rate in (ours, longer))
+        row(name, ours, theirs.rows_per_s, *ratios, *rest)
 
 
-def _ingest(node: NodeProcess, stream: Stream) -> Run:
-    before = node.cpu_s()
+def _ingest(stream: Stream) -> tuple[float, str, float, float, float]:
     requests = (Samples(packed=part.pack(), return_predictions=True) for part in batches(stream))
-    receipts = list(node.stub.LearnStream(requests))
-    seconds = node.cpu_s() - before
+    with running_node(default_model(stream)) as node:
+        before = node.cpu_s()
+        receipts = list(node.stub.LearnStream(requests))
+        seconds, busy_mb = node.cpu_s() - before, resident_bytes(node.process.pid) / 1e6
+        time.sleep(1)  # the node gives back its working memory
+        resting_mb = resident_bytes(node.process.pid) / 1e6
     values = [value for each in receipts for value in each.predictions.values]
-    return Run(len(values) / seconds, error_of(values, stream))
+    return len(values) / seconds, error_of(values, stream), busy_mb, resting_mb, node.start_s
 
 
 def latency(folder: Path) -> None:
