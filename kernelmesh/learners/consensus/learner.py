@@ -49,7 +49,7 @@ class Consensus(Learner):
         self.own = OwnFit(model, self.evidence)
         self.watch = Watch(targets, self.evidence, in_time)
         self.site = Site(self.evidence, pooling.layout, detail)
-        self.schedule = Schedule(seat.rng, detail, bool(targets.classes))
+        self.schedule = Schedule(seat.rng, detail, bool(targets.classes), pooling.layout.size)
         self.samples = self.review_at = self.wild_labels = 0
         self.follow(pooling.pool(()))
 

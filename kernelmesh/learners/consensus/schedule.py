@@ -17,6 +17,8 @@ _GROWTH_ON_PAUSING = 0.1
 _EARLY_GROWTH = 0.5
 _EARLY_GROWTH_OF_CLASSES = 0.3
 _EARLY_SAMPLES = 200
+# A model with fewer coordinates has short updates, and can afford more of them.
+_LARGE_MODEL = 300
 _MOST_HASTE = 5
 _LEAST_MEAN_WAIT = 4.6
 _MOST_SETTLING_STEPS = 30
@@ -32,10 +34,11 @@ class Occasion(Enum):
 class Schedule(Stateful):
     STATE = ("rng", "due_at", "stepped_at", "settled_at", "settling_steps", "fleet_samples")
 
-    def __init__(self, rng: Random, detail: float, has_classes: bool) -> None:
+    def __init__(self, rng: Random, detail: float, has_classes: bool, coordinates: int) -> None:
         self.rng = rng
         self._detail = detail
         self._early_growth = _EARLY_GROWTH_OF_CLASSES if has_classes else _EARLY_GROWTH
+        self._early_growth *= min(coordinates / _LARGE_MODEL, 1.0)
         # Each of these is a count of the node's samples.
         self.due_at = LEAST_GROUP
         self.stepped_at = self.settled_at = 0
