@@ -52,14 +52,9 @@ def row_by_row(folder: Path) -> None:
 
 
 def simulator(folder: Path) -> None:
-    _heading("`simulate`, 20 nodes on a mesh", "River", "Seconds, start to finish")
+    _heading("`simulate`, 20 nodes on a mesh, median of five", "River", "Seconds, start to finish")
     for name in REGRESSION:
-        command = [sys.executable, "-m", "kernelmesh", "simulate", str(folder / f"{name}.csv.gz")]
-        options = ["--target=target", "--shuffle=0", f"--limit={_RIVER_LIMIT}", "--json"]
-        started = time.monotonic()
-        summary = json.loads(subprocess.check_output(command + options))
-        seconds = time.monotonic() - started
-        ours = Run(summary["samples"] / summary["cpu_seconds"], f"{summary['error']:.4g}")
+        ours, seconds = sorted(_simulate(folder / f"{name}.csv.gz") for _ in range(5))[2]
         _compare(name, ours, river_forest(folder, name, _RIVER_LIMIT), seconds)
 
 
@@ -82,6 +77,15 @@ def learn_row_by_row(stream: Stream) -> Run:
         learner.learn_one(inputs, label)
     seconds = time.process_time() - started
     return Run(len(rows) / seconds, error_of(_unspelled(values, stream), stream))
+
+
+def _simulate(path: Path) -> tuple[Run, float]:
+    command = [sys.executable, "-m", "kernelmesh", "simulate", str(path)]
+    options = ["--target=target", "--shuffle=0", f"--limit={_RIVER_LIMIT}", "--json"]
+    started = time.monotonic()
+    summary = json.loads(subprocess.check_output(command + options))
+    seconds = time.monotonic() - started
+    return Run(summary["samples"] / summary["cpu_seconds"], f"{summary['error']:.4g}"), seconds
 
 
 def _unspelled(values: list[object], stream: Stream) -> list[object]:
