@@ -66,6 +66,9 @@ class Consensus(Learner):
         return self.server.predict_value(row)
 
     def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+        if self._in_time and len(labels) <= _USUAL_BLOCK:
+            # Over so few rows, foresight does worse than the steps that it would replace.
+            inputs, labels = inputs[: self._usual_stride()], labels[: self._usual_stride()]
         if len(labels) == 1:
             forecast = self.server.predict(inputs)
             self.server.keep_row(inputs[0], labels.item(), served)
