@@ -183,7 +183,7 @@ def test_ambiguity_is_refused_until_told(load, monkeypatch, text, variable, answ
         (b"PK\x03\x04\xff", "save the table as CSV"),
         (PLAIN.encode("utf-16"), "not UTF-8"),
         ("°C,y\n1,2\n".encode("cp1252"), "not UTF-8"),
-        (gzip.compress(PLAIN.encode())[:-9], "damaged or incomplete"),
+        (gzip.compress(PLAIN.encode(), mtime=0)[:-9], "damaged or incomplete"),
         pytest.param("x" * (5 << 20), "longer than the limit", id="long line"),
         pytest.param(",".join(f"x{i}" for i in range(2049)) + ",y", "2,049 inputs", id="wide"),
     ],
