@@ -79,14 +79,15 @@ class Evidence(Stateful):
     def fit(self, weights: Singles, private: bool = False) -> tuple[Floats, float]:
         """Return the pull on these raw weights, Σφ(y - φᵀw), and their mean loss."""
         errors, folded, loss = self._sums(weights, private)
-        count = max(self.memory + private * self.held, 1e-9) * weights.shape[1]
-        return self.rows[: len(errors)].T.dot(errors) + folded, max(loss, 0.0) / count
+        return self.rows[: len(errors)].T.dot(errors) + folded, self._mean(loss, private)
 
-    def worsening(self, before: Singles, after: Singles) -> float:
-        """The mean loss of the raw weights `after`, over that of those `before`."""
-        floor = 1e-6 * max(self.memory, 1e-9) * after.shape[1]
-        old, new = (max(self._sums(each, False)[2], 0.0) + floor for each in (before, after))
-        return new / old
+    def mean_loss(self, weights: Singles) -> float:
+        """The loss that `fit` gives, without the cost of the pull."""
+        return self._mean(self._sums(weights, private=False)[2], private=False)
+
+    def worsening(self, before: Singles, loss: float) -> float:
+        """A mean loss, over that of the raw weights `before`."""
+        return (loss + 1e-6) / (self.mean_loss(before) + 1e-6)
 
     def in_basis(self, raw_pull: Floats) -> Singles:
         return self.basis.T.dot(raw_pull.astype(np.float32))
@@ -119,6 +120,10 @@ class Evidence(Stateful):
             last_size, size = size, float(np.vdot(residual, scaled))
             direction = scaled + size / last_size * direction
         return solution
+
+    def _mean(self, loss: float, private: bool) -> float:
+        count = max(self.memory + private * self.held, 1e-9) * self.anchor.shape[1]
+        return max(loss, 0.0) / count
 
     def _recent(self, private: bool) -> tuple[Singles, Singles]:
         count = len(self.rows) - (0 if private else self.held)

@@ -55,7 +55,7 @@ class Consensus(Learner):
 
     def follow(self, shared: Shared) -> None:
         self._shared = shared
-        if self.own.is_alone and shared.fleet.samples > self.samples:
+        if self.own.is_alone and self._has_company:
             self.own.join_fleet()
         self._serve_latest()
 
@@ -66,9 +66,10 @@ class Consensus(Learner):
         return self.server.predict_value(row)
 
     def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+        usual = self._usual_stride()
         if self._in_time and len(labels) <= _USUAL_BLOCK:
             # Over so few rows, foresight does worse than the steps that it would replace.
-            inputs, labels = inputs[: self._usual_stride()], labels[: self._usual_stride()]
+            inputs, labels = inputs[:usual], labels[:usual]
         if len(labels) == 1:
             forecast = self.server.predict(inputs)
             self.server.keep_row(inputs[0], labels.item(), served)
@@ -80,7 +81,7 @@ class Consensus(Learner):
             stride = stride.head(
                 self.watch.rows_until_change(shared, believed, targets, _USUAL_BLOCK)
             )
-        if len(labels) <= self._usual_stride():
+        if len(labels) <= usual:
             forecast = self.server.serve(stride)
         else:
             self.own.foresee(stride.raw, stride.believed, stride.scores, self._in_time)
@@ -140,6 +141,11 @@ class Consensus(Learner):
     def _in_time(self) -> bool:
         return self.watch.order.is_in_time
 
+    @property
+    def _has_company(self) -> bool:
+        """Whether the shared model holds more samples than this node could have given it."""
+        return self._shared.fleet.samples > self.samples
+
     def _usual_stride(self) -> int:
         rows = int(_STRIDE_SHARE * self.evidence.memory) + 1
         if not self._in_time:
@@ -150,7 +156,7 @@ class Consensus(Learner):
 
     def _foreseen_stride(self) -> int:
         """A lone node's strides are longer while its own fit learns within them."""
-        if self._shared.fleet.samples > self.samples:
+        if self._has_company:
             return 0
         if self._in_time:
             return int(_FORESEEN_SHARE_IN_TIME * self.watch.health.seen)

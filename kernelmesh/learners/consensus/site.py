@@ -76,7 +76,7 @@ class Site(Stateful):
         has_heard, boldness = others != self.last_others, 0.0
         if occasion is Occasion.STREAMING:
             self.isolation += ((not has_heard) - self.isolation) / 3
-            if has_heard and self._evidence.worsening(self.last_weights, shared.weights) <= _WORSE:
+            if has_heard and self._evidence.worsening(self.last_weights, loss) <= _WORSE:
                 boldness = min(1.0, self.boldness + 1 / 3)
         curvature = max(report.curvature, 1e-3)
         stiffness = self._stiffness(shared, old, curvature, boldness)

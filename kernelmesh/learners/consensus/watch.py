@@ -97,7 +97,7 @@ class Watch(Stateful):
         """
         if self.era < shared.fleet.era:
             return 1.0
-        return self._evidence.worsening(self.calm_weights, shared.weights)
+        return self._evidence.worsening(self.calm_weights, self._evidence.mean_loss(shared.weights))
 
     def _rise(self) -> float:
         return self.health.rise ** (_RISE_POWER_IN_TIME if self.order.is_in_time else 1)
