@@ -19,14 +19,17 @@ LIMIT = 35_000
 
 
 @cache
-def shuffled(folder: Path, name: str, limit: int | None = None, nodes: int = 20) -> Stream:
+def _rows(folder: Path, name: str) -> tuple[Schema, Batch]:
     dataset = load_dataset(folder / f"{name}.csv.gz", "target")
-    return deal(dataset.schema, dataset.batch, nodes, shuffle=0, limit=limit)
+    return dataset.schema, dataset.batch
+
+
+def shuffled(folder: Path, name: str, limit: int | None = None, nodes: int = 20) -> Stream:
+    return deal(*_rows(folder, name), nodes, shuffle=0, limit=limit)
 
 
 def unshuffled(folder: Path, name: str, limit: int) -> Stream:
-    dataset = load_dataset(folder / f"{name}.csv.gz", "target")
-    return deal(dataset.schema, dataset.batch, 1, limit=limit)
+    return deal(*_rows(folder, name), 1, limit=limit)
 
 
 def lengthened(stream: Stream, times: int) -> Stream:
