@@ -1,4 +1,4 @@
-"""Forecasts as users see them: one for each row that they gave, in their own spelling."""
+"""Estimates as users see them: one for each row that they gave, in their own spelling."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kernelmesh.arrays import Integers
-from kernelmesh.learners.base import Forecast
-from kernelmesh.model.encoding import Rejection
+from kernelmesh.learners.base import Estimate
+from kernelmesh.schema.encoding import Rejection
 
 Value = float | bool | int | str
 # Short enough for a reader that holds JSON numbers as doubles.
@@ -18,6 +18,7 @@ class Prediction(NamedTuple):
     value: Value | None  # None if the row was rejected
     interval: tuple[float, float] | None = None  # 90%, if the method gives one
     probabilities: dict[Value, float] | None = None  # by class, if the method gives them
+    warnings: tuple[str, ...] = ()
 
     def to_dict(self) -> dict[str, object]:
         """The form that HTTP and MQTT send as JSON."""
@@ -26,12 +27,12 @@ class Prediction(NamedTuple):
             result["lower"], result["upper"] = self.interval
         if self.probabilities:
             result["probabilities"] = {spelling(c): p for c, p in self.probabilities.items()}
-        return result
+        return result | {"warnings": list(self.warnings)}
 
 
 @dataclass(frozen=True, repr=False)
 class Predictions:
-    forecast: Forecast  # for the accepted rows only
+    estimate: Estimate  # for the accepted rows only
     rows: Integers  # where each of those stood
     rejections: list[Rejection]
     classes: Sequence[Value]
@@ -40,15 +41,17 @@ class Predictions:
         return len(self.rows) + len(self.rejections)
 
     def __iter__(self) -> Iterator[Prediction]:
-        interval, chances = self.forecast.interval, self.forecast.probabilities
+        interval, chances = self.estimate.interval, self.estimate.probabilities
         bounds = None if interval is None else iter(interval.tolist())
         odds = None if chances is None else iter(chances.tolist())
+        doubts = iter(self.estimate.row_doubts())
         for value in self.values:
             if value is None:
                 yield Prediction(None)
             else:
                 by_class = dict(zip(self.classes, next(odds), strict=True)) if odds else None
-                yield Prediction(value, tuple(next(bounds)) if bounds else None, by_class)
+                warnings = tuple(map(str, next(doubts)))
+                yield Prediction(value, tuple(next(bounds)) if bounds else None, by_class, warnings)
 
     def __repr__(self) -> str:
         return f"<Predictions for {len(self)} rows, {len(self.rejections)} rejected>"
@@ -56,7 +59,7 @@ class Predictions:
     @property
     def values(self) -> list[Value | None]:
         """A number or a class for each row, and None for a rejected one."""
-        accepted = self.forecast.values.tolist()
+        accepted = self.estimate.values.tolist()
         if self.classes:
             accepted = [self.classes[int(index)] for index in accepted]
         if not self.rejections:

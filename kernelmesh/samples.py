@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.encoding import Encoded, Encoder, Rejection
-from kernelmesh.model.values import Column, show_all
+from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
+from kernelmesh.schema.values import Column, show_all
 
 Sample = Mapping[str, object]
 

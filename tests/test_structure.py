@@ -12,21 +12,26 @@ SOURCES = {
     "kernelmesh": ROOT / "kernelmesh",
     "kernelmesh_node": ROOT / "node/kernelmesh_node",
     "kernelmesh_fusion": ROOT / "fusion/kernelmesh_fusion",
+    "kernelmesh_research": ROOT / "research/kernelmesh_research",
 }
 # Each layer may import only from itself and those before it.
 LAYERS = [
-    {"v1", "errors", "limits", "arrays", "stateful"},
-    {"model", "wire"},
+    {"v1", "errors", "limits", "arrays", "stateful", "stored"},
+    {"schema", "wire"},
+    {"model"},
     {"learners"},
-    {"mesh"},
-    {"tables", "runtime", "samples", "predictions"},
+    {"replication"},
+    {"member"},
+    {"migrations"},
+    {"tables", "service", "samples", "predictions"},
     {"client", "embedded"},
-    {"lab", "kernelmesh_node", "kernelmesh_fusion"},
+    {"sim", "kernelmesh_node", "kernelmesh_fusion"},
+    {"kernelmesh_research"},
     {"cli"},
     {"__main__"},
 ]
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
-CORE = {"model", "wire", "learners", "mesh"}
+CORE = {"schema", "model", "wire", "learners", "replication", "member"}
 IO_MODULES = {"asyncio", "grpc", "logging", "os", "pathlib", "random", "socket", "sqlite3", "time"}
 
 
@@ -86,6 +91,6 @@ def test_a_service_loads_nothing_heavy(service):
     script = f"import sys, {service}.command, {methods}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     heavy = {"aiohttp", "cryptography", "matplotlib", "pandas", "rich", "scipy"}
-    heavy |= {"prometheus_client", "kernelmesh.lab", "kernelmesh.client", "numpy.random"}
+    heavy |= {"prometheus_client", "kernelmesh.sim", "kernelmesh.client", "numpy.random"}
     assert "grpc" in loaded
     assert not heavy & loaded

@@ -10,7 +10,7 @@ from contextlib import contextmanager, nullcontext
 
 import numpy as np
 
-from kernelmesh.lab.ports import free_address
+from kernelmesh.sim.ports import free_address
 from tests.field.load import resident_mb
 from tests.support.fleet import make_batch, make_model, running_fleet, wait_for_agreement
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import click
 
-from kernelmesh.runtime.process import run_command
+from kernelmesh.service.process import run_command
 
 
 def _load() -> click.Command:

@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from kernelmesh.arrays import Floats
-from kernelmesh.lab.stream import Stream, deal
 from kernelmesh.learners.registry import live_method
-from kernelmesh.mesh.score import losses
-from kernelmesh.model.batch import Batch
+from kernelmesh.member.score import losses
 from kernelmesh.model.file import Model
-from kernelmesh.model.schema import Input, Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Schema
+from kernelmesh.sim.stream import Stream, deal
 from kernelmesh.tables.dataset import load_dataset
 
 BATCH_ROWS = 1000

@@ -19,12 +19,12 @@ from benchmarks.speed import floor
 from benchmarks.speed.data import default_model, error_of, lengthened, shuffled
 from benchmarks.speed.flower import CLIENTS
 from benchmarks.speed.report import heading, row
-from kernelmesh.lab.fleet import LocalFleet, local_fleet
-from kernelmesh.lab.live import run_live
-from kernelmesh.lab.ports import free_address
-from kernelmesh.lab.stream import Stream, deal
 from kernelmesh.learners.registry import live_method
-from kernelmesh.mesh.timing import Timing
+from kernelmesh.replication.link.timing import Timing
+from kernelmesh.sim.fleet import LocalFleet, local_fleet
+from kernelmesh.sim.live import run_live
+from kernelmesh.sim.ports import free_address
+from kernelmesh.sim.stream import Stream, deal
 from kernelmesh.v1.node_pb2 import Samples
 
 _BURST = 16

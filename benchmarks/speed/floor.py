@@ -13,11 +13,11 @@ import grpc
 import psutil
 import uvloop
 
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.door import Door
-from kernelmesh.runtime.store import FileStore
-from kernelmesh.runtime.transport import open_channel, open_server
-from kernelmesh.runtime.worker import Worker
+from kernelmesh.service.storage.store import FileStore
+from kernelmesh.service.storage.worker import Worker
+from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.channels import open_channel, open_server
+from kernelmesh.service.transports.door import Door
 
 
 async def measure(nodes: int, rounds: int, message: bytes) -> tuple[float, float]:

@@ -21,7 +21,7 @@ from benchmarks.speed.data import (
 from benchmarks.speed.peers import Run, river_forest, vowpal_wabbit
 from benchmarks.speed.report import heading, row
 from kernelmesh.embedded import Learner
-from kernelmesh.lab.stream import Stream
+from kernelmesh.sim.stream import Stream
 
 REGRESSION = ("air", "blood", "energy")
 SETS = (*REGRESSION, "activity", "banana", "eeg", "spambase")

@@ -27,12 +27,12 @@ from benchmarks.speed.fleet import resident_bytes
 from benchmarks.speed.in_process import SETS
 from benchmarks.speed.peers import vowpal_wabbit
 from benchmarks.speed.report import heading, row
-from kernelmesh.lab.ports import free_address
-from kernelmesh.lab.stream import Stream
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.transport import open_blocking_channel
+from kernelmesh.schema.batch import Batch
+from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.channels import open_blocking_channel
+from kernelmesh.sim.ports import free_address
+from kernelmesh.sim.stream import Stream
 from kernelmesh.v1.node_pb2 import Samples, StatusRequest
 from kernelmesh.v1.node_pb2_grpc import NodeStub
 

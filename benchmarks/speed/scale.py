@@ -8,10 +8,10 @@ import numpy as np
 from benchmarks.speed.data import default_model, error_of
 from benchmarks.speed.fleet import feed_singly, resident_bytes
 from benchmarks.speed.report import heading, row
-from kernelmesh.lab import contenders
-from kernelmesh.lab.field import simulated_field
-from kernelmesh.lab.fleet import local_fleet
-from kernelmesh.lab.stream import MODEL_SAMPLE_ROWS, Stream, deal
+from kernelmesh.sim.field import simulated_field
+from kernelmesh.sim.fleet import local_fleet
+from kernelmesh.sim.stream import MODEL_SAMPLE_ROWS, Stream, deal
+from kernelmesh_research import contenders
 
 _ROWS_PER_NODE = 100
 _SITES = 20

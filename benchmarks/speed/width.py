@@ -25,8 +25,8 @@ from benchmarks.speed.one_node import NodeProcess, running_node
 from benchmarks.speed.report import heading, row
 from kernelmesh.client import Client
 from kernelmesh.errors import InputError
-from kernelmesh.lab.ports import free_address
-from kernelmesh.lab.stream import Stream
+from kernelmesh.sim.ports import free_address
+from kernelmesh.sim.stream import Stream
 from kernelmesh.v1.node_pb2 import Samples, StatusRequest
 
 _SHAPES = ((2, 2), (2, 20), (784, 2), (784, 20))

@@ -5,13 +5,13 @@ from typing import Any
 import click
 import uvloop
 
-from kernelmesh.mesh.centre import Centre
-from kernelmesh.mesh.rehearsal import check_model
-from kernelmesh.runtime.options import service_options
-from kernelmesh.runtime.rpc import MemberRpc
-from kernelmesh.runtime.server import serving
-from kernelmesh.runtime.service import Config, Service
-from kernelmesh.runtime.startup import fresh_rng, start_up
+from kernelmesh.member.centre import Centre
+from kernelmesh.member.rehearsal import check_model
+from kernelmesh.service.lifecycle import Config, Service
+from kernelmesh.service.options import service_options
+from kernelmesh.service.startup import fresh_rng, start_up
+from kernelmesh.service.transports.rpc import MemberRpc
+from kernelmesh.service.transports.server import serving
 
 
 @click.command("kernelmesh-fusion")

@@ -6,9 +6,9 @@ import click
 
 from kernelmesh.cli.display import print_table, progress_bar
 from kernelmesh.cli.plot_option import plot_option
-from kernelmesh.lab.accuracy.plot import plot_dial
-from kernelmesh.lab.accuracy.subject import Subject, find_files
-from kernelmesh.lab.accuracy.tables import TABLES, Row
+from kernelmesh_research.accuracy.plot import plot_dial
+from kernelmesh_research.accuracy.subject import Subject, find_files
+from kernelmesh_research.accuracy.tables import TABLES, Row
 
 _NOTES = """\
 Error is percent wrong, or 1000 × mean squared error / (max - min)². Bits are payload per sample.

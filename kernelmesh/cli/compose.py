@@ -10,16 +10,16 @@ import click
 from kernelmesh.cli.experiment import dealing_options, load_experiment
 from kernelmesh.cli.model_options import model_options
 from kernelmesh.errors import InputError
-from kernelmesh.lab import contenders
-from kernelmesh.lab.compose import GRPC_PORT, NODES
-from kernelmesh.lab.compose.feeder import feed_nodes
-from kernelmesh.lab.compose.setup import Run, prepare
-from kernelmesh.lab.stream import SPLITS
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.logs import configure_logging
-from kernelmesh.runtime.process import run_command
-from kernelmesh.runtime.tls import Credentials
+from kernelmesh.service.observe.logs import configure_logging
+from kernelmesh.service.process import run_command
+from kernelmesh.service.security.tls import Credentials
+from kernelmesh.service.transports.address import Address
+from kernelmesh.sim.compose import GRPC_PORT, NODES
+from kernelmesh.sim.compose.feeder import feed_nodes
+from kernelmesh.sim.compose.setup import Run, prepare
+from kernelmesh.sim.stream import SPLITS
+from kernelmesh_research import contenders
 
 
 @click.group()

@@ -17,12 +17,12 @@ from kernelmesh.cli.experiment import (
 )
 from kernelmesh.cli.model_options import live_method_option
 from kernelmesh.errors import InputError
-from kernelmesh.lab import contenders
-from kernelmesh.lab.live import LiveResult, run_live
-from kernelmesh.lab.stream import Stream
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
+from kernelmesh.sim.live import LiveResult, run_live
+from kernelmesh.sim.stream import Stream
 from kernelmesh.v1.node_pb2 import Status
+from kernelmesh_research import contenders
 
 # Each node is a process of about 60 MB.
 _MAX_NODES = 250

@@ -5,9 +5,9 @@ from pathlib import Path
 import click
 
 from kernelmesh.errors import InputError
-from kernelmesh.mesh.names import CENTRE, check_node_name
-from kernelmesh.runtime.authority import Authority
-from kernelmesh.runtime.tls import ROLES
+from kernelmesh.replication.ledger.names import CENTRE, check_node_name
+from kernelmesh.service.security.authority import Authority
+from kernelmesh.service.security.tls import ROLES
 
 
 @click.command("enroll")

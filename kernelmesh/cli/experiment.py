@@ -8,13 +8,13 @@ import click
 
 from kernelmesh.cli.display import print_table
 from kernelmesh.cli.model_options import model_options, read_dataset, report_dataset
-from kernelmesh.lab.field import FIELD_DESCRIPTION, simulated_field
-from kernelmesh.lab.result import Result
-from kernelmesh.lab.sites import Sites
-from kernelmesh.lab.stream import SPLITS, Stream, deal
-from kernelmesh.lab.topology import TOPOLOGIES
 from kernelmesh.limits import MAX_ORIGINS
-from kernelmesh.runtime.options import combine
+from kernelmesh.service.options import combine
+from kernelmesh.sim.field import FIELD_DESCRIPTION, simulated_field
+from kernelmesh.sim.result import Result
+from kernelmesh.sim.sites import Sites
+from kernelmesh.sim.stream import SPLITS, Stream, deal
+from kernelmesh.sim.topology import TOPOLOGIES
 
 _FIELD_ROWS_PER_NODE = 400
 

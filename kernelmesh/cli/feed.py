@@ -7,7 +7,7 @@ import click
 from kernelmesh.cli.streaming import open_chunks, report_skipped, streaming_options
 from kernelmesh.client import Client
 from kernelmesh.errors import InputError, KernelmeshError
-from kernelmesh.runtime.address import Address
+from kernelmesh.service.transports.address import Address
 
 
 @click.command("feed")

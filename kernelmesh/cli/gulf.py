@@ -8,10 +8,10 @@ from kernelmesh.cli.display import print_table, progress_bar
 from kernelmesh.cli.experiment import load_experiment
 from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.errors import InputError
-from kernelmesh.lab.gulf.plot import plot_study
-from kernelmesh.lab.gulf.study import CONTENDERS, DEFAULT_ROUNDS, DEFAULT_STEP, Curve, Study
-from kernelmesh.lab.stream import Stream
-from kernelmesh.model.schema import Input
+from kernelmesh.schema.schema import Input
+from kernelmesh.sim.stream import Stream
+from kernelmesh_research.gulf.plot import plot_study
+from kernelmesh_research.gulf.study import CONTENDERS, DEFAULT_ROUNDS, DEFAULT_STEP, Curve, Study
 
 _TARGETS = ("temperature", "salinity")
 

@@ -22,9 +22,9 @@ from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import live_method
 from kernelmesh.learners.settings import parse_settings
 from kernelmesh.limits import MAX_MODEL_BYTES
-from kernelmesh.model.schema import Input, Kind
-from kernelmesh.model.values import show_all
-from kernelmesh.runtime.files import write_whole
+from kernelmesh.schema.schema import Input, Kind
+from kernelmesh.schema.values import show_all
+from kernelmesh.service.storage.files import write_whole
 from kernelmesh.tables.dataset import Dataset
 from kernelmesh.tables.ranges_file import load_ranges
 

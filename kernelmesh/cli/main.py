@@ -4,7 +4,7 @@ from importlib import import_module
 
 import click
 
-from kernelmesh.runtime.process import run_command
+from kernelmesh.service.process import run_command
 
 COMMANDS = (
     *("demo", "simulate", "init", "enroll"),

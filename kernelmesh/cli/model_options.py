@@ -7,8 +7,8 @@ import click
 
 from kernelmesh.cli.display import progress_bar
 from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS
-from kernelmesh.model.inference import TASKS
-from kernelmesh.runtime.options import combine
+from kernelmesh.schema.inference import TASKS
+from kernelmesh.service.options import combine
 from kernelmesh.tables.dataset import Dataset, load_dataset
 
 _SKIPPED_ROWS_SHOWN = 5

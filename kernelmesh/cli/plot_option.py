@@ -5,8 +5,8 @@ from pathlib import Path
 
 import click
 
-from kernelmesh.lab.plots import check_plot_path
-from kernelmesh.runtime.options import Command
+from kernelmesh.service.options import Command
+from kernelmesh.sim.plots import check_plot_path
 
 
 def plot_option(subject: str) -> Callable[[Command], Command]:

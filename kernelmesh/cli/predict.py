@@ -11,7 +11,7 @@ import click
 from kernelmesh.cli.streaming import open_chunks, report_skipped, streaming_options
 from kernelmesh.client import Client, Prediction, Predictions
 from kernelmesh.errors import InputError
-from kernelmesh.runtime.address import Address
+from kernelmesh.service.transports.address import Address
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠].", re.DOTALL)
 _NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")

@@ -8,12 +8,12 @@ import click
 from kernelmesh.cli.display import progress_bar
 from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.errors import InputError
-from kernelmesh.lab.paper.choices import RETUNED, Choices, read_choices, write_choices
-from kernelmesh.lab.paper.findings import measure
-from kernelmesh.lab.paper.regret import REGRET_SET, plot_regret, study_regret
-from kernelmesh.lab.paper.report import report
-from kernelmesh.lab.paper.search import search
-from kernelmesh.lab.paper.sets import METHODS, NODES, PUBLISHED, PaperSet, find_sets, load_set
+from kernelmesh_research.paper.choices import RETUNED, Choices, read_choices, write_choices
+from kernelmesh_research.paper.findings import measure
+from kernelmesh_research.paper.regret import REGRET_SET, plot_regret, study_regret
+from kernelmesh_research.paper.report import report
+from kernelmesh_research.paper.search import search
+from kernelmesh_research.paper.sets import METHODS, NODES, PUBLISHED, PaperSet, find_sets, load_set
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 

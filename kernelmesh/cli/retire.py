@@ -4,9 +4,9 @@ from pathlib import Path
 
 import click
 
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.calls import TIMEOUT_S, calling
-from kernelmesh.runtime.options import client_options
+from kernelmesh.service.options import client_options
+from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.calls import TIMEOUT_S, calling
 from kernelmesh.v1.node_pb2 import RetireRequest
 
 

@@ -9,9 +9,10 @@ import click
 from kernelmesh.cli.display import progress_bar
 from kernelmesh.cli.experiment import describe, experiment_options, load_experiment, print_results
 from kernelmesh.cli.plot_option import plot_option
-from kernelmesh.lab import contenders, plots
-from kernelmesh.lab.simulator import DEFAULT_INTERVAL_S
 from kernelmesh.learners.registry import DEFAULT_METHOD
+from kernelmesh.sim import plots
+from kernelmesh.sim.simulator import DEFAULT_INTERVAL_S
+from kernelmesh_research import contenders
 
 
 @click.command("simulate")

@@ -6,11 +6,11 @@ from pathlib import Path
 import click
 
 from kernelmesh.cli.display import format_bytes, print_table
-from kernelmesh.mesh.names import CENTRE
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.calls import TIMEOUT_S, calling
-from kernelmesh.runtime.options import client_options
-from kernelmesh.runtime.status import status_to_dict
+from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.service.observe.status import status_to_dict
+from kernelmesh.service.options import client_options
+from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.calls import TIMEOUT_S, calling
 from kernelmesh.v1.node_pb2 import ContributionStatus, PeerStatus, Status, StatusRequest
 
 

@@ -9,9 +9,9 @@ import click
 
 from kernelmesh.cli.display import progress_bar
 from kernelmesh.client.session import RETRY_S
-from kernelmesh.model.encoding import Rejection
-from kernelmesh.model.schema import Schema
-from kernelmesh.runtime.options import client_options, combine, option
+from kernelmesh.schema.encoding import Rejection
+from kernelmesh.schema.schema import Schema
+from kernelmesh.service.options import client_options, combine, option
 from kernelmesh.tables.rows import Chunk, read_rows
 
 streaming_options = combine(

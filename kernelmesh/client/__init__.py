@@ -4,8 +4,8 @@ from kernelmesh.client.asynchronous import AsyncClient
 from kernelmesh.client.blocking import Client
 from kernelmesh.client.session import Receipt
 from kernelmesh.predictions import Prediction, Predictions
-from kernelmesh.runtime.calls import UnreachableError
 from kernelmesh.samples import RejectedError
+from kernelmesh.service.transports.calls import UnreachableError
 
 __all__ = [
     "AsyncClient",

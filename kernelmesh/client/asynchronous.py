@@ -18,12 +18,12 @@ from kernelmesh.client.session import (
     Session,
     Steps,
 )
-from kernelmesh.model.encoding import Encoded
-from kernelmesh.model.schema import Schema
 from kernelmesh.predictions import Prediction, Predictions
-from kernelmesh.runtime.address import DEFAULT_NODE, Address
-from kernelmesh.runtime.transport import open_channel
 from kernelmesh.samples import Sample, Samples
+from kernelmesh.schema.encoding import Encoded
+from kernelmesh.schema.schema import Schema
+from kernelmesh.service.transports.address import DEFAULT_NODE, Address
+from kernelmesh.service.transports.channels import open_channel
 from kernelmesh.v1.node_pb2_grpc import NodeStub
 
 

@@ -20,18 +20,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from kernelmesh.errors import OverloadError
-from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.base import Estimate
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import Encoded, Encoder, Rejection
-from kernelmesh.model.schema import SAMPLE_ID, Schema
 from kernelmesh.predictions import Predictions, typed_classes
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.calls import UnreachableError, call_error
-from kernelmesh.runtime.status import status_to_dict
-from kernelmesh.runtime.tally import Metadata, Tally
-from kernelmesh.runtime.tls import Credentials
 from kernelmesh.samples import RejectedError, Samples, encode
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
+from kernelmesh.schema.schema import SAMPLE_ID, Schema
+from kernelmesh.service.observe.status import status_to_dict
+from kernelmesh.service.observe.tally import Metadata, Tally
+from kernelmesh.service.security.tls import Credentials
+from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.calls import UnreachableError, call_error
 from kernelmesh.v1 import node_pb2 as api
 
 CONNECT_S, RETRY_S = 5.0, 60.0
@@ -115,7 +115,7 @@ class Session:
             batch, unknown_categories = batch[:0], 0
         metadata = Tally.of(rejections, unknown_categories).to_metadata()
 
-        forecasts, unmatched, learned = [], dict[int, str](), 0
+        estimates, unmatched, learned = [], dict[int, str](), 0
         with self._producer() as (producer, sequences):
             for start, part in _split(batch):
                 request = api.Samples(
@@ -131,7 +131,7 @@ class Session:
                 learned += reply.learned + int(repeated)
                 unmatched |= {start + each.row: each.reason for each in reply.rejections}
                 if with_predictions and (reply.accepted or not len(batch)):
-                    forecasts.append(_read_forecast(reply.predictions))
+                    estimates.append(_read_estimate(reply.predictions))
 
         if is_refused:
             raise RejectedError(rejections, "no row was used; skip_bad=True uses the good ones")
@@ -142,9 +142,9 @@ class Session:
                 raise RejectedError(rejections, f"the other {len(rows):,} rows were used")
         if not with_predictions:
             return Receipt(len(rows), learned, rejections)
-        forecast = Forecast.join(forecasts or [_read_forecast(api.Predictions())])
+        estimate = Estimate.join(estimates or [_read_estimate(api.Predictions())])
         classes = typed_classes(encoder.schema.classes)
-        predictions = Predictions(forecast, rows, rejections, classes)
+        predictions = Predictions(estimate, rows, rejections, classes)
         return Receipt(len(rows), learned, rejections, predictions)
 
     @contextmanager
@@ -182,9 +182,9 @@ def _split(batch: Batch) -> Iterator[tuple[int, Batch]]:
         yield start, batch[start : start + size]
 
 
-def _read_forecast(message: api.Predictions) -> Forecast:
+def _read_estimate(message: api.Predictions) -> Estimate:
     values, chances = np.array(message.values), message.probabilities
-    return Forecast(
+    return Estimate(
         values,
         np.array(message.shared_values),
         np.column_stack([message.lower, message.upper]) if message.lower else None,

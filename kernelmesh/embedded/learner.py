@@ -15,17 +15,17 @@ from kernelmesh.arrays import Floats
 from kernelmesh.embedded.sample import build_model, to_columns
 from kernelmesh.embedded.saved import Saved
 from kernelmesh.errors import InputError
-from kernelmesh.learners.base import Forecast, Seat
+from kernelmesh.learners.base import Estimate, NodeContext
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
-from kernelmesh.mesh.node import Node
-from kernelmesh.model.encoding import Encoded, Encoder, Rejection
+from kernelmesh.member.node import Node
 from kernelmesh.model.file import Model
-from kernelmesh.model.payload import is_flat
-from kernelmesh.model.schema import SAMPLE_ID
-from kernelmesh.model.values import Values
 from kernelmesh.predictions import Predictions, Value, typed_classes
-from kernelmesh.runtime.model_file import read_model
 from kernelmesh.samples import RejectedError, Samples, encode
+from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
+from kernelmesh.schema.payload import is_flat
+from kernelmesh.schema.schema import SAMPLE_ID
+from kernelmesh.schema.values import Values
+from kernelmesh.service.storage.model_file import read_model
 from kernelmesh.v1.state_pb2 import Snapshot
 
 Row = Mapping[Any, Any]
@@ -43,8 +43,8 @@ class Learner:
         self.model = model
         self._encoder = Encoder(model.schema)
         self._classes = list(typed_classes(model.schema.classes))
-        seat = Seat("embedded", Random(0))
-        self._node = Node(model, live_method(model.method), seat)
+        context = NodeContext("embedded", Random(0))
+        self._node = Node(model, live_method(model.method), context)
         self._node.learner.awaits_acknowledgement = False  # since no link will ever give one
         # The clock moves only in `settle`, so the same rows always give the same results.
         self._now = 0.0
@@ -103,10 +103,10 @@ class Learner:
             reason = f"no sample with its {SAMPLE_ID} is waiting for a label"
             unmatched = [Rejection(row, SAMPLE_ID, reason) for row in outcome.unmatched]
             raise RejectedError(unmatched, "the other rows were learned")
-        return Predictions(outcome.forecast, rows, [], tuple(self._classes))
+        return Predictions(outcome.estimate, rows, [], tuple(self._classes))
 
     def predict_many(self, samples: Samples) -> NDArray[Any]:
-        values = self._forecast_many(samples).values
+        values = self._estimate_many(samples).values
         return np.array(self._classes)[values.astype(int)] if self._classes else values
 
     def settle(self) -> None:
@@ -158,10 +158,10 @@ class Learner:
             raise RejectedError(encoded.rejections)
         return encoded
 
-    def _forecast_one(self, x: Row) -> Forecast:
+    def _estimate_one(self, x: Row) -> Estimate:
         return self._node.predict(self._inputs(x)[None])
 
-    def _forecast_many(self, samples: Samples) -> Forecast:
+    def _estimate_many(self, samples: Samples) -> Estimate:
         return self._node.predict(self._encode(samples, None, learning=False).batch.inputs)
 
 
@@ -175,12 +175,12 @@ class Regressor(Learner):
 
     def predict_interval_one(self, x: Row) -> tuple[float, float]:
         """A 90% interval."""
-        lower, upper = self._given(self._forecast_one(x).interval, "intervals")[0]
+        lower, upper = self._given(self._estimate_one(x).interval, "intervals")[0]
         return float(lower), float(upper)
 
     def predict_interval_many(self, samples: Samples) -> Floats:
         """Each row's lower and upper end."""
-        return self._given(self._forecast_many(samples).interval, "intervals")
+        return self._given(self._estimate_many(samples).interval, "intervals")
 
     def _label(self, y: Any) -> float:
         try:
@@ -204,12 +204,12 @@ class Classifier(Learner):
         return self._classes[int(self._node.predict_value(self._inputs(x)))]
 
     def predict_proba_one(self, x: Row) -> dict[Value, float]:
-        chances = self._given(self._forecast_one(x).probabilities, "probabilities")
+        chances = self._given(self._estimate_one(x).probabilities, "probabilities")
         return dict(zip(self._classes, chances[0].tolist(), strict=True))
 
     def predict_proba_many(self, samples: Samples) -> Floats:
         """One column for each of `classes`."""
-        return self._given(self._forecast_many(samples).probabilities, "probabilities")
+        return self._given(self._estimate_many(samples).probabilities, "probabilities")
 
     def _label(self, y: Any) -> float:
         y = y.item() if isinstance(y, np.generic) else y

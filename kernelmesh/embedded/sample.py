@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from kernelmesh.errors import InputError
 from kernelmesh.learners.registry import live_method
-from kernelmesh.model.encoding import Encoder
 from kernelmesh.model.file import Model
-from kernelmesh.model.inference import infer_schema
-from kernelmesh.model.values import Column, show_all
 from kernelmesh.samples import Samples, tabulate
+from kernelmesh.schema.encoding import Encoder
+from kernelmesh.schema.inference import infer_schema
+from kernelmesh.schema.values import Column, show_all
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,7 @@ import msgspec
 
 from kernelmesh.errors import InputError
 from kernelmesh.predictions import Value
-from kernelmesh.runtime.files import write_whole
+from kernelmesh.service.storage.files import write_whole
 
 _SIGNATURE = b"kernelmesh learner 1\n"
 _BODY_STARTS = len(_SIGNATURE) + hashlib.sha256().digest_size

@@ -7,13 +7,15 @@ from random import Random
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
+from kernelmesh import stored
 from kernelmesh.arrays import Arrays, Floats, Integers
 from kernelmesh.errors import InputError
 from kernelmesh.learners.settings import Settings, parse_settings, settings_to_json
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
-from kernelmesh.model.schema import Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Schema
 from kernelmesh.stateful import Stateful
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
@@ -25,33 +27,64 @@ TARGET_RANGE = "target_range"
 _MAX_SAMPLE_ROWS = 4000
 
 
+class Doubt(NamedTuple):
+    """A reason to trust an answer less. Its text is the warning that users see."""
+
+    kind: str  # one of _WARNINGS
+    input: str = ""  # the input that it is about, if any
+
+    def __str__(self) -> str:
+        return _WARNINGS[self.kind].format(self.input)
+
+
+_WARNINGS = {
+    "untrained": "the fleet has learned nothing yet",
+    "disagreement": "the references disagree",
+    "missing": "{} is missing",
+    "stuck": "{} is stuck at one value",
+    "out_of_range": "{} is outside the range that the fleet has labels for",
+}
+
+
 @dataclass(frozen=True, slots=True)
-class Forecast:
+class Estimate:
     """Predictions for some rows, in the target's own units or as class indices."""
 
     values: Floats  # (rows,) what the node serves
     shared_values: Floats  # (rows,) the shared model alone
     interval: Floats | None = None  # (rows, 2) a 90% interval, for regression
     probabilities: Floats | None = None  # (rows, classes)
+    doubts: NDArray[np.object_] | None = None  # (rows,) tuples of Doubt; None if no row has any
 
-    def __getitem__(self, rows: slice | Integers) -> "Forecast":
+    def __getitem__(self, rows: slice | Integers) -> "Estimate":
         parts: list[Any] = [None if part is None else part[rows] for part in self.parts()]
-        return Forecast(*parts)
+        return Estimate(*parts)
 
     def parts(self) -> list[Any]:
-        return [self.values, self.shared_values, self.interval, self.probabilities]
+        return [self.values, self.shared_values, self.interval, self.probabilities, self.doubts]
+
+    def row_doubts(self) -> NDArray[np.object_]:
+        return no_doubts(len(self.values)) if self.doubts is None else self.doubts
 
     @staticmethod
-    def join(forecasts: Sequence["Forecast"]) -> "Forecast":
-        if len(forecasts) == 1:
-            return forecasts[0]
-        columns = zip(*(forecast.parts() for forecast in forecasts), strict=True)
+    def join(estimates: Sequence["Estimate"]) -> "Estimate":
+        if len(estimates) == 1:
+            return estimates[0]
+        columns = zip(*(estimate.parts()[:-1] for estimate in estimates), strict=True)
         parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
-        return Forecast(*parts)
+        if any(estimate.doubts is not None for estimate in estimates):
+            parts.append(np.concatenate([estimate.row_doubts() for estimate in estimates]))
+        return Estimate(*parts)
+
+
+def no_doubts(rows: int) -> NDArray[np.object_]:
+    doubts = np.empty(rows, object)
+    doubts.fill(())
+    return doubts
 
 
 @dataclass(frozen=True, slots=True)
-class Seat:
+class NodeContext:
     """What sets one learner apart from the others in its fleet."""
 
     name: str
@@ -78,6 +111,7 @@ class Standing(NamedTuple):
     samples: int
     weight: float  # share of the shared model, from 0 to 1
     suspect: bool = False
+    reason: str = ""  # why it is suspect, in words
 
 
 class Learner(Stateful, ABC):
@@ -89,18 +123,16 @@ class Learner(Stateful, ABC):
 
     # Publish nothing more until a link has acknowledged the last update.
     awaits_acknowledgement = False
-    # Rises each time the learner forgets, which is when a snapshot is worth taking early.
-    forgettings = 0
 
     @abstractmethod
-    def predict(self, inputs: Floats) -> Forecast:
+    def predict(self, inputs: Floats) -> Estimate:
         """Predict any number of rows, zero too, and change nothing."""
 
     @abstractmethod
-    def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+    def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
         """Predict each row without its own or any later label, and learn from it.
 
-        There are from 1 to `stride()` rows, each with a label. It may stop early, and the forecast
+        There are from 1 to `stride()` rows, each with a label. It may stop early, and the estimate
         then has fewer. `served` is the prediction made earlier for one row whose label came late.
         """
 
@@ -116,8 +148,23 @@ class Learner(Stateful, ABC):
         """The most rows to learn before the next chance to publish or speak."""
         return 1
 
+    def observe(self, inputs: Floats) -> Estimate:
+        """Predict rows of the stream that have no label, and note what they say of the sensors."""
+        return self.predict(inputs)
+
     def gauges(self) -> list[Gauge]:
         return []
+
+    def problems(self) -> list[str]:
+        """What an operator should look into."""
+        return []
+
+    def save(self) -> bytes:
+        """All that `load` needs to continue exactly as this learner would."""
+        return stored.encode(self.snapshot())
+
+    def load(self, state: bytes) -> None:
+        self.restore(stored.decode(state, Arrays))
 
     def follow(self, shared: Any) -> None:
         """Adopt the Pooling's shared model. Called before first use, and after `restore`."""
@@ -179,7 +226,7 @@ class Method:
     settings: type[Settings]
     # Draws and fits what the fleet must agree on, from a sample whose labels may be missing.
     prepare: Callable[[Schema, Batch, Any], Arrays]
-    learner: Callable[[Model, Seat], Learner]
+    learner: Callable[[Model, NodeContext], Learner]
     pooling: Callable[[Model], Pooling[Any]] | None = None
     # The simulator and the demo deal one row per node between exchanges, as the method assumes.
     lockstep: bool = True

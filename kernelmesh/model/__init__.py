@@ -1,1 +1,1 @@
-"""What a fleet agrees on: inputs, scaling, features and the file that holds them."""
+"""What a fleet agrees on: scaling, features and the file that holds them."""

@@ -13,7 +13,7 @@ import numpy as np
 
 from kernelmesh.arrays import Arrays, Floats, Singles
 from kernelmesh.model.scaling import Mask, Scaler, Spread, wander
-from kernelmesh.model.schema import Schema
+from kernelmesh.schema.schema import Schema
 
 # Inputs count as they are up to _PLAIN_LIMIT deviations. The kernels see them through asinh, which
 # tames spikes and heavy tails: it is linear up to about _KNEE mean absolute deviations.

@@ -9,7 +9,7 @@ from google.protobuf.message import DecodeError
 
 from kernelmesh.arrays import Arrays, pack_arrays, unpack_arrays
 from kernelmesh.errors import InputError
-from kernelmesh.model.schema import Schema
+from kernelmesh.schema.schema import Schema
 from kernelmesh.v1 import model_pb2
 
 FORMAT = 1

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmesh.arrays import Arrays, Floats
-from kernelmesh.model.schema import Kind, Schema
+from kernelmesh.schema.schema import Kind, Schema
 
 Mask = NDArray[np.bool_]
 

@@ -11,11 +11,11 @@ import numpy as np
 from kernelmesh.arrays import Integers
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_INPUTS
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import Encoder
-from kernelmesh.model.inference import infer_schema, never_varies
-from kernelmesh.model.schema import Schema
-from kernelmesh.model.values import Column, show_all, spell
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.encoding import Encoder
+from kernelmesh.schema.inference import infer_schema, never_varies
+from kernelmesh.schema.schema import Schema
+from kernelmesh.schema.values import Column, show_all, spell
 from kernelmesh.tables.block import Block, SkippedRow, check_width
 from kernelmesh.tables.header import find_name, no_such_columns
 from kernelmesh.tables.table import Table, open_table

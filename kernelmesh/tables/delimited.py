@@ -9,7 +9,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from kernelmesh.model.values import Values, as_number, fold
+from kernelmesh.schema.values import Values, as_number, fold
 from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow
 from kernelmesh.tables.lines import UNDECODABLE, Lines
 

@@ -6,7 +6,7 @@ from itertools import takewhile
 from typing import NamedTuple
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.values import as_number, fold, show_all
+from kernelmesh.schema.values import as_number, fold, show_all
 from kernelmesh.tables.delimited import LINES_IN_A_ROW, split
 from kernelmesh.tables.lines import UNDECODABLE, Lines
 

@@ -3,8 +3,8 @@
 import json
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.payload import flatten, parse_json
-from kernelmesh.model.values import spell
+from kernelmesh.schema.payload import flatten, parse_json
+from kernelmesh.schema.values import spell
 from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow, check_width
 from kernelmesh.tables.lines import UNDECODABLE, Lines
 

@@ -8,8 +8,8 @@ from typing import Any
 import msgspec
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.ranges import sample_from_ranges
-from kernelmesh.model.values import spell
+from kernelmesh.schema.ranges import sample_from_ranges
+from kernelmesh.schema.values import spell
 from kernelmesh.tables.dataset import Dataset
 from kernelmesh.tables.header import find_name, no_such_columns
 

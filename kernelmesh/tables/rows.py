@@ -9,10 +9,10 @@ from typing import BinaryIO
 import numpy as np
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.columns import are_serial_dates
-from kernelmesh.model.encoding import Encoded, Encoder, Rejection
-from kernelmesh.model.schema import SAMPLE_ID, Kind, Schema
-from kernelmesh.model.values import Column, as_numbers, show_all
+from kernelmesh.schema.columns import are_serial_dates
+from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
+from kernelmesh.schema.schema import SAMPLE_ID, Kind, Schema
+from kernelmesh.schema.values import Column, as_numbers, show_all
 from kernelmesh.tables.block import Block, SkippedRow
 from kernelmesh.tables.header import no_such_columns
 from kernelmesh.tables.table import Table, open_table

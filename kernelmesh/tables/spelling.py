@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.times import YEAR_LAST, full_year
-from kernelmesh.model.values import Values, show
+from kernelmesh.schema.times import YEAR_LAST, full_year
+from kernelmesh.schema.values import Values, show
 
 
 class Question(NamedTuple):

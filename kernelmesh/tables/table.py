@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.values import Column, as_numbers
+from kernelmesh.schema.values import Column, as_numbers
 from kernelmesh.tables import jsonl
 from kernelmesh.tables.block import Block, check_width
 from kernelmesh.tables.delimited import Delimited

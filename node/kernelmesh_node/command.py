@@ -7,14 +7,14 @@ import click
 import uvloop
 
 from kernelmesh.errors import InputError
-from kernelmesh.learners.base import Seat
-from kernelmesh.mesh.node import Node
-from kernelmesh.model.values import check_position
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.options import AddressType, option, service_options
-from kernelmesh.runtime.server import serving
-from kernelmesh.runtime.service import Config, Service
-from kernelmesh.runtime.startup import fresh_rng, start_up
+from kernelmesh.learners.base import NodeContext
+from kernelmesh.member.node import Node
+from kernelmesh.schema.values import check_position
+from kernelmesh.service.lifecycle import Config, Service
+from kernelmesh.service.options import AddressType, option, service_options
+from kernelmesh.service.startup import fresh_rng, start_up
+from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.server import serving
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.rpc import NodeRpc
 
@@ -65,8 +65,8 @@ def command(
         raise click.UsageError("a node has peers or a fusion centre, not both")
     dial = (fusion,) if fusion else tuple(dict.fromkeys(peer))
     model, method, timing, config = start_up(**options, dial=dial, has_centre=bool(fusion))
-    seat = Seat(name, fresh_rng(), position)
-    node = Node(model, method, seat, timing, has_centre=bool(fusion))
+    context = NodeContext(name, fresh_rng(), position)
+    node = Node(model, method, context, timing, has_centre=bool(fusion))
     uvloop.run(_serve(node, config, http, mqtt))
 
 

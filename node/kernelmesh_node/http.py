@@ -12,13 +12,18 @@ from aiohttp.http import HttpProcessingError
 
 from kernelmesh.errors import InputError, KernelmeshError, OverloadError, StorageError
 from kernelmesh.limits import MAX_MESSAGE_BYTES
-from kernelmesh.model.encoding import Encoded
-from kernelmesh.model.payload import decode_text, parse_json
 from kernelmesh.predictions import Predictions, typed_classes
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.service import Service
-from kernelmesh.runtime.status import status_to_dict
-from kernelmesh.runtime.tls import Action, ForbiddenError, Identity, require_tls_off_loopback
+from kernelmesh.schema.encoding import Encoded
+from kernelmesh.schema.payload import decode_text, parse_json
+from kernelmesh.service.lifecycle import Service
+from kernelmesh.service.observe.status import status_to_dict
+from kernelmesh.service.security.tls import (
+    Action,
+    ForbiddenError,
+    Identity,
+    require_tls_off_loopback,
+)
+from kernelmesh.service.transports.address import Address
 from kernelmesh_node.intake import Answer, Intake, check_size
 
 log = logging.getLogger(__name__)
@@ -143,7 +148,7 @@ class HttpGateway:
             self._arriving_bytes -= size
 
     def _rows(self, answer: Answer) -> list[dict[str, object]]:
-        predictions = Predictions(answer.forecast, answer.rows, answer.rejections, self._classes)
+        predictions = Predictions(answer.estimate, answer.rows, answer.rejections, self._classes)
         rows = [each.to_dict() for each in predictions]
         for row, _, reason in answer.rejections:
             rows[row]["error"] = reason

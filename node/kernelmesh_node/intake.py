@@ -13,17 +13,17 @@ import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
 from kernelmesh.errors import InputError, OverloadError, StorageError
-from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.base import Estimate
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_NAME_LENGTH
-from kernelmesh.mesh.journal import Submission
-from kernelmesh.mesh.node import Node, Outcome
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import Encoded, Encoder, Rejection
-from kernelmesh.model.schema import SAMPLE_ID
-from kernelmesh.runtime.logs import Complaints
-from kernelmesh.runtime.metrics import Metric, counter
-from kernelmesh.runtime.service import Service
-from kernelmesh.runtime.tally import Tally
+from kernelmesh.member.journal import Submission
+from kernelmesh.member.node import Node, Outcome
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
+from kernelmesh.schema.schema import SAMPLE_ID
+from kernelmesh.service.lifecycle import Service
+from kernelmesh.service.observe.logs import Complaints
+from kernelmesh.service.observe.metrics import Metric, counter
+from kernelmesh.service.observe.tally import Tally
 from kernelmesh_node.slicer import Slicer
 
 _MAX_QUEUED = 1024
@@ -49,7 +49,7 @@ def check_size(rows: int) -> None:
 
 
 class Answer(NamedTuple):
-    forecast: Forecast  # one entry for each of `rows`
+    estimate: Estimate  # one entry for each of `rows`
     rows: Integers  # the positions of the rows that were accepted
     rejections: list[Rejection]
     learned: int = 0
@@ -90,7 +90,7 @@ class Intake:
             self._rejected[field if field in fields else ""] += rows
         self._count_unknown(tally.unknown_categories)
 
-    def await_label(self, sample_id: str, inputs: Floats, served: Forecast) -> None:
+    def await_label(self, sample_id: str, inputs: Floats, served: Estimate) -> None:
         """Let a label with this id find a sample that was predicted without one. Not journalled."""
         self._node.pending.add(Batch(inputs[None], np.array([np.nan]), (sample_id,)), served)
 
@@ -179,7 +179,7 @@ class Intake:
         if outcome.unmatched:
             encoded, outcome = _without_unmatched(encoded, outcome)
         self._count(encoded)
-        return Answer(outcome.forecast, encoded.rows, encoded.rejections, outcome.learned)
+        return Answer(outcome.estimate, encoded.rows, encoded.rejections, outcome.learned)
 
     def _count(self, encoded: Encoded) -> None:
         self._predictions += len(encoded.rows)
@@ -231,5 +231,5 @@ def _without_unmatched(encoded: Encoded, outcome: Outcome) -> tuple[Encoded, Out
         encoded._replace(
             rows=encoded.rows[kept], rejections=sorted(encoded.rejections + rejections)
         ),
-        outcome._replace(forecast=outcome.forecast[kept]),
+        outcome._replace(estimate=outcome.estimate[kept]),
     )

@@ -2,7 +2,7 @@
 
 from importlib import import_module
 
-from kernelmesh.runtime.process import run_command
+from kernelmesh.service.process import run_command
 
 
 def main() -> None:

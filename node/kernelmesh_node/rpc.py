@@ -5,12 +5,12 @@ import asyncio
 import grpc
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import Encoded
-from kernelmesh.runtime.rpc import Context, MemberRpc, guarded
-from kernelmesh.runtime.service import Service
-from kernelmesh.runtime.tally import Tally
-from kernelmesh.runtime.tls import Action
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.encoding import Encoded
+from kernelmesh.service.lifecycle import Service
+from kernelmesh.service.observe.tally import Tally
+from kernelmesh.service.security.tls import Action
+from kernelmesh.service.transports.rpc import Context, MemberRpc, guarded
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh_node.intake import Answer, Intake, check_size
 
@@ -110,14 +110,14 @@ class NodeRpc(MemberRpc):
         for row, _, reason in answer.rejections:
             receipt.rejections.add(row=row, reason=reason[:_MAX_REASON_LENGTH])
         if with_predictions:
-            forecast, predictions = answer.forecast, receipt.predictions
-            predictions.values.extend(forecast.values.tolist())
-            predictions.shared_values.extend(forecast.shared_values.tolist())
+            estimate, predictions = answer.estimate, receipt.predictions
+            predictions.values.extend(estimate.values.tolist())
+            predictions.shared_values.extend(estimate.shared_values.tolist())
             if spelled and (classes := self._intake.schema.classes):
-                predictions.labels.extend(classes[int(value)] for value in forecast.values)
-            if forecast.interval is not None:
-                predictions.lower.extend(forecast.interval[:, 0].tolist())
-                predictions.upper.extend(forecast.interval[:, 1].tolist())
-            if forecast.probabilities is not None:
-                predictions.probabilities.extend(forecast.probabilities.ravel().tolist())
+                predictions.labels.extend(classes[int(value)] for value in estimate.values)
+            if estimate.interval is not None:
+                predictions.lower.extend(estimate.interval[:, 0].tolist())
+                predictions.upper.extend(estimate.interval[:, 1].tolist())
+            if estimate.probabilities is not None:
+                predictions.probabilities.extend(estimate.probabilities.ravel().tolist())
         return receipt

@@ -3,10 +3,10 @@
 import math
 import time
 
-from kernelmesh.learners.base import Forecast
-from kernelmesh.mesh.node import Node, Outcome
-from kernelmesh.model.batch import Batch
-from kernelmesh.runtime.door import Door
+from kernelmesh.learners.base import Estimate
+from kernelmesh.member.node import Node, Outcome
+from kernelmesh.schema.batch import Batch
+from kernelmesh.service.transports.door import Door
 
 # Short slices cost more per row, so they are used only while somebody is asking for predictions.
 _ASKED_RECENTLY_S = 5.0
@@ -28,16 +28,16 @@ class Slicer:
     async def learn(self, batch: Batch) -> Outcome:
         if len(batch) <= _FEWEST_ROWS:
             return self._node.learn(batch, time.monotonic())
-        forecasts, learned, unmatched, start = [], 0, list[int](), 0
+        estimates, learned, unmatched, start = [], 0, list[int](), 0
         while start < len(batch):
             if start:
                 await self._door.give_way()
             outcome = self._learn_slice(batch, start)
-            forecasts.append(outcome.forecast)
+            estimates.append(outcome.estimate)
             learned += outcome.learned
             unmatched += [start + row for row in outcome.unmatched]
-            start += len(outcome.forecast.values)
-        return Outcome(Forecast.join(forecasts), learned, tuple(unmatched))
+            start += len(outcome.estimate.values)
+        return Outcome(Estimate.join(estimates), learned, tuple(unmatched))
 
     def _learn_slice(self, batch: Batch, start: int) -> Outcome:
         now = time.monotonic()

@@ -5,7 +5,7 @@ from click.testing import CliRunner
 
 from kernelmesh.cli.accuracy import command
 from kernelmesh.errors import InputError
-from kernelmesh.lab.accuracy.subject import Subject
+from kernelmesh_research.accuracy.subject import Subject
 from tests.support.sensors import readings
 
 

@@ -13,7 +13,7 @@ import pytest
 
 from kernelmesh.cli.experiment import load_experiment
 from kernelmesh.errors import InputError, KernelmeshError
-from kernelmesh.lab.fleet import local_fleet
+from kernelmesh.sim.fleet import local_fleet
 from kernelmesh.v1.node_pb2 import RetireRequest
 from tests.support.fleet import eventually, kernelmesh, make_batch, make_model
 

@@ -10,9 +10,9 @@ from click.testing import CliRunner
 from kernelmesh.cli.main import kernelmesh
 from kernelmesh.errors import InputError
 from kernelmesh.learners.registry import LIVE_METHODS, live_method
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
-from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Kind, Schema
 from tests.support import fleet
 
 DOCS = Path(__file__).parents[2] / "docs" / "inputs.md"

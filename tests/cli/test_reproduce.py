@@ -4,8 +4,8 @@ from click.testing import CliRunner
 
 from kernelmesh.cli.reproduce import command
 from kernelmesh.errors import InputError
-from kernelmesh.lab.paper.choices import RETUNED, read_choices
-from kernelmesh.lab.paper.sets import METHODS, PUBLISHED
+from kernelmesh_research.paper.choices import RETUNED, read_choices
+from kernelmesh_research.paper.sets import METHODS, PUBLISHED
 from tests.support.streams import ripple
 
 

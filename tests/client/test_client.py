@@ -12,10 +12,10 @@ import pytest
 from kernelmesh.client import AsyncClient, Client, RejectedError, UnreachableError
 from kernelmesh.client.session import Call, Session, _split
 from kernelmesh.errors import InputError
-from kernelmesh.lab.ports import free_address
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_INPUTS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
-from kernelmesh.model.batch import Batch
 from kernelmesh.predictions import typed_classes
+from kernelmesh.schema.batch import Batch
+from kernelmesh.sim.ports import free_address
 from kernelmesh.v1 import node_pb2 as api
 from tests.support.fleet import make_batch
 from tests.support.gateways import classifier, module_fleet, records  # noqa: F401

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kernelmesh.runtime.authority import Authority
+from kernelmesh.service.security.authority import Authority
 from tests.support.fleet import Fleet, eventually, make_batch, make_model, wait_for_agreement
 
 ROOT = Path(__file__).parents[2]

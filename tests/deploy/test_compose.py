@@ -13,10 +13,10 @@ from packaging.requirements import Requirement
 
 from kernelmesh.cli.compose import command
 from kernelmesh.errors import InputError
-from kernelmesh.lab.compose import NODES
-from kernelmesh.lab.compose.feeder import feed_nodes, simulated_row
-from kernelmesh.runtime.store import FileStore
-from kernelmesh.runtime.tls import Credentials
+from kernelmesh.service.security.tls import Credentials
+from kernelmesh.service.storage.store import FileStore
+from kernelmesh.sim.compose import NODES
+from kernelmesh.sim.compose.feeder import feed_nodes, simulated_row
 from tests.support.fleet import make_batch, start_together
 
 ROOT = Path(__file__).parents[2]

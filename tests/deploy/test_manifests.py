@@ -10,8 +10,8 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from kernelmesh.runtime.authority import Authority
-from kernelmesh.runtime.tls import Credentials
+from kernelmesh.service.security.authority import Authority
+from kernelmesh.service.security.tls import Credentials
 from kernelmesh_fusion.command import command as fusion
 from kernelmesh_node.command import command as node
 from tests.support.programs import SCRIPTS, find_program

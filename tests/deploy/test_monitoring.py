@@ -13,8 +13,8 @@ import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
-from kernelmesh.lab.ports import free_address
-from kernelmesh.runtime.authority import Authority
+from kernelmesh.service.security.authority import Authority
+from kernelmesh.sim.ports import free_address
 from tests.support.fleet import eventually, make_batch, make_model, start_together
 from tests.support.programs import find_program
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from kernelmesh.client import Client
-from kernelmesh.lab.ports import free_address
+from kernelmesh.sim.ports import free_address
 from tests.support.fleet import eventually, make_batch
 
 DOCS = Path(__file__).parents[2] / "docs"

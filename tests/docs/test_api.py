@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-from kernelmesh.model.encoding import Encoder
-from kernelmesh.model.schema import Input, Schema
+from kernelmesh.schema.encoding import Encoder
+from kernelmesh.schema.schema import Input, Schema
 from kernelmesh_node.mqtt.config import load_config
 from tests.docs.manual import blocks, write_readings
 from tests.support.programs import find_program

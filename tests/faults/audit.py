@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from kernelmesh.mesh.ledger import Entry, Version
-from kernelmesh.mesh.node import Node
+from kernelmesh.member.node import Node
+from kernelmesh.replication.ledger.ledger import Entry, Version
 from tests.faults.samples import Witness
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from kernelmesh.errors import PeerError
-from kernelmesh.mesh.budget import CONNECTION_BYTES, wire_cost
+from kernelmesh.replication.link.budget import CONNECTION_BYTES, wire_cost
 from kernelmesh.v1.link_pb2 import Frame
 from tests.faults.device import Device
 

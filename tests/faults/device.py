@@ -6,13 +6,13 @@ from random import Random
 from typing import TYPE_CHECKING
 
 from kernelmesh.errors import StorageError
-from kernelmesh.learners.base import Seat
-from kernelmesh.mesh.centre import Centre
-from kernelmesh.mesh.journal import Submission, recover
-from kernelmesh.mesh.link import Link
-from kernelmesh.mesh.member import Member
-from kernelmesh.mesh.names import CENTRE
-from kernelmesh.mesh.node import Node
+from kernelmesh.learners.base import NodeContext
+from kernelmesh.member.centre import Centre
+from kernelmesh.member.journal import Submission, recover
+from kernelmesh.member.member import Member
+from kernelmesh.member.node import Node
+from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.replication.link.link import Link
 from tests.faults.disk import Disk
 from tests.faults.samples import SAMPLES, Witness
 
@@ -59,9 +59,9 @@ class Device:
         if self.name == CENTRE:
             self.member = Centre(world.model, world.pooling, world.timing, rng)
         else:
-            seat = Seat(self.name, rng)
+            context = NodeContext(self.name, rng)
             self.member = Node(
-                world.model, world.method, seat, world.timing, world.has_centre, world.pooling
+                world.model, world.method, context, world.timing, world.has_centre, world.pooling
             )
             self.member.score = Witness(world.model)
         self._started_at, self._timer_at, self.sent = world.now, math.inf, []

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from kernelmesh.mesh.names import CENTRE
+from kernelmesh.replication.ledger.names import CENTRE
 from tests.faults.device import Device
 from tests.faults.disk import Disk
 from tests.faults.world import World

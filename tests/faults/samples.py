@@ -5,12 +5,12 @@ from functools import cache
 import numpy as np
 
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Forecast, Method
+from kernelmesh.learners.base import Estimate, Method
 from kernelmesh.learners.registry import live_method
-from kernelmesh.mesh.score import Score
-from kernelmesh.model.batch import Batch
+from kernelmesh.member.score import Score
 from kernelmesh.model.file import Model
-from kernelmesh.model.schema import Input, Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Schema
 from tests.faults.tally import TALLY
 
 SCHEMA = Schema((Input("x"),), "y")
@@ -29,8 +29,8 @@ class Witness(Score):
         super().__init__(model)
         self.learned = np.zeros(0, np.int64)  # places in SAMPLES
 
-    def add(self, forecast: Forecast, labels: Floats) -> None:
-        super().add(forecast, labels)
+    def add(self, estimate: Estimate, labels: Floats) -> None:
+        super().add(estimate, labels)
         self.learned = np.append(self.learned, [_NUMBERS[label] for label in labels.tolist()])
 
 

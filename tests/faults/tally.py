@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
-from kernelmesh.learners.base import Forecast, Learner, Method, Pooling, Seat, Standing
+from kernelmesh.learners.base import Estimate, Learner, Method, NodeContext, Pooling, Standing
 from kernelmesh.learners.settings import Settings, settings_of
 from kernelmesh.model.file import Model
 from kernelmesh.wire.update import Contribution, Increment, Layout
@@ -37,22 +37,22 @@ class TallyPooling(Pooling[Integers]):
 class Tally(Learner):
     STATE = ("samples", "sums")
 
-    def __init__(self, model: Model, seat: Seat) -> None:
+    def __init__(self, model: Model, context: NodeContext) -> None:
         settings = settings_of(model, TallySettings)
         self.awaits_acknowledgement = settings.acknowledged
         self.samples = 0
         self.sums = np.zeros(settings.size, np.int64)
 
-    def predict(self, inputs: Floats) -> Forecast:
+    def predict(self, inputs: Floats) -> Estimate:
         """The number of samples so far, which shows when a prediction was made."""
         values = np.full(len(inputs), float(self.samples))
-        return Forecast(values, values)
+        return Estimate(values, values)
 
-    def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
-        forecast = self.predict(inputs)
+    def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
+        estimate = self.predict(inputs)
         self.sums[self.samples % len(self.sums)] += int(1e6 * labels[0])
         self.samples += 1
-        return forecast
+        return estimate
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         return _step(published, self.samples, self.sums)

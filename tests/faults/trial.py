@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from random import Random
 
-from kernelmesh.mesh.names import CENTRE
-from kernelmesh.mesh.timing import Timing
+from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.replication.link.timing import Timing
 from tests.faults.audit import BrokenPromiseError, require
 from tests.faults.mishaps import Mishaps
 from tests.faults.samples import small_model

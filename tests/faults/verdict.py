@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from kernelmesh.mesh.names import CENTRE
-from kernelmesh.mesh.node import Node
+from kernelmesh.member.node import Node
+from kernelmesh.replication.ledger.names import CENTRE
 from tests.faults.audit import require
 from tests.faults.device import Device
 from tests.faults.tally import Tally

@@ -6,11 +6,11 @@ from collections.abc import Callable
 from random import Random
 from typing import Any
 
-from kernelmesh.lab.topology import edges
 from kernelmesh.learners.base import Method
-from kernelmesh.mesh.names import CENTRE
-from kernelmesh.mesh.timing import Timing
 from kernelmesh.model.file import Model
+from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.replication.link.timing import Timing
+from kernelmesh.sim.topology import edges
 from kernelmesh.v1.link_pb2 import Frame
 from tests.faults.audit import Audit
 from tests.faults.connection import Dial

@@ -12,13 +12,13 @@ from random import Random
 
 import numpy as np
 
-from kernelmesh.learners.base import Seat
+from kernelmesh.learners.base import NodeContext
 from kernelmesh.learners.registry import LIVE_METHODS, live_method
-from kernelmesh.mesh.journal import Submission, recover
-from kernelmesh.mesh.node import Node
-from kernelmesh.model.batch import Batch
-from kernelmesh.runtime.model_file import read_model
-from kernelmesh.runtime.store import FileStore
+from kernelmesh.member.journal import Submission, recover
+from kernelmesh.member.node import Node
+from kernelmesh.schema.batch import Batch
+from kernelmesh.service.storage.model_file import read_model
+from kernelmesh.service.storage.store import FileStore
 from tests.support.fleet import make_batch, make_model
 
 SMALL = {"consensus": {}, "omkl": {"frequencies": 8, "nodes": 1}, "halk": {"max_atoms": 16}}
@@ -26,7 +26,7 @@ SMALL = {"consensus": {}, "omkl": {"frequencies": 8, "nodes": 1}, "halk": {"max_
 
 def open_node(directory, store):
     model = read_model(directory / "model.km")
-    node = Node(model, live_method(model.method), Seat("kept", Random(0)))
+    node = Node(model, live_method(model.method), NodeContext("kept", Random(0)))
     recover(node, store, now=0.0)
     return node
 
@@ -35,11 +35,11 @@ def observe(directory, inputs):
     """All that a node recovers from a directory."""
     with closing(FileStore(directory / "state")) as store:
         node = open_node(directory, store)
-    forecast = node.predict(np.array(inputs))
+    estimate = node.predict(np.array(inputs))
     return {
         "inputs": inputs,
-        "predictions": forecast.values.tolist(),
-        "shared_predictions": forecast.shared_values.tolist(),
+        "predictions": estimate.values.tolist(),
+        "shared_predictions": estimate.shared_values.tolist(),
         "model_digest": node.model.digest.hex(),
         "samples": node.score.samples,
         "pending_labels": len(node.pending),

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 import grpc
 
-from kernelmesh.mesh.handshake import PROTOCOL
+from kernelmesh.replication.link.handshake import PROTOCOL
 from kernelmesh.v1.link_pb2 import Frame, Hello
 from kernelmesh.v1.link_pb2_grpc import MeshStub
 

@@ -3,7 +3,7 @@
 from contextlib import closing
 
 from kernelmesh.limits import MAX_BATCH_ROWS
-from kernelmesh.runtime.store import FileStore
+from kernelmesh.service.storage.store import FileStore
 from tests.support.fleet import make_batch, make_model
 
 

@@ -6,7 +6,7 @@ import sys
 
 import pytest
 
-from kernelmesh.runtime.authority import Authority
+from kernelmesh.service.security.authority import Authority
 from tests.field.kills import kill_under_load
 from tests.field.machine import require
 from tests.support.fleet import (

@@ -7,7 +7,7 @@ from contextlib import closing
 import pytest
 
 from kernelmesh.errors import StorageError
-from kernelmesh.runtime.store import FILE_NAME, FORMAT, TALLY_NAME, FileStore
+from kernelmesh.service.storage.store import FILE_NAME, FORMAT, TALLY_NAME, FileStore
 from kernelmesh.v1.state_pb2 import Snapshot
 from tests.support.fleet import failure_to_start, make_batch
 

@@ -8,10 +8,10 @@ from contextlib import closing
 import grpc
 import numpy as np
 
-from kernelmesh.lab.ports import free_address
 from kernelmesh.learners.registry import live_method
 from kernelmesh.limits import MAX_MESSAGE_BYTES
-from kernelmesh.mesh.handshake import PROTOCOL
+from kernelmesh.replication.link.handshake import PROTOCOL
+from kernelmesh.sim.ports import free_address
 from kernelmesh.v1.link_pb2 import Frame, Update
 from kernelmesh.v1.link_pb2_grpc import MeshServicer, add_MeshServicer_to_server
 from kernelmesh.wire.update import Contribution

@@ -9,10 +9,10 @@ import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 from grpc_reflection.v1alpha import reflection_pb2, reflection_pb2_grpc
 
-from kernelmesh.model.batch import Batch
-from kernelmesh.runtime.authority import Authority
-from kernelmesh.runtime.tls import Credentials
-from kernelmesh.runtime.transport import open_blocking_channel
+from kernelmesh.schema.batch import Batch
+from kernelmesh.service.security.authority import Authority
+from kernelmesh.service.security.tls import Credentials
+from kernelmesh.service.transports.channels import open_blocking_channel
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE
 from kernelmesh.v1.node_pb2_grpc import NodeStub

@@ -12,13 +12,13 @@ from click.testing import CliRunner
 
 from kernelmesh.cli.enroll import command as enroll
 from kernelmesh.errors import KernelmeshError, PeerError
-from kernelmesh.lab.ports import free_address
 from kernelmesh.limits import MAX_MESSAGE_BYTES
-from kernelmesh.runtime.authority import Authority
-from kernelmesh.runtime.calls import calling
-from kernelmesh.runtime.proof import prove_name, proven_name
-from kernelmesh.runtime.tls import SERVICE_HOST, Credentials
-from kernelmesh.runtime.transport import open_blocking_channel
+from kernelmesh.service.security.authority import Authority
+from kernelmesh.service.security.proof import prove_name, proven_name
+from kernelmesh.service.security.tls import SERVICE_HOST, Credentials
+from kernelmesh.service.transports.calls import calling
+from kernelmesh.service.transports.channels import open_blocking_channel
+from kernelmesh.sim.ports import free_address
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh.v1.link_pb2_grpc import MeshServicer, add_MeshServicer_to_server
 from kernelmesh.v1.node_pb2_grpc import NodeStub

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from kernelmesh.runtime.authority import Authority
+from kernelmesh.service.security.authority import Authority
 from tests.support.fleet import eventually, make_batch, make_model, running_fleet, start_together
 
 

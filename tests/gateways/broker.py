@@ -7,7 +7,7 @@ import subprocess
 
 import paho.mqtt.client as paho
 
-from kernelmesh.lab.ports import free_address
+from kernelmesh.sim.ports import free_address
 from tests.support.fleet import eventually
 from tests.support.programs import find_program
 

@@ -7,12 +7,12 @@ import pytest
 
 from kernelmesh.client import Client
 from kernelmesh.errors import InputError
-from kernelmesh.lab.ports import free_address
 from kernelmesh.learners.registry import live_method
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_MESSAGE_BYTES
-from kernelmesh.model.payload import MAX_DEPTH, parse_json
-from kernelmesh.model.schema import Input, Kind, Schema
-from kernelmesh.runtime.authority import Authority
+from kernelmesh.schema.payload import MAX_DEPTH, parse_json
+from kernelmesh.schema.schema import Input, Kind, Schema
+from kernelmesh.service.security.authority import Authority
+from kernelmesh.sim.ports import free_address
 from kernelmesh.v1.node_pb2 import RetireRequest
 from tests.support.fleet import failure_to_start, make_batch
 from tests.support.gateways import classifier, module_fleet, records  # noqa: F401

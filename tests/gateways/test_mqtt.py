@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from kernelmesh.client import Client
-from kernelmesh.lab.ports import free_address
-from kernelmesh.runtime.authority import Authority
+from kernelmesh.service.security.authority import Authority
+from kernelmesh.sim.ports import free_address
 from tests.gateways.broker import Broker, self_signed
 from tests.support.fleet import eventually, failure_to_start, make_batch
 from tests.support.gateways import records

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.encoding import Encoder
-from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.schema.encoding import Encoder
+from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh_node.mqtt.assemble import Assembler
 from kernelmesh_node.mqtt.config import PASSWORD_VARIABLE, Subscription, load_config
 from kernelmesh_node.mqtt.connection import _MAX_WAITING, Inbox, Message

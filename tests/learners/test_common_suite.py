@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from kernelmesh.arrays import pack_arrays, unpack_arrays
-from kernelmesh.lab.contenders import CONTENDERS, method_named, run
-from kernelmesh.learners.base import Seat
-from kernelmesh.model.batch import Batch
+from kernelmesh.learners.base import NodeContext
+from kernelmesh.schema.batch import Batch
+from kernelmesh_research.contenders import CONTENDERS, method_named, run
 from tests.support.streams import ripple
 
 ROWS = 240
@@ -47,8 +47,8 @@ def test_a_restored_snapshot_continues_identically(name, classes):
             return
         restored_at.append(dealt)
         for node in network.nodes:
-            seat = Seat(node.name, Random(dealt))
-            fresh = method_named(name).learner(node.model, seat)
+            context = NodeContext(node.name, Random(dealt))
+            fresh = method_named(name).learner(node.model, context)
             fresh.restore(unpack_arrays(pack_arrays(node.learner.snapshot())))
             if node.pooling:
                 contributions = node.ledger.contributions(node.ledger.contributors())

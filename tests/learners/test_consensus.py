@@ -7,13 +7,13 @@ from random import Random
 import numpy as np
 import pytest
 
-from kernelmesh.lab.accuracy.confidence import Recorder
-from kernelmesh.lab.contenders import method_named, run
-from kernelmesh.lab.network import Network
-from kernelmesh.lab.simulator import simulate
-from kernelmesh.learners.base import Seat
+from kernelmesh.learners.base import NodeContext
 from kernelmesh.learners.consensus import METHOD
-from kernelmesh.model.batch import Batch
+from kernelmesh.schema.batch import Batch
+from kernelmesh.sim.network import Network
+from kernelmesh.sim.simulator import simulate
+from kernelmesh_research.accuracy.confidence import Recorder
+from kernelmesh_research.contenders import method_named, run
 from tests.support.sensors import excess, late_excess, readings, stream_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -85,10 +85,10 @@ def test_a_fleet_fed_in_one_burst_settles_and_goes_quiet(nodes, topology, split)
     network.run_for(300)
     assert network.payload_bits() == bits
     # The last node has had no data.
-    forecast = network.nodes[-1].predict(UNSEEN.inputs)
-    assert excess(forecast.values, UNSEEN) < 1.15 * pooled_excess()
-    is_covered = (forecast.interval[:, 0] < UNSEEN.labels) & (
-        UNSEEN.labels < forecast.interval[:, 1]
+    estimate = network.nodes[-1].predict(UNSEEN.inputs)
+    assert excess(estimate.values, UNSEEN) < 1.15 * pooled_excess()
+    is_covered = (estimate.interval[:, 0] < UNSEEN.labels) & (
+        UNSEEN.labels < estimate.interval[:, 1]
     )
     assert is_covered.mean() > 0.8
 
@@ -118,8 +118,8 @@ def test_a_node_cut_off_from_its_centre_keeps_learning():
     network.stop(network.members[-1])
     for rows in np.arange(12, 2012).reshape(-1, 20):
         node.learn(stream.batch[rows], network.now)
-    forecast = node.predict(UNSEEN.inputs)
-    assert excess(forecast.values, UNSEEN) < 1.8 < excess(forecast.shared_values, UNSEEN) / 3
+    estimate = node.predict(UNSEEN.inputs)
+    assert excess(estimate.values, UNSEEN) < 1.8 < excess(estimate.shared_values, UNSEEN) / 3
 
 
 @pytest.mark.parametrize("kept_rows", [0, 400])
@@ -138,7 +138,7 @@ def test_a_centre_rebuilds_its_total_from_nothing_or_from_an_older_one(kept_rows
     increment = pooling.summarise(contributions, published)
     total = layout.apply(published, layout.encode(9, published, increment))
     assert pooling.summarise(contributions, total) is None
-    learner = METHOD.learner(centre.model, Seat("new", Random(0)))
+    learner = METHOD.learner(centre.model, NodeContext("new", Random(0)))
     learner.follow(pooling.read_total(total))
     assert excess(learner.predict(UNSEEN.inputs).values, UNSEEN) < 1.2 * pooled_excess()
 

@@ -8,12 +8,12 @@ import numpy as np
 import pytest
 from numpy.random import default_rng
 
-from kernelmesh.lab.accuracy import hazards
-from kernelmesh.lab.simulator import simulate
-from kernelmesh.learners.base import Seat
+from kernelmesh.learners.base import NodeContext
 from kernelmesh.learners.consensus import METHOD
-from kernelmesh.mesh.node import Node
-from kernelmesh.model.batch import Batch
+from kernelmesh.member.node import Node
+from kernelmesh.schema.batch import Batch
+from kernelmesh.sim.simulator import simulate
+from kernelmesh_research.accuracy import hazards
 from tests.support.sensors import late_excess, readings, schema_for, stream_of
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -84,7 +84,7 @@ def test_healthy_but_unusual_sites_keep_their_weight(split):
 
 def test_a_site_that_sees_a_narrow_band_of_labels_is_not_stuck_when_it_sees_only_one():
     batch = readings(500)
-    node = Node(METHOD.build_model(schema_for(3), batch, {}), METHOD, Seat("a", Random(0)))
+    node = Node(METHOD.build_model(schema_for(3), batch, {}), METHOD, NodeContext("a", Random(0)))
     labels = 20 + 0.1 * default_rng(0).integers(2, size=500) * (np.arange(500) < 200)
     for rows in np.arange(500).reshape(-1, 10):
         node.learn(Batch(batch.inputs[rows], labels[rows]), 0.0)
@@ -94,7 +94,7 @@ def test_a_site_that_sees_a_narrow_band_of_labels_is_not_stuck_when_it_sees_only
 def test_a_node_does_not_blame_itself_when_the_shared_model_moves_away():
     batch = readings(900)
     model = METHOD.build_model(schema_for(3), batch, {})
-    node = Node(model, METHOD, Seat("a", Random(0)))
+    node = Node(model, METHOD, NodeContext("a", Random(0)))
     node.learn(batch[:800], 0.0)
     learner, shared = node.learner, node.pooling.pool((node.replica.origin.contribution,))
     learner.follow(replace(shared, vector=shared.vector / 2, weights=shared.weights / 2))

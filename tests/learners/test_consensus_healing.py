@@ -2,9 +2,9 @@
 
 import pytest
 
-from kernelmesh.lab.network import Network
 from kernelmesh.learners.consensus import METHOD
-from kernelmesh.model.batch import Batch
+from kernelmesh.schema.batch import Batch
+from kernelmesh.sim.network import Network
 from tests.support.sensors import excess, readings, schema_for
 
 pytestmark = pytest.mark.filterwarnings("error")

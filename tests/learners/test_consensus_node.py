@@ -7,14 +7,14 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelmesh.lab.accuracy.confidence import coverage
-from kernelmesh.learners.base import Forecast, Seat
+from kernelmesh.learners.base import Estimate, NodeContext
 from kernelmesh.learners.consensus import METHOD
 from kernelmesh.learners.consensus.report import SOUND, Report
-from kernelmesh.mesh.node import Node
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.member.node import Node
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution
+from kernelmesh_research.accuracy.confidence import coverage
 from tests.support.sensors import excess, readings, schema_for
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -23,7 +23,7 @@ POOLING = METHOD.pooling(MODEL)
 
 
 def new_node():
-    return Node(MODEL, METHOD, Seat("node", Random(0)))
+    return Node(MODEL, METHOD, NodeContext("node", Random(0)))
 
 
 def wandering(rows, step=0.2):
@@ -34,10 +34,10 @@ def wandering(rows, step=0.2):
 
 
 @pytest.mark.parametrize("cut", [0, 3, 41, 700, 1333])
-def test_no_forecast_in_a_batch_depends_on_its_own_or_a_later_label(cut):
+def test_no_estimate_in_a_batch_depends_on_its_own_or_a_later_label(cut):
     batch = wandering(1500)
     altered = Batch(batch.inputs, batch.labels + 2.0 * (np.arange(1500) >= cut))
-    one, other = (new_node().learn(each, 0.0).forecast for each in (batch, altered))
+    one, other = (new_node().learn(each, 0.0).estimate for each in (batch, altered))
     for part in ("values", "shared_values", "interval"):
         np.testing.assert_array_equal(
             getattr(one, part)[: cut + 1], getattr(other, part)[: cut + 1]
@@ -51,7 +51,7 @@ def test_predict_gives_what_learn_would_and_leaves_no_trace():
         sample = batch[row : row + 1]
         curious.predict(np.array([[1e300, np.nan, -4e8]]))
         predicted = curious.predict(sample.inputs).values
-        assert curious.learn(sample, 0.0).forecast.values == pytest.approx(predicted)
+        assert curious.learn(sample, 0.0).estimate.values == pytest.approx(predicted)
         plain.learn(sample, 0.0)
     assert curious.save().arrays == plain.save().arrays
 
@@ -83,12 +83,12 @@ def test_samples_short_of_a_group_leave_the_contribution_untouched():
 
 
 def test_late_labels_are_learned_and_the_intervals_allow_for_the_delay():
-    batch, node, delay, forecasts = wandering(2000, step=0.1), new_node(), 100, []
+    batch, node, delay, estimates = wandering(2000, step=0.1), new_node(), 100, []
     for start in range(0, len(batch), delay):
         rows, ids = batch[start : start + delay], tuple(map(str, range(start, start + delay)))
-        forecasts.append(node.learn(Batch(rows.inputs, np.full(delay, np.nan), ids), 0.0).forecast)
+        estimates.append(node.learn(Batch(rows.inputs, np.full(delay, np.nan), ids), 0.0).estimate)
         node.learn(Batch(np.full_like(rows.inputs, np.nan), rows.labels, ids), 0.0)
-    served, late = Forecast.join(forecasts)[500:], batch[500:]
+    served, late = Estimate.join(estimates)[500:], batch[500:]
     assert excess(served.values, late) < 1.15 * excess(served.shared_values, late) < 5
     assert 0.85 < coverage(served.interval, late.labels) < 0.95
 
@@ -126,7 +126,7 @@ def test_memory_stays_flat_and_error_low_on_a_long_stream():
     node, sizes = new_node(), []
     for seed in range(30):
         batch = readings(10_000, seed)
-        values = node.learn(batch, 0.0).forecast.values
+        values = node.learn(batch, 0.0).estimate.values
         sizes.append(node.save().ByteSize())
     assert excess(values, batch) < 1.1
     assert max(sizes[15:]) < 1.2 * max(sizes[:15])
@@ -155,8 +155,8 @@ def test_any_decodable_contributions_leave_everything_finite(drawn):
     for shared in (POOLING.pool(contributions), *map(POOLING.read_total, contributions)):
         learner.follow(shared)
         for row in range(len(batch)):
-            forecast = learner.learn(batch.inputs[row : row + 1], batch.labels[row : row + 1])
-            assert np.isfinite(forecast.interval).all()
+            estimate = learner.learn(batch.inputs[row : row + 1], batch.labels[row : row + 1])
+            assert np.isfinite(estimate.interval).all()
         if increment := learner.propose(layout.empty, paused=True):
             layout.apply(layout.empty, layout.encode(1, layout.empty, increment))
 
@@ -166,7 +166,7 @@ def test_a_mature_classifier_outlives_the_largest_shared_model(seed):
     batch, rng = readings(12_000, seed), np.random.default_rng(seed)
     batch = Batch(batch.inputs, (batch.labels > 20).astype(float))
     model = METHOD.build_model(schema_for(3, 2), batch[:500], {})
-    node = Node(model, METHOD, Seat("node", Random(0)))
+    node = Node(model, METHOD, NodeContext("node", Random(0)))
     node.learn(batch[:5000], 0.0)
     vector = rng.choice([-MAX_MAGNITUDE, MAX_MAGNITUDE], node.pooling.layout.size)
     peer = Contribution(Report.of(5000, 5000, 0.1, 1.0, 0, SOUND), vector)
@@ -187,8 +187,8 @@ def test_rare_categories_are_learned_without_a_pause():
     batch = Batch(np.column_stack([numbers, kinds]), labels)
     kind = Input("kind", Kind.CATEGORY, tuple(f"k{index}" for index in range(40)))
     model = METHOD.build_model(Schema((*schema_for(6).inputs, kind), "y"), batch[:1000], {})
-    forecast = Node(model, METHOD, Seat("node", Random(0))).learn(batch, 0.0).forecast
-    assert excess(forecast.values[-5000:], batch[-5000:]) < 1.08
+    estimate = Node(model, METHOD, NodeContext("node", Random(0))).learn(batch, 0.0).estimate
+    assert excess(estimate.values[-5000:], batch[-5000:]) < 1.08
 
 
 @pytest.mark.parametrize("classes", [0, 2, 4])
@@ -198,11 +198,11 @@ def test_the_quick_calls_for_one_row_do_what_the_full_ones_do(classes):
     if classes:
         batch = Batch(batch.inputs, np.floor(batch.labels) % classes)
     model = METHOD.build_model(schema_for(3, classes), batch[:500], {})
-    quick, full = (Node(model, METHOD, Seat("node", Random(0))) for _ in range(2))
+    quick, full = (Node(model, METHOD, NodeContext("node", Random(0))) for _ in range(2))
     for row, (inputs, label) in enumerate(zip(batch.inputs, batch.labels.tolist(), strict=True)):
         value = quick.predict_value(inputs)
         quick.learn_row(inputs, label, 0.0)
-        assert full.learn(batch[row : row + 1], 0.0).forecast.values.item() == value
+        assert full.learn(batch[row : row + 1], 0.0).estimate.values.item() == value
     assert quick.shared_digest() == full.shared_digest()
 
 
@@ -211,8 +211,8 @@ def test_the_quick_calls_for_one_row_do_what_the_full_ones_do(classes):
 )
 def test_a_batch_is_served_about_as_well_as_its_rows_one_by_one(batch, margin):
     node = new_node()
-    singly = [node.learn(batch[row : row + 1], 0.0).forecast.values.item() for row in range(5000)]
-    together = new_node().learn(batch, 0.0).forecast.values
+    singly = [node.learn(batch[row : row + 1], 0.0).estimate.values.item() for row in range(5000)]
+    together = new_node().learn(batch, 0.0).estimate.values
     assert excess(together, batch) < margin * excess(singly, batch)
 
 
@@ -220,14 +220,14 @@ def test_a_long_stride_does_not_bring_back_experts_that_have_lost():
     rng, node = np.random.default_rng(0), new_node()
     inputs = readings(20_000).inputs
     labels = 20 + (inputs[:, 0] - 20) / 3 + rng.normal(0, 1e-3, len(inputs))
-    forecast = node.learn(Batch(inputs, labels), 0.0).forecast
-    assert np.median((forecast.values - labels)[-5000:] ** 2) < 2e-6
+    estimate = node.learn(Batch(inputs, labels), 0.0).estimate
+    assert np.median((estimate.values - labels)[-5000:] ** 2) < 2e-6
 
 
 @pytest.mark.parametrize("at", [9050, 9500, 9900])
 def test_a_sudden_change_in_a_long_batch_is_met_as_soon_as_row_by_row(at):
     batch = readings(at + 1500)
     flipped = Batch(batch.inputs, np.concatenate([batch.labels[:at], 40 - batch.labels[at:]]))
-    forecast, learned, _ = new_node().learn(flipped, 0.0)
-    assert learned == len(forecast.values) == len(batch)
-    assert excess(forecast.values[at + 150 : at + 400], flipped[at + 150 : at + 400]) < 8
+    estimate, learned, _ = new_node().learn(flipped, 0.0)
+    assert learned == len(estimate.values) == len(batch)
+    assert excess(estimate.values[at + 150 : at + 400], flipped[at + 150 : at + 400]) < 8

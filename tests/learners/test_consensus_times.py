@@ -5,11 +5,11 @@ from functools import cache
 import numpy as np
 import pytest
 
-from kernelmesh.lab.simulator import simulate
-from kernelmesh.lab.stream import deal
 from kernelmesh.learners.consensus import METHOD
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Kind, Schema
+from kernelmesh.sim.simulator import simulate
+from kernelmesh.sim.stream import deal
 
 pytestmark = pytest.mark.filterwarnings("error")
 ROWS = np.arange(4000)

@@ -6,7 +6,7 @@ import pytest
 from kernelmesh.model.basis import fit_basis
 from kernelmesh.model.features import Features, fit_features
 from kernelmesh.model.scaling import CLIP, Scaler, Spread, wander
-from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.schema.schema import Input, Kind, Schema
 
 pytestmark = pytest.mark.filterwarnings("error")
 MIXED = Schema(

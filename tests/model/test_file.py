@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelmesh.errors import InputError
-from kernelmesh.learners.base import Seat
+from kernelmesh.learners.base import NodeContext
 from kernelmesh.learners.registry import LIVE_METHODS, live_method
-from kernelmesh.mesh.node import Node
-from kernelmesh.model.batch import Batch
+from kernelmesh.member.node import Node
 from kernelmesh.model.file import Model
+from kernelmesh.schema.batch import Batch
 from kernelmesh.v1 import model_pb2
 from tests.faults.samples import SAMPLES, small_model
 
@@ -37,7 +37,7 @@ def sealed(body):
 
 def start_node(data):
     model = Model.from_bytes(data)
-    return Node(model, live_method(model.method), Seat("a", Random(0)))
+    return Node(model, live_method(model.method), NodeContext("a", Random(0)))
 
 
 def check_refused_or_usable(data):

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from kernelmesh.model.batch import Batch
+from kernelmesh.schema.batch import Batch
 from tests.support.fleet import eventually, make_batch, make_model
 
 

@@ -12,7 +12,7 @@ from grpc_reflection.v1alpha.proto_reflection_descriptor_database import (
 )
 
 from kernelmesh.limits import MAX_BATCH_ROWS
-from kernelmesh.model.batch import Batch
+from kernelmesh.schema.batch import Batch
 from kernelmesh.v1 import node_pb2 as api
 from tests.support.fleet import eventually, make_batch, make_model
 

@@ -7,12 +7,12 @@ from types import SimpleNamespace
 import pytest
 
 from kernelmesh.errors import StorageError
-from kernelmesh.mesh.journal import Submission
-from kernelmesh.runtime.door import Door
-from kernelmesh.runtime.keeper import Keeper
-from kernelmesh.runtime.startup import fresh_rng
-from kernelmesh.runtime.store import FileStore
-from tests.mesh.bench import make_member
+from kernelmesh.member.journal import Submission
+from kernelmesh.service.startup import fresh_rng
+from kernelmesh.service.storage.keeper import Keeper
+from kernelmesh.service.storage.store import FileStore
+from kernelmesh.service.transports.door import Door
+from tests.replication.bench import make_member
 from tests.support.fleet import make_batch
 
 
@@ -30,9 +30,11 @@ def give_way_between_slices(monkeypatch, yield_s):
             clock.now += 0.001
             await door.give_way()
 
-    monkeypatch.setattr("kernelmesh.runtime.door.os", SimpleNamespace(sched_yield=sched_yield))
     monkeypatch.setattr(
-        "kernelmesh.runtime.door.time", SimpleNamespace(monotonic=lambda: clock.now)
+        "kernelmesh.service.transports.door.os", SimpleNamespace(sched_yield=sched_yield)
+    )
+    monkeypatch.setattr(
+        "kernelmesh.service.transports.door.time", SimpleNamespace(monotonic=lambda: clock.now)
     )
     asyncio.run(work())
     return clock.yields, clock.yields * yield_s
@@ -48,7 +50,7 @@ def test_a_busy_program_on_the_same_core_gains_little_from_the_yields(monkeypatc
 
 
 def test_refused_samples_do_not_each_try_the_snapshot_that_failed(tmp_path, monkeypatch):
-    monkeypatch.setattr("kernelmesh.runtime.keeper._MAX_ENTRIES", 1)
+    monkeypatch.setattr("kernelmesh.service.storage.keeper._MAX_ENTRIES", 1)
     sample, draft = [Submission(make_batch(1))], tmp_path / "state.new"
 
     async def run(store):
@@ -61,7 +63,7 @@ def test_refused_samples_do_not_each_try_the_snapshot_that_failed(tmp_path, monk
             with pytest.raises(StorageError, match="cannot write"):
                 await keeper.append(sample)
 
-            monkeypatch.setattr("kernelmesh.runtime.keeper._SPACING_S", 0)
+            monkeypatch.setattr("kernelmesh.service.storage.keeper._SPACING_S", 0)
             await keeper.checkpoint_if_due()
             await keeper.append(sample)
 

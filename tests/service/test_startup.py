@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from kernelmesh.errors import InputError
-from kernelmesh.lab.ports import free_address
-from kernelmesh.runtime.address import Address
-from kernelmesh.runtime.authority import Authority
-from kernelmesh.runtime.tls import require_tls_off_loopback
+from kernelmesh.service.security.authority import Authority
+from kernelmesh.service.security.tls import require_tls_off_loopback
+from kernelmesh.service.transports.address import Address
+from kernelmesh.sim.ports import free_address
 from tests.field.kills import Producer, has_opened_state
 from tests.support.fleet import eventually, failure_to_start, make_batch
 

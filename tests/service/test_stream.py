@@ -7,7 +7,7 @@ import grpc
 import numpy as np
 import pytest
 
-from kernelmesh.model.batch import Batch
+from kernelmesh.schema.batch import Batch
 from kernelmesh.v1 import node_pb2 as api
 from tests.support.fleet import make_batch, make_model
 

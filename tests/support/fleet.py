@@ -13,12 +13,12 @@ import grpc
 import numpy as np
 from prometheus_client.parser import text_string_to_metric_families
 
-from kernelmesh.lab.ports import free_address
 from kernelmesh.learners.registry import live_method
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.schema import Input, Schema
-from kernelmesh.runtime.tls import Credentials
-from kernelmesh.runtime.transport import open_blocking_channel
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Schema
+from kernelmesh.service.security.tls import Credentials
+from kernelmesh.service.transports.channels import open_blocking_channel
+from kernelmesh.sim.ports import free_address
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh.v1.node_pb2_grpc import NodeStub
 

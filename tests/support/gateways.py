@@ -3,8 +3,8 @@
 import pytest
 
 from kernelmesh.learners.registry import live_method
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.schema import Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Schema
 from tests.support.fleet import SCHEMA, make_batch, running_fleet
 
 

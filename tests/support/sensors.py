@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from kernelmesh.lab.stream import deal
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.schema import Input, Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Schema
+from kernelmesh.sim.stream import deal
 
 NOISE = 0.3**2
 

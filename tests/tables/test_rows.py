@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.schema import Input, Kind, Schema
+from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh.tables.delimited import Delimited
 from kernelmesh.tables.rows import read_rows
 

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from kernelmesh.arrays import Floats, Singles
-from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.base import Estimate
 from kernelmesh.learners.consensus.problem import Targets, mean_squares
 from kernelmesh.stateful import Stateful
 
@@ -44,12 +44,12 @@ class Confidence(Stateful):
     def usual_loss(self) -> float:
         return max(self._loss, _LEAST_SHARE_OF_FLEET_LOSS * self._fleet_loss)
 
-    def forecast(self, served: Floats, shared: Singles, widths: Widths) -> Forecast:
+    def estimate(self, served: Floats, shared: Singles, widths: Widths) -> Estimate:
         values, shared_values = self._targets.decode(served), self._targets.decode(shared)
         if self._targets.classes:
-            return Forecast(values, shared_values, None, _softmax(self._logits(served)).T)
+            return Estimate(values, shared_values, None, _softmax(self._logits(served)).T)
         reaches = self._reaches if widths is None else widths * self._reaches
-        return Forecast(values, shared_values, values[:, None] + reaches)
+        return Estimate(values, shared_values, values[:, None] + reaches)
 
     def review(self, served: Floats, targets: Floats) -> None:
         rows = len(served)

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Forecast, Gauge, Learner, Seat
+from kernelmesh.learners.base import Estimate, Gauge, Learner, NodeContext
 from kernelmesh.learners.consensus.evidence import FOLD_ROWS, Evidence
 from kernelmesh.learners.consensus.foresight import MOST_ROWS
 from kernelmesh.learners.consensus.own import OwnFit
@@ -40,7 +40,7 @@ class Consensus(Learner):
         *("samples", "review_at", "forgettings", "wild_labels"),
     )
 
-    def __init__(self, model: Model, seat: Seat) -> None:
+    def __init__(self, model: Model, context: NodeContext) -> None:
         features, targets = Features(model.schema, model.arrays), Targets(model)
         pooling, detail = ConsensusPooling(model), settings_of(model, ConsensusSettings).detail
         in_time = bool(model.arrays["in_time"][0])
@@ -49,8 +49,8 @@ class Consensus(Learner):
         self.own = OwnFit(model, self.evidence)
         self.watch = Watch(targets, self.evidence, in_time)
         self.site = Site(self.evidence, pooling.layout, detail)
-        self.schedule = Schedule(seat.rng, detail, bool(targets.classes), pooling.layout.size)
-        self.samples = self.review_at = self.wild_labels = 0
+        self.schedule = Schedule(context.rng, detail, bool(targets.classes), pooling.layout.size)
+        self.samples = self.review_at = self.wild_labels = self.forgettings = 0
         self.follow(pooling.pool(()))
 
     def follow(self, shared: Shared) -> None:
@@ -59,22 +59,22 @@ class Consensus(Learner):
             self.own.join_fleet()
         self._serve_latest()
 
-    def predict(self, inputs: Floats) -> Forecast:
+    def predict(self, inputs: Floats) -> Estimate:
         return self.server.predict(inputs)
 
     def predict_value(self, row: Floats) -> float:
         return self.server.predict_value(row)
 
-    def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+    def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
         usual = self._usual_stride()
         if self._in_time and len(labels) <= _USUAL_BLOCK:
             # Over so few rows, foresight does worse than the steps that it would replace.
             inputs, labels = inputs[:usual], labels[:usual]
         if len(labels) == 1:
-            forecast = self.server.predict(inputs)
+            estimate = self.server.predict(inputs)
             self.server.keep_row(inputs[0], labels.item(), served)
             self._count(1)
-            return forecast
+            return estimate
         stride = self.server.read(inputs, labels)
         if len(labels) > _USUAL_BLOCK:
             shared, believed, targets = stride.scores[:, 0], stride.believed, stride.targets
@@ -82,14 +82,14 @@ class Consensus(Learner):
                 self.watch.rows_until_change(shared, believed, targets, _USUAL_BLOCK)
             )
         if len(labels) <= usual:
-            forecast = self.server.serve(stride)
+            estimate = self.server.serve(stride)
         else:
             self.own.foresee(stride.raw, stride.believed, stride.scores, self._in_time)
             self.server.personal.lean(1.0)  # for this stride only
-            forecast = self.server.serve(stride)
+            estimate = self.server.serve(stride)
             self._serve_latest()
         self._count(len(stride.raw))
-        return forecast
+        return estimate
 
     def learn_row(self, row: Floats, label: float) -> None:
         self.server.keep_row(row, label)

@@ -8,11 +8,11 @@ from msgspec import Meta
 from kernelmesh.arrays import Arrays, Floats, Reals
 from kernelmesh.learners.settings import Settings
 from kernelmesh.model.basis import fit_basis
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.features import Features, fit_features
 from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import Spread, wander
-from kernelmesh.model.schema import Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Schema
 
 _LARGEST_TARGET = 1e6  # in deviations
 _FEWEST_LABELS = 30

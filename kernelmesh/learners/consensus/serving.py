@@ -1,11 +1,11 @@
-"""From inputs to forecasts. A row is only scored and kept: it is learned later, with its block."""
+"""From inputs to estimates. A row is only scored and kept: it is learned later, with its block."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelmesh.arrays import Arrays, Floats, Singles
-from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.base import Estimate
 from kernelmesh.learners.consensus.confidence import Confidence, Widths
 from kernelmesh.learners.consensus.personal import Personal
 from kernelmesh.learners.consensus.pooling import Shared
@@ -71,13 +71,13 @@ class Server(Stateful):
     def pause(self) -> None:
         self.personal.is_stale, self._row_key = True, None
 
-    def predict(self, inputs: Floats) -> Forecast:
+    def predict(self, inputs: Floats) -> Estimate:
         if len(inputs) == 1:
             _, scores, mixed, widths = self._read_row(inputs[0])
-            return self.confidence.forecast(mixed[None], scores[:1], widths)
+            return self.confidence.estimate(mixed[None], scores[:1], widths)
         _, scores, widths = self._read(inputs, len(inputs))
         mixed = self.trace.apply_to_each(self.personal.next_filter, scores)
-        return self.confidence.forecast(mixed, scores[:, 0], widths)
+        return self.confidence.estimate(mixed, scores[:, 0], widths)
 
     def predict_value(self, row: Floats) -> float:
         return self._targets.decode_one(self._read_row(row)[2])
@@ -91,7 +91,7 @@ class Server(Stateful):
             believed = np.where(np.abs(targets - shared) > self._believable, shared, targets)
         return Stride(raw, scores, widths, targets, believed)
 
-    def serve(self, stride: Stride) -> Forecast:
+    def serve(self, stride: Stride) -> Estimate:
         """Keep rows in order, and predict each from the labels before it."""
         raw, scores, widths, targets, believed = stride
         first = self.trace.apply_to_one(self.personal.next_filter, scores[0])
@@ -102,10 +102,10 @@ class Server(Stateful):
         # As `use` would, or a restored node would differ: a product of many rows rounds otherwise.
         self.trace.rescore_last(self._score(self.last_raw))
         self._keep(raw, targets, mixed, widths)
-        return self.confidence.forecast(mixed, scores[:, 0], widths)
+        return self.confidence.estimate(mixed, scores[:, 0], widths)
 
-    def keep_row(self, row: Floats, label: float, served: Forecast | None = None) -> None:
-        """`served` is the forecast that was made for the row, if its label came late."""
+    def keep_row(self, row: Floats, label: float, served: Estimate | None = None) -> None:
+        """`served` is the estimate that was made for the row, if its label came late."""
         raw, scores, mixed, widths = self._read_row(row)
         target = believed = self._targets.encode_one(label)
         if not self._targets.classes and abs(target.item() - scores.item(0)) > self._believable:

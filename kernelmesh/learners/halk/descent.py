@@ -7,15 +7,15 @@ import numpy as np
 from msgspec import Meta
 
 from kernelmesh.arrays import Arrays, Floats
-from kernelmesh.learners.base import Forecast, Gauge, Learner, Note, Seat
+from kernelmesh.learners.base import Estimate, Gauge, Learner, NodeContext, Note
 from kernelmesh.learners.halk.dictionary import Dictionary
 from kernelmesh.learners.halk.exchange import Exchange, Inquiry
 from kernelmesh.learners.halk.notes import LARGEST
 from kernelmesh.learners.halk.units import Units, fit_units
 from kernelmesh.learners.settings import Settings
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
-from kernelmesh.model.schema import Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Schema
 
 # Rows predicted at once, which bounds the memory taken by their kernel values.
 _BLOCK_ROWS = 1024
@@ -60,13 +60,13 @@ class Descent(Learner):
 
     STATE: ClassVar[tuple[str, ...]] = ("function", "samples", "_point", "_value", "_slope", "_due")
 
-    def __init__(self, model: Model, seat: Seat, settings: DescentSettings) -> None:
+    def __init__(self, model: Model, context: NodeContext, settings: DescentSettings) -> None:
         self._settings = settings
         self._units = Units(model)
         width = self._units.width
         bandwidth = settings.bandwidth or _BANDWIDTH_PER_ROOT_WIDTH * width**0.5
         self.function = Dictionary(width, max(bandwidth, 1 / LARGEST), settings.max_atoms)
-        self.exchange = Exchange(width, seat.position, settings.radius_km)
+        self.exchange = Exchange(width, context.position, settings.radius_km)
         self.samples = 0
         # The logistic loss curves an eighth as much as the squared loss.
         self._first_step = settings.step or (4.0 if model.schema.classes else 0.5)
@@ -83,12 +83,12 @@ class Descent(Learner):
     def _budget(self, step: float) -> float:
         """How far KOMP may move the function after a step of this size."""
 
-    def predict(self, inputs: Floats) -> Forecast:
+    def predict(self, inputs: Floats) -> Estimate:
         points = self._units.points(inputs)
         blocks = np.split(points, range(_BLOCK_ROWS, len(points), _BLOCK_ROWS))
-        return self._units.forecast(np.concatenate([self.function(block) for block in blocks]))
+        return self._units.estimate(np.concatenate([self.function(block) for block in blocks]))
 
-    def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+    def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
         self._take_due_step()
         points = self._units.points(inputs)
         scores = self.function(points)
@@ -98,7 +98,7 @@ class Descent(Learner):
         self._inquiry, self._due = self.exchange.ask(self._point), True
         if not self._inquiry.awaited:
             self._take_due_step()
-        return self._units.forecast(scores)
+        return self._units.estimate(scores)
 
     def gauges(self) -> list[Gauge]:
         return [Gauge("dictionary_size", "", len(self.function))]

@@ -8,7 +8,7 @@ from typing import Annotated
 from msgspec import Meta
 
 from kernelmesh.arrays import Arrays
-from kernelmesh.learners.base import Gauge, Seat
+from kernelmesh.learners.base import Gauge, NodeContext
 from kernelmesh.learners.halk.descent import Descent, DescentSettings
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.limits import MAX_ORIGINS
@@ -48,9 +48,9 @@ class Constraint:
 
 
 class Halk(Descent):
-    def __init__(self, model: Model, seat: Seat) -> None:
+    def __init__(self, model: Model, context: NodeContext) -> None:
         self.settings = settings_of(model, HalkSettings)
-        super().__init__(model, seat, self.settings)
+        super().__init__(model, context, self.settings)
         # They outlast a link, so that one that flaps does not start again from nothing.
         self.constraints: dict[str, Constraint] = {}
 

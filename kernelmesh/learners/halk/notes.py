@@ -9,7 +9,7 @@ import numpy as np
 
 from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError, PeerError
-from kernelmesh.model.values import check_position
+from kernelmesh.schema.values import check_position
 
 Position = tuple[float, float]  # latitude and longitude, in degrees
 

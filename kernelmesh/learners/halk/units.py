@@ -4,13 +4,13 @@ import numpy as np
 
 from kernelmesh.arrays import Arrays, Floats
 from kernelmesh.errors import InputError
-from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.base import Estimate
 from kernelmesh.learners.halk.notes import LARGEST
 from kernelmesh.learners.losses import LOGISTIC, SQUARED, sigmoid
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import CLIP, Scaler, Spread
-from kernelmesh.model.schema import Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Schema
 
 
 def fit_units(schema: Schema, sample: Batch, scale_inputs: bool, scale_labels: bool) -> Arrays:
@@ -52,10 +52,10 @@ class Units:
         reach = self._label_limit * self._deviation
         return (labels - self._centre).clip(-reach, reach) / self._deviation
 
-    def forecast(self, scores: Floats) -> Forecast:
+    def estimate(self, scores: Floats) -> Estimate:
         """No model is shared, so the node's own function stands for both."""
         if not self._classifying:
             values = self._centre + self._deviation * scores
-            return Forecast(values, values)
+            return Estimate(values, values)
         values, second = (scores > 0).astype(float), sigmoid(scores)
-        return Forecast(values, values, probabilities=np.column_stack([1 - second, second]))
+        return Estimate(values, values, probabilities=np.column_stack([1 - second, second]))

@@ -3,7 +3,7 @@
 import numpy as np
 
 from kernelmesh.arrays import Floats, uniforms
-from kernelmesh.learners.base import Forecast, Gauge, Learner, Seat
+from kernelmesh.learners.base import Estimate, Gauge, Learner, NodeContext
 from kernelmesh.learners.omkl.pooling import (
     LARGEST_SUM,
     UNITS_PER_GRADIENT,
@@ -27,13 +27,13 @@ _LARGEST_GRADIENT = 1e3
 class OmklLearner(Learner):
     STATE = ("gathered", "gradients", "losses", "rng")
 
-    def __init__(self, model: Model, seat: Seat) -> None:
+    def __init__(self, model: Model, context: NodeContext) -> None:
         self._settings = settings = settings_of(model, OmklSettings)
         self._problem = Problem(model, settings)
         shape = parameter_shape(self._problem, settings)
         self._layout = make_layout(shape)
         self.awaits_acknowledgement = settings.nodes > 1
-        self.rng = seat.rng
+        self.rng = context.rng
         self._shared = SharedModel(np.zeros(shape), np.full(shape[0], 1 / shape[0]), 0, 0)
         # Sums over the samples since the last step, without the ridge term.
         self.gathered = 0
@@ -43,10 +43,10 @@ class OmklLearner(Learner):
     def follow(self, shared: SharedModel) -> None:
         self._shared = shared
 
-    def predict(self, inputs: Floats) -> Forecast:
+    def predict(self, inputs: Floats) -> Estimate:
         return self._mix(self._problem.features(inputs) @ self._shared.thetas)
 
-    def learn(self, inputs: Floats, labels: Floats, served: Forecast | None = None) -> Forecast:
+    def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
         problem = self._problem
         features = problem.features(inputs)
         scores = features @ self._shared.thetas  # (kernels, rows, outputs)
@@ -85,8 +85,8 @@ class OmklLearner(Learner):
         weights = enumerate(self._shared.weights.tolist(), 1)
         return [Gauge("kernel_weight", str(kernel), weight) for kernel, weight in weights]
 
-    def _mix(self, scores: Floats) -> Forecast:
-        return self._problem.forecast((scores.T @ self._shared.weights).T)
+    def _mix(self, scores: Floats) -> Estimate:
+        return self._problem.estimate((scores.T @ self._shared.weights).T)
 
     def _encode(self, published: Contribution, gradients: Floats, losses: list[float]) -> Increment:
         units = within(gradients, _LARGEST_GRADIENT) * UNITS_PER_GRADIENT

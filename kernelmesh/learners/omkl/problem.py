@@ -4,13 +4,13 @@ import numpy as np
 
 from kernelmesh.arrays import Arrays, Floats
 from kernelmesh.errors import InputError
-from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.base import Estimate
 from kernelmesh.learners.losses import LOSSES, LossName, sigmoid
 from kernelmesh.learners.omkl.settings import GradientSettings
-from kernelmesh.model.batch import Batch
 from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import Scaler, Spread
-from kernelmesh.model.schema import Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Schema
 
 # Features have unit length, so the squared loss is stable below a step of 1 on any data. Links
 # that lag need some room below that.
@@ -87,17 +87,17 @@ class Problem:
             np.maximum(targets, scores - _LARGEST_RESIDUAL), scores + _LARGEST_RESIDUAL
         )
 
-    def forecast(self, scores: Floats) -> Forecast:
+    def estimate(self, scores: Floats) -> Estimate:
         """`scores` is (rows, outputs)."""
         if not self.classifying:
             values = scores[:, 0] * self._scale + self._centre
-            return Forecast(values, values)
+            return Estimate(values, values)
         if self.outputs == 1:
             scores = np.hstack([-scores, scores])
         values = scores.argmax(axis=1).astype(float)
         # The other losses aim at ±1, and 2f is the logit that matches (1 + f) / 2 near zero.
         chances = sigmoid(scores if self.loss_name == "logistic" else 2 * scores) + 1e-12
-        return Forecast(values, values, probabilities=chances / chances.sum(axis=1, keepdims=True))
+        return Estimate(values, values, probabilities=chances / chances.sum(axis=1, keepdims=True))
 
 
 def within(values: Floats, reach: float) -> Floats:

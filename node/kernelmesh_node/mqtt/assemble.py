@@ -10,8 +10,8 @@ import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
 from kernelmesh.errors import InputError
-from kernelmesh.model.encoding import Encoder, Rejection
-from kernelmesh.model.schema import SAMPLE_ID
+from kernelmesh.schema.encoding import Encoder, Rejection
+from kernelmesh.schema.schema import SAMPLE_ID
 from kernelmesh_node.mqtt.config import Subscription
 from kernelmesh_node.mqtt.connection import Message
 from kernelmesh_node.mqtt.extract import extract

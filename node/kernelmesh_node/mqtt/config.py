@@ -12,9 +12,9 @@ import msgspec
 from msgspec import Meta, Struct
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.encoding import Encoder
-from kernelmesh.model.values import show_all
-from kernelmesh.runtime.address import Address
+from kernelmesh.schema.encoding import Encoder
+from kernelmesh.schema.values import show_all
+from kernelmesh.service.transports.address import Address
 from kernelmesh_node.mqtt.topics import is_valid, overlap
 
 PASSWORD_VARIABLE = "KERNELMESH_MQTT_PASSWORD"

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import aiomqtt
 
-from kernelmesh.runtime.logs import Complaints
+from kernelmesh.service.observe.logs import Complaints
 from kernelmesh_node.mqtt.config import Login, Publication
 
 log = logging.getLogger(__name__)

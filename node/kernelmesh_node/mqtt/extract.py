@@ -3,8 +3,8 @@
 from typing import Any
 
 from kernelmesh.errors import InputError
-from kernelmesh.model.payload import decode_text, parse_json
-from kernelmesh.model.values import show_all
+from kernelmesh.schema.payload import decode_text, parse_json
+from kernelmesh.schema.values import show_all
 from kernelmesh_node.mqtt.config import Subscription
 
 _ABSENT = object()

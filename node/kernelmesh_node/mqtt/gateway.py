@@ -11,16 +11,16 @@ import msgspec
 import numpy as np
 
 from kernelmesh.errors import OverloadError, StorageError
-from kernelmesh.learners.base import Forecast
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.encoding import Encoded
-from kernelmesh.model.schema import SAMPLE_ID
-from kernelmesh.model.values import show_all
+from kernelmesh.learners.base import Estimate
 from kernelmesh.predictions import Predictions, spelling, typed_classes
-from kernelmesh.runtime.logs import Complaints
-from kernelmesh.runtime.metrics import Metric, counter, gauge
-from kernelmesh.runtime.service import Service
-from kernelmesh.runtime.tally import Tally
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.encoding import Encoded
+from kernelmesh.schema.schema import SAMPLE_ID
+from kernelmesh.schema.values import show_all
+from kernelmesh.service.lifecycle import Service
+from kernelmesh.service.observe.logs import Complaints
+from kernelmesh.service.observe.metrics import Metric, counter, gauge
+from kernelmesh.service.observe.tally import Tally
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.mqtt.assemble import Assembler, Event
 from kernelmesh_node.mqtt.config import Publication, load_config
@@ -104,7 +104,7 @@ class MqttGateway:
     def _predict(self, events: Sequence[Event]) -> None:
         if events:
             answer = self._intake.predict(self._encode(events))
-            _note_served(events, answer.forecast)
+            _note_served(events, answer.estimate)
 
     async def _learn(self, events: Sequence[Event]) -> None:
         if not events:
@@ -117,7 +117,7 @@ class MqttGateway:
             self._complaints.warn("", f"Dropping labelled MQTT samples: {error}")
             self._predict([each for each in events if each.is_new])
         else:
-            _note_served([events[row] for row in answer.rows], answer.forecast)
+            _note_served([events[row] for row in answer.rows], answer.estimate)
 
     def _id_of(self, event: Event, row: int) -> str:
         """Hand a late label's sample to the node, so that it scores the prediction it served."""
@@ -144,8 +144,8 @@ class MqttGateway:
         ]
         if not served:
             return []
-        forecasts, ids = zip(*served, strict=True)
-        predictions = Predictions(Forecast.join(forecasts), np.arange(len(ids)), [], self._classes)
+        estimates, ids = zip(*served, strict=True)
+        predictions = Predictions(Estimate.join(estimates), np.arange(len(ids)), [], self._classes)
         if publication.bare:
             return [spelling(each).encode() for each in predictions.values if each is not None]
         return [
@@ -166,7 +166,7 @@ def _is_journalled(event: Event) -> bool:
     return bool(event.sample_id) or not math.isnan(event.label)
 
 
-def _note_served(events: Sequence[Event], forecast: Forecast) -> None:
+def _note_served(events: Sequence[Event], estimate: Estimate) -> None:
     for row, event in enumerate(events):
         if event.is_new and event.sample:
-            event.sample.served = forecast[row : row + 1]
+            event.sample.served = estimate[row : row + 1]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
-from kernelmesh.learners.base import Forecast
+from kernelmesh.learners.base import Estimate
 from kernelmesh.limits import MAX_PENDING_LABELS
 
 
@@ -14,7 +14,7 @@ from kernelmesh.limits import MAX_PENDING_LABELS
 class Sample:
     made_at: float
     inputs: Floats  # (inputs,)
-    served: Forecast | None = None  # of this one row
+    served: Estimate | None = None  # of this one row
 
 
 class Joiner:

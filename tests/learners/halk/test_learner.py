@@ -10,12 +10,12 @@ from hypothesis import strategies as st
 
 from kernelmesh.arrays import pack_arrays, unpack_arrays
 from kernelmesh.errors import InputError, PeerError
-from kernelmesh.learners.base import Seat
+from kernelmesh.learners.base import NodeContext
 from kernelmesh.learners.halk import METHOD
 from kernelmesh.learners.halk.exchange import MAX_QUEUED, distance_km
 from kernelmesh.learners.halk.notes import Query, Whereabouts, decode, encode_answers
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.schema import Input, Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Schema
 
 SCHEMA = Schema((Input("pascals"), Input("volts")), "y")
 PARIS, LONDON, SYDNEY = (48.857, 2.352), (51.507, -0.128), (-33.869, 151.209)
@@ -30,7 +30,7 @@ def samples(rows, seed=0, offset=0.0):
 
 def make(name, position=None, **options):
     model = METHOD.build_model(SCHEMA, samples(300, seed=9), options)
-    learner = METHOD.learner(model, Seat(name, Random(0), position))
+    learner = METHOD.learner(model, NodeContext(name, Random(0), position))
     learner.name = name
     return learner
 

@@ -5,13 +5,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from kernelmesh.lab.baselines.gppm import METHOD as GPPM
-from kernelmesh.lab.simulator import simulate
-from kernelmesh.lab.stream import deal
 from kernelmesh.learners.halk import METHOD as HALK
 from kernelmesh.learners.halk.dictionary import Dictionary
-from kernelmesh.model.batch import Batch
-from kernelmesh.model.schema import Input, Schema
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Schema
+from kernelmesh.sim.simulator import simulate
+from kernelmesh.sim.stream import deal
+from kernelmesh_research.baselines.gppm import METHOD as GPPM
 
 SPACING_DEGREES = 4.0
 SPACING_KM = 6371 * np.radians(SPACING_DEGREES)  # so two sites each way lie within 1000 km

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from kernelmesh.errors import InputError
-from kernelmesh.lab.network import Network
-from kernelmesh.lab.simulator import simulate
 from kernelmesh.learners.omkl import METHOD
 from kernelmesh.learners.omkl.pooling import LARGEST_SUM
+from kernelmesh.sim.network import Network
+from kernelmesh.sim.simulator import simulate
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution
 from tests.support.streams import late_error, ripple
 
@@ -31,9 +31,9 @@ def test_the_defaults_learn_in_raw_units(classes, most, topology):
 def test_the_served_class_is_the_most_probable(classes):
     stream = ripple(100, classes, nodes=1)
     (node,) = Network(stream.build_model(METHOD, {}), METHOD, 1, None).nodes
-    forecast = node.learn(stream.batch, 10.0).forecast
-    np.testing.assert_allclose(forecast.probabilities.sum(axis=1), 1)
-    np.testing.assert_array_equal(forecast.probabilities.argmax(axis=1), forecast.values)
+    estimate = node.learn(stream.batch, 10.0).estimate
+    np.testing.assert_allclose(estimate.probabilities.sum(axis=1), 1)
+    np.testing.assert_array_equal(estimate.probabilities.argmax(axis=1), estimate.values)
     assert own_figures(node) == (100, 100)
 
 
@@ -85,7 +85,7 @@ def test_it_learns_on_a_ring_whose_links_lag():
     for start in range(0, 3000, 20):
         for index, node in enumerate(network.nodes):
             row = stream.batch[start + index : start + index + 1]
-            squared_errors.append((node.learn(row, network.now).forecast.values - row.labels) ** 2)
+            squared_errors.append((node.learn(row, network.now).estimate.values - row.labels) ** 2)
         # An update moves one hop for each sample, so the far side's are ten samples old.
         frames = [
             (*network._far_ends[link], node.next_frame(link, network.now))

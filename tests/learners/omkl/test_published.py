@@ -5,9 +5,9 @@ import math
 import numpy as np
 import pytest
 
-from kernelmesh.lab.simulator import simulate
 from kernelmesh.learners.omkl import METHOD
 from kernelmesh.learners.omkl.pooling import UNITS_PER_GRADIENT
+from kernelmesh.sim.simulator import simulate
 from tests.support.streams import ripple
 
 J, D, LAMBDA = 4, 6, 0.01

@@ -1,1 +1,0 @@
-"""The simulator, baselines, studies and the local demo."""

@@ -1,7 +1,0 @@
-"""The fleet of docker-compose.yml: who is in it, its set-up step and its feeder."""
-
-from kernelmesh.lab.topology import node_names
-
-NODES = node_names(20)
-FEEDER = "feeder"
-GRPC_PORT, METRICS_PORT = 7070, 9464

@@ -1,1 +1,0 @@
-"""The ledger, the link protocol and the fleet members built on them, as state machines."""

@@ -1,0 +1,1 @@
+"""What each origin has published, and the versions that order it."""

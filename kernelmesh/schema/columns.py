@@ -1,0 +1,158 @@
+"""Telling from a column's values what kind of thing it holds."""
+
+import re
+from collections import Counter
+from dataclasses import dataclass
+from itertools import islice
+
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.limits import MAX_CATEGORIES
+from kernelmesh.schema.schema import Kind
+from kernelmesh.schema.times import time_from_number
+from kernelmesh.schema.values import Column, Values, as_numbers, fold, show
+
+_ID_NAME = re.compile(r"(.*[ _.-])?(id|index|idx|row|seq)|no\.?|nr\.?|#|unnamed: \d+")
+_TIME_NAME = re.compile(r"time|date|epoch|stamp|\b(ts|day)\b")
+_CALENDAR_NAME = re.compile(r"minute|hour|day|week|month|year")
+_WITH_UNIT = re.compile(r"[$€£]? ?[-+]?\d+([.,]\d+)? ?[^\d\s]{0,6}\d?")
+# From 1990 to 2100. Other numbers rise too, but seldom within this range.
+_EPOCH_SECONDS = (6.3e8, 4.1e9)
+# From 1982 to 2064, in days since 1900.
+_SERIAL_DATES = (30_000, 60_000)
+_NINES = re.compile(r"-?99+(\.9+)?|-[1-9]00+")
+_REGISTER_LIMITS = frozenset({-127, -128, -32767, -32768, 32767, 65535, 2**31 - 1, 2**32 - 1})
+_WORDS_TRIED_AS_TIMES = 200
+
+
+@dataclass(frozen=True, slots=True)
+class Contents:
+    """A column's cells, other than the missing ones."""
+
+    numbers: Floats  # in order
+    words: Counter[str]  # folded
+
+    @classmethod
+    def of(cls, column: Column, values: Values) -> "Contents":
+        if (numbers := as_numbers(column)) is not None:
+            numbers = values.blank_missing(numbers)
+            return cls(numbers[~np.isnan(numbers)], Counter())
+        key_of = {cell: values.key(cell) for cell in set(column)}
+        keys = [key_of[cell] for cell in column]
+        return cls(
+            np.array([key for key in keys if isinstance(key, float)]),
+            Counter(key for key in keys if isinstance(key, str)),
+        )
+
+    def __len__(self) -> int:
+        return len(self.numbers) + self.words.total()
+
+    def is_numeric(self) -> bool:
+        """Numbers with some bad cells, and not codes such as 1, 2, 3 and X."""
+        if self.words.total() <= max(0.05 * len(self), len(self.numbers) > 2):
+            return len(self.numbers) > 0
+        distinct = np.unique(self.numbers)
+        are_readings = len(distinct) > 10 or bool(np.any(distinct % 1))
+        return are_readings and len(self.numbers) >= 0.2 * len(self)
+
+    def has_units(self) -> bool:
+        """Readings such as 21.5 °C, and too many of them to be categories."""
+        matches = sum(bool(_WITH_UNIT.fullmatch(word)) for word in self.words)
+        return matches > max(10, len(self.words) / 2)
+
+
+@dataclass(frozen=True, slots=True)
+class Unusable:
+    """Why a column is not an input. Finishes the sentence "'x' is left out: ..."."""
+
+    reason: str
+
+
+ROW_NUMBERS = Unusable("it numbers the rows")
+
+
+def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
+    if not contents:
+        return Unusable("it has no values")
+    if _share_of_times(contents.words, values) * contents.words.total() > len(contents) / 2:
+        return Kind.TIME
+    if contents.is_numeric():
+        return _judge_numbers(fold(name), contents.numbers)
+    distinct = len(contents.words) + len(np.unique(contents.numbers))
+    example = show(next(iter(contents.words)))
+    if contents.has_units():
+        return Unusable(f"its numbers have units, as in {example}; remove them to use it")
+    if distinct > max(4, 0.6 * len(contents)):
+        return Unusable(f"it holds names or free text, such as {example}")
+    if distinct > MAX_CATEGORIES:
+        return Unusable(f"it has {distinct:,} categories, and the limit is {MAX_CATEGORIES}")
+    return Kind.CATEGORY
+
+
+def are_serial_dates(numbers: Floats) -> bool:
+    low, high = _SERIAL_DATES
+    return bool(np.any(numbers > low) and not np.any((numbers <= low) | (numbers >= high)))
+
+
+def suspect_codes(numbers: Floats) -> list[float]:
+    """Extreme values that look like a logger's way to say that it had no reading."""
+    suspects = []
+    for value in sorted({float(numbers.min()), float(numbers.max())}):
+        if value in _REGISTER_LIMITS or _NINES.fullmatch(f"{value:.10g}"):
+            others = np.unique(numbers[numbers != value])
+            if len(others) > 1 and np.abs(others - value).min() > 20 * np.median(np.diff(others)):
+                suspects.append(value)
+    return suspects
+
+
+def _share_of_times(words: Counter[str], values: Values) -> float:
+    tried = list(islice(words, _WORDS_TRIED_AS_TIMES))
+    times = 0
+    for word in tried:
+        try:
+            values.time(word)
+        except ValueError:
+            continue
+        times += words[word]
+    return times / max(1, sum(words[word] for word in tried))
+
+
+def _judge_numbers(name: str, numbers: Floats) -> Kind | Unusable:
+    is_named_time = bool(_TIME_NAME.search(name.replace("_", " ")))
+    if _are_epochs(numbers) and (is_named_time or _is_ordered(numbers)):
+        return Kind.TIME
+    if is_named_time and are_serial_dates(numbers) and _is_ordered(numbers):
+        return Unusable("it holds a spreadsheet's serial numbers; format them as dates to use it")
+    # In a short sample, the hour of the day counts up just as a row number does.
+    if not _CALENDAR_NAME.search(name) and _are_row_numbers(
+        numbers, bool(_ID_NAME.fullmatch(name))
+    ):
+        return ROW_NUMBERS
+    return Kind.NUMBER
+
+
+def _are_epochs(numbers: Floats) -> bool:
+    low, high = _EPOCH_SECONDS
+    try:
+        # Not the extremes, as a clock may read 1970 until it is set.
+        ends = np.quantile(numbers[:: 1 + len(numbers) // 1000], (0.1, 0.9), method="nearest")
+        return all(low < time_from_number(end) < high for end in ends.tolist())
+    except ValueError:
+        return False
+
+
+def _is_ordered(numbers: Floats) -> bool:
+    """Nearly always rising, or nearly always falling. Clocks get set, and logs get joined."""
+    steps = np.sign(np.diff(numbers))
+    return bool(abs(steps.sum()) > 0.8 * np.count_nonzero(steps))
+
+
+def _are_row_numbers(numbers: Floats, is_named_id: bool) -> bool:
+    if len(numbers) < (2 if is_named_id else 10) or np.ptp(numbers) < len(numbers) - 1:
+        return False
+    ordered = np.sort(numbers)
+    steps = np.diff(ordered)
+    if np.any(ordered % 1) or not steps.all():
+        return False
+    return is_named_id or bool(np.mean(steps == 1) >= 0.9)

@@ -1,0 +1,88 @@
+"""A member's state as the Status message, which `status`, HTTP and the metrics all show."""
+
+import time
+
+import numpy as np
+from google.protobuf.message import Message
+
+from kernelmesh.member.member import Member
+from kernelmesh.member.node import Node
+from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.v1.node_pb2 import ContributionStatus, PeerStatus, Status
+
+
+def describe(member: Member, brief: bool) -> Status:
+    replica = member.replica
+    origins = member.ledger.contributors()
+    status = Status(
+        name=member.name,
+        method=member.model.method,
+        model_digest=member.model.digest.hex(),
+        peers_connected=len(member.links.by_name),
+        origins=len(origins) - (member.name == CENTRE and CENTRE in origins),
+        shared_digest=member.shared_digest(),
+        payload_bits=replica.origin.payload_bits,
+        messages_sent=replica.frames_sent,
+        messages_received=replica.frames_received,
+        cpu_seconds=time.process_time(),
+        busy=bool(member.ready) or (member.name == CENTRE and member.settling),
+        settling=member.settling,
+    )
+    if isinstance(member, Node):
+        status.samples = member.score.samples
+        status.loss, status.network_loss = member.score.loss, member.score.network_loss
+    if not brief:
+        status.peers.extend(_peers(member))
+        status.contributions.extend(_contributions(member))
+        if isinstance(member, Node):
+            status.gauges.add(name="pending_labels", value=len(member.pending))
+            # Predicting no rows brings the learner up to date with the ledger.
+            member.predict(np.empty((0, len(member.model.schema.inputs))))
+            for name, label, value in member.learner.gauges():
+                status.gauges.add(name=name, label=label, value=value)
+    return status
+
+
+def _peers(member: Member) -> list[PeerStatus]:
+    now = time.monotonic()
+    return [
+        PeerStatus(
+            name=name,
+            updates_behind=sum(link.updates_behind(member.ledger) for link in links),
+            silent_seconds=now - max(link.heard_at for link in links),
+        )
+        for name, links in sorted(member.links.by_name.items())
+    ]
+
+
+def _contributions(member: Member) -> list[ContributionStatus]:
+    ledger = member.ledger
+    rows = [ContributionStatus(origin=name, retired=True) for name in sorted(ledger.retired)]
+    if member.pooling is None:
+        return rows
+    origins = [origin for origin in ledger.contributors() if origin != CENTRE]
+    standings = member.pooling.standings(ledger.contributions(origins))
+    sources = member.replica.routes.sources
+    via = {name: name for name in member.links.by_name} | {o: s.name for o, s in sources.items()}
+    return [
+        ContributionStatus(
+            origin=origin,
+            samples=max(0, standing.samples),
+            updates=ledger.version(origin).sequence,
+            weight=standing.weight,
+            suspect=standing.suspect,
+            via=via.get(origin, ""),
+        )
+        for origin, standing in zip(origins, standings, strict=True)
+    ] + rows
+
+
+def status_to_dict(message: Message) -> dict[str, object]:
+    """Unlike protobuf's own JSON, this keeps every field, and writes counts as numbers."""
+    result: dict[str, object] = {}
+    for field in message.DESCRIPTOR.fields:
+        value = getattr(message, field.name)
+        if field.message_type:
+            value = [status_to_dict(each) for each in value]
+        result[field.name] = value if isinstance(value, str | int | float) else list(value)
+    return result

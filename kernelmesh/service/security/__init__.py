@@ -1,0 +1,1 @@
+"""Certificates, and what each role may do."""

@@ -1,0 +1,1 @@
+"""Sockets: links to other members, and calls from clients."""

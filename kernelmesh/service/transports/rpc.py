@@ -1,0 +1,120 @@
+"""The gRPC calls that a node and a fusion centre both answer."""
+
+import asyncio
+import functools
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import grpc
+from google.protobuf.message import DecodeError
+
+from kernelmesh.errors import InputError, KernelmeshError, OverloadError, PeerError, StorageError
+from kernelmesh.service.lifecycle import Service
+from kernelmesh.service.security.proof import prove_name
+from kernelmesh.service.security.tls import Action, ForbiddenError, Identity
+from kernelmesh.v1 import node_pb2 as api
+from kernelmesh.v1.link_pb2_grpc import MeshServicer
+from kernelmesh.v1.node_pb2_grpc import NodeServicer
+
+if TYPE_CHECKING:
+    Context = grpc.aio.ServicerContext[Any, Any]
+else:
+    Context = grpc.aio.ServicerContext
+
+_Handler = Callable[[Any, Any, Context], Coroutine[Any, Any, Any]]
+_CODES = {
+    InputError: grpc.StatusCode.INVALID_ARGUMENT,
+    ForbiddenError: grpc.StatusCode.PERMISSION_DENIED,
+    OverloadError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    StorageError: grpc.StatusCode.FAILED_PRECONDITION,
+}
+# gRPC spends three bytes on each one that is not ASCII, and drops a status of over 8 KB.
+_MAX_DETAIL_BYTES = 2000
+# A cancelled stream first looks like one that has ended. If it is finished before the cancellation
+# arrives, gRPC leaks about 100 bytes.
+_CANCELLATION_S = 0.02
+
+
+def guarded(action: Action) -> Callable[[_Handler], _Handler]:
+    """Check the caller's certificate first, and turn our errors into gRPC statuses."""
+
+    def decorate(handler: _Handler) -> _Handler:
+        async def answer(self: "MemberRpc", request: Any, context: Context) -> Any:
+            try:
+                self.service.authorise(self.caller(context), action)
+                if request is None:  # see Door
+                    raise DecodeError
+                return await handler(self, request, context)
+            except DecodeError:
+                await _abort(context, InputError("the message could not be decoded"))
+            except KernelmeshError as error:
+                await _abort(context, error)
+
+        @functools.wraps(handler)
+        async def call(self: "MemberRpc", request: Any, context: Context) -> Any:
+            try:
+                reply = await answer(self, request, context)
+                if hasattr(request, "__aiter__"):
+                    await asyncio.sleep(_CANCELLATION_S)
+                return reply
+            except grpc.aio.InternalError:
+                # A write met a caller that had just hung up, which gRPC would log as our fault.
+                raise asyncio.CancelledError from None
+
+        return call
+
+    return decorate
+
+
+async def _abort(context: Context, error: KernelmeshError) -> None:
+    codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    details = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
+    await context.abort(next(codes, grpc.StatusCode.UNKNOWN), details)
+
+
+class MemberRpc(NodeServicer, MeshServicer):
+    def __init__(self, service: Service) -> None:
+        self.service = service
+
+    def caller(self, context: Context) -> Identity | None:
+        if self.service.config.credentials is None:
+            return None
+        properties = context.auth_context()
+        (name,) = properties["x509_common_name"]
+        alternatives = properties.get("x509_subject_alternative_name", ())
+        return Identity.of(name.decode(), (each.decode() for each in alternatives))
+
+    @guarded(Action.LINK)
+    async def Link(self, _: object, context: Context) -> None:
+        driver, caller = self.service.driver, self.caller(context)
+        driver.meter.watch(int(context.peer().rpartition(":")[2]), accepted=True)
+        credentials = self.service.config.credentials
+        # Sent apart from the first frame: were that write cut short, gRPC would send them twice.
+        await context.send_initial_metadata(
+            prove_name(credentials, caller.name) if credentials and caller else ()
+        )
+        with suppress(PeerError):  # the driver has logged it
+            await driver.carry(context, dialled=False, certified_name=caller and caller.name)
+
+    @guarded(Action.READ)
+    async def Describe(self, _: api.DescribeRequest, context: Context) -> api.Description:
+        model = self.service.member.model
+        return api.Description(
+            schema=model.schema.pack(), method=model.method, model_digest=model.digest.hex()
+        )
+
+    @guarded(Action.READ)
+    async def GetStatus(self, request: api.StatusRequest, context: Context) -> api.Status:
+        return self.service.status(request.brief)
+
+    @guarded(Action.RETIRE)
+    async def Retire(self, request: api.RetireRequest, context: Context) -> api.RetireReply:
+        await self.service.retire(request.name, request.force)
+        return api.RetireReply()
+
+    @guarded(Action.READ)
+    async def Learn(self, request: api.Samples, context: Context) -> Any:
+        raise InputError("this is a fusion centre; send samples and ask for predictions at a node")
+
+    LearnStream = Predict = Learn

@@ -1,0 +1,1 @@
+"""The simulator, the local demo and the compose fleet."""

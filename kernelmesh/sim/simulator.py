@@ -1,0 +1,49 @@
+"""Runs a stream through a fleet of the same core objects that the services drive."""
+
+import time
+from collections.abc import Callable, Mapping
+
+from kernelmesh.learners.base import Method
+from kernelmesh.schema.batch import Batch
+from kernelmesh.sim.network import Network
+from kernelmesh.sim.result import Result
+from kernelmesh.sim.stream import Stream
+
+# Each node's time between samples. It matters only to a budget in bytes per hour.
+DEFAULT_INTERVAL_S = 0.1
+# Long enough for a centre to gather a round.
+_EXCHANGE_S = 0.06
+
+
+def simulate(
+    stream: Stream,
+    method: Method,
+    options: Mapping[str, object] | None = None,
+    topology: str | None = "mesh",
+    interval_s: float = DEFAULT_INTERVAL_S,
+    after_round: Callable[[int, Network], None] | None = None,
+) -> Result:
+    """`after_round` is given the number of rows dealt so far. Stopped nodes lose their rows."""
+    model = stream.build_model(method, options or {})
+    network = Network(model, method, stream.nodes, topology, stream.positions)
+    result = Result(method.name, stream)
+    inputs, labels = stream.batch.inputs, stream.batch.labels
+    started, start_s, dealt = time.process_time(), network.now, 0
+    for turns in stream.rounds(method.lockstep):
+        first = dealt
+        dealt += sum(len(rows) for _, rows in turns)
+        network.run_for(max(0.0, start_s + interval_s * dealt / stream.nodes - network.now))
+        for owner, rows in turns:
+            node = network.nodes[owner]
+            if node not in network.stopped:
+                batch = Batch(inputs.take(rows, axis=0), labels[rows])
+                result.record(rows, node.learn(batch, network.now).estimate)
+        network.run_for(_EXCHANGE_S)
+        result.bits_so_far[first:dealt] = network.payload_bits()
+        if after_round:
+            after_round(dealt, network)
+    network.settle()
+    result.cpu_seconds = time.process_time() - started
+    result.payload_bits = network.payload_bits()
+    result.messages = network.messages()
+    return result

@@ -1,0 +1,1 @@
+"""The papers' studies, their baselines, and the accuracy benchmark."""

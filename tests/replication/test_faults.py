@@ -1,0 +1,84 @@
+"""The fault simulation, and proof that it notices faults in the protocol."""
+
+import math
+
+import pytest
+
+from kernelmesh.member.member import Member
+from kernelmesh.member.node import Node
+from kernelmesh.member.producers import Producers
+from kernelmesh.replication.ledger.origin import Origin
+from kernelmesh.replication.link.budget import Budget
+from kernelmesh.replication.link.link import Link
+from kernelmesh.replication.link.links import Links
+from kernelmesh.replication.routes import Routes
+from tests.faults.audit import BrokenPromiseError
+from tests.faults.trial import run_seed
+
+
+@pytest.mark.parametrize("first", range(0, 500, 100))
+def test_fleets_keep_their_promises(first):
+    for seed in range(first, first + 100):
+        run_seed(seed)
+
+
+def test_fleets_keep_their_promises_when_even_one_mute_goes_as_a_digest(monkeypatch):
+    # The simulated fleets are otherwise too small to send digests that match.
+    monkeypatch.setattr("kernelmesh.replication.link.mutes._FEWEST_TO_DIGEST", 1)
+    for seed in range(500, 600):
+        run_seed(seed)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_seed_replays_exactly(seed):
+    first, second = ([each.sent for each in run_seed(seed).devices] for _ in range(2))
+    assert first == second
+
+
+def do_nothing(*_):
+    pass
+
+
+def without_a_window(self, producer, sequence):
+    return sequence <= self._seen.get(producer, (0, 0))[0]
+
+
+def without_timers(self):
+    self.deadline = math.inf
+    return []
+
+
+def give_way_to_anyone(self, rival, age):
+    self.silenced = "another device is also called this"
+
+
+PLANTED = {
+    "a restart keeps its incarnation": (Origin, "reincarnate", do_nothing, "share an identity"),
+    "a snapshot loses the producers": (Node, "save", Member.save, "learned a sample twice"),
+    "an overtaken batch is a repeat": (Producers, "has", without_a_window, "lost a sample"),
+    "a lost source is kept": (Routes, "link_down", do_nothing, "do not agree|lacks"),
+    "a mute is never lifted": (
+        Link,
+        "read_mutes",
+        lambda self, muted, unmuted: self._muted_by_peer.update(muted),
+        "do not agree|lacks",
+    ),
+    "dead links are kept": (Links, "tick", without_timers, "do not agree|lacks|waits"),
+    "an earlier life is not outbid": (Origin, "_contest", do_nothing, "agree|lacks|clone runs"),
+    "an earlier life is a clone": (Origin, "_contest", give_way_to_anyone, "took itself"),
+    "spending is not counted": (Budget, "spend", do_nothing, "overspent"),
+}
+
+
+@pytest.mark.parametrize("bug", PLANTED)
+def test_a_planted_bug_is_caught(bug, monkeypatch):
+    owner, name, replacement, symptom = PLANTED[bug]
+    monkeypatch.setattr(owner, name, replacement)
+    with pytest.raises(BrokenPromiseError, match=symptom) as caught:
+        for seed in range(300):
+            run_seed(seed)
+    assert f"python -m tests.faults --seed {seed} " in str(caught.value)
+
+
+def test_under_a_budget_addresses_that_refuse_do_not_keep_a_good_one_from_being_dialled():
+    run_seed(6915)
