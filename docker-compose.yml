@@ -1,4 +1,4 @@
-# Twenty nodes on mutual TLS, a feeder, Prometheus and Grafana. See docs/docker.md.
+# Twenty nodes on mutual TLS, a feeder, Prometheus and Grafana. See docs/guide/docker.md.
 #
 #   docker compose up                                 simulated sensors; open http://127.0.0.1:3000
 #   KM_FUSION=1 docker compose up                     through a fusion centre

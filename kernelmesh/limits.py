@@ -1,4 +1,4 @@
-"""Sizes past which input is refused. docs/promises.md states them for users."""
+"""Sizes past which input is refused. docs/reference/promises.md states them for users."""
 
 MAX_BATCH_ROWS = 10_000
 MAX_MESSAGE_BYTES = 4 << 20

@@ -1,1 +1,1 @@
-"""kernelmesh beside River, Vowpal Wabbit and Flower. See docs/performance.md."""
+"""kernelmesh beside River, Vowpal Wabbit and Flower. See docs/results/performance.md."""

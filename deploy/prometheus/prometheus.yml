@@ -1,4 +1,4 @@
-# For the fleet of docker-compose.yml. docs/monitoring.md has the settings for real devices.
+# For the fleet of docker-compose.yml. docs/guide/monitoring.md has the settings for real devices.
 global:
   scrape_interval: 5s
   evaluation_interval: 15s

@@ -15,7 +15,7 @@ from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Input, Kind, Schema
 from tests.support import fleet
 
-DOCS = Path(__file__).parents[2] / "docs" / "inputs.md"
+DOCS = Path(__file__).parents[2] / "docs" / "reference/inputs.md"
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""docs/air-sensors.md, as written, on a made-up file with the shape of the real one."""
+"""docs/guide/air-sensors.md, as written, on a made-up file with the shape of the real one."""
 
 import json
 from datetime import datetime, timedelta
@@ -44,14 +44,14 @@ def broker(tmp_path):
 def test_from_the_loggers_file_to_predictions_over_mqtt(broker, reader, tmp_path):
     write_log(tmp_path / "AirQualityUCI.csv")
     reader.ports[1883] = broker.address.port
-    init, simulate, node, feed, device, reference = blocks("air-sensors.md", "sh")
+    init, simulate, node, feed, device, reference = blocks("guide/air-sensors.md", "sh")
 
     reader.run(init)
     names = Model.from_bytes((tmp_path / "air.km").read_bytes()).schema.names
     assert [name for name in names if not name.startswith("PT08")] == ["T", "RH", "AH"]
     assert "360 samples, 8 inputs" in reader.run(simulate)
 
-    (config,) = blocks("air-sensors.md", "toml")
+    (config,) = blocks("guide/air-sensors.md", "toml")
     (tmp_path / "mqtt.toml").write_text(reader.localise(config))
     reader.start(node, ready="Subscribed")
     assert reader.run(feed) == "accepted 400 rows (360 learned), skipped 0\n"

@@ -1,4 +1,4 @@
-"""The examples in docs/api.md and docs/mqtt.md, as written."""
+"""The examples in docs/reference/api.md and docs/guide/mqtt.md, as written."""
 
 import sys
 
@@ -14,19 +14,21 @@ from tests.support.programs import find_program
 def test_the_api_examples_run(reader, tmp_path):
     find_program("curl")
     write_readings(tmp_path)
-    init, node = blocks("api.md", "console")[0].replace("$ ", "").splitlines()
+    init, node = blocks("reference/api.md", "console")[0].replace("$ ", "").splitlines()
     reader.run(init)
     reader.start(node)
 
-    output = reader.run("".join(blocks("api.md", "sh")))
+    output = reader.run("".join(blocks("reference/api.md", "sh")))
     assert "accepted 200 rows (200 learned), skipped 0" in output
     assert "'temperature' is 'warm', which is not a number" in output
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 201
-    assert "Accuracy: " in reader.run("".join(blocks("api.md", "python")), [sys.executable])
+    assert "Accuracy: " in reader.run(
+        "".join(blocks("reference/api.md", "python")), [sys.executable]
+    )
     assert reader.status()["samples"] == 206
 
 
-@pytest.mark.parametrize("text", blocks("mqtt.md", "toml"), ids=lambda text: text[:10])
+@pytest.mark.parametrize("text", blocks("guide/mqtt.md", "toml"), ids=lambda text: text[:10])
 def test_the_mqtt_examples_supply_every_name(text, tmp_path):
     (tmp_path / "mqtt.toml").write_text(text)
     encoder = Encoder(Schema((Input("temperature"), Input("humidity")), "co2"))

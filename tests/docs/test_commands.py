@@ -1,4 +1,4 @@
-"""docs/commands.md: its commands run, and its tables agree with the programs."""
+"""docs/reference/commands.md: its commands run, and its tables agree with the programs."""
 
 import json
 import re
@@ -9,8 +9,8 @@ from kernelmesh_node.command import command as node
 from tests.docs.manual import blocks, page, write_readings
 from tests.support.fleet import eventually
 
-PAGE = page("commands.md")
-EXPERIMENTS, SHED, ROOF, STATUS, RETIRE = blocks("commands.md", "sh")
+PAGE = page("reference/commands.md")
+EXPERIMENTS, SHED, ROOF, STATUS, RETIRE = blocks("reference/commands.md", "sh")
 
 
 def options(*commands):

@@ -1,4 +1,4 @@
-"""What an operator does to a running fleet, as docs/operations.md describes it."""
+"""What an operator does to a running fleet, as docs/guide/operations.md describes it."""
 
 import json
 import queue

@@ -1,4 +1,4 @@
-"""Exact least squares on each node, reconciled by the network. See docs/consensus.md."""
+"""Exact least squares on each node, reconciled by the network. See docs/design/consensus.md."""
 
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.consensus.learner import Consensus
