@@ -29,6 +29,14 @@ def blocks(name, language):
     return found
 
 
+def command_examples(heading):
+    """The shell examples under one heading of the page of commands."""
+    section = page("reference/commands.md").partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    found = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)
+    assert found
+    return found
+
+
 def write_readings(directory, rooms=()):
     """The `readings.csv` that the pages speak of."""
     batch = make_batch(200)

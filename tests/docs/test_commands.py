@@ -6,11 +6,17 @@ import re
 from kernelmesh.cli import demo, simulate
 from kernelmesh_fusion.command import command as fusion
 from kernelmesh_node.command import command as node
-from tests.docs.manual import blocks, page, write_readings
+from tests.docs.manual import command_examples, page, write_readings
 from tests.support.fleet import eventually
 
 PAGE = page("reference/commands.md")
-EXPERIMENTS, SHED, ROOF, STATUS, RETIRE = blocks("reference/commands.md", "sh")
+(INIT,) = command_examples("`init`")
+(EXPERIMENTS,) = command_examples("`simulate` and `demo`")
+(ENROLL,) = command_examples("`enroll`")
+SHED, ROOF = command_examples("The services")
+(FEED,) = command_examples("`feed` and `predict`")
+(STATUS,) = command_examples("`status`")
+(RETIRE,) = command_examples("`retire`")
 
 
 def options(*commands):
@@ -35,7 +41,7 @@ def test_the_experiments_run_and_print_the_keys_listed(reader, tmp_path):
 
 def test_two_nodes_link_and_one_is_retired(reader, tmp_path):
     write_readings(tmp_path)
-    reader.run("kernelmesh init readings.csv --target co2")
+    reader.run(INIT)
     reader.start(SHED)
     reader.start(ROOF)
     eventually(lambda: reader.status()["peers_connected"])
@@ -43,6 +49,21 @@ def test_two_nodes_link_and_one_is_retired(reader, tmp_path):
     assert ["roof", "connected"] in [line.split()[:2] for line in view]
     assert json.loads(as_json)["problems"] == []
     assert reader.run(RETIRE) == "Retired roof.\n"
+
+
+def test_a_file_and_a_pipe_are_fed_and_a_file_is_predicted(reader, tmp_path):
+    write_readings(tmp_path)
+    reader.run(INIT)
+    reader.start(SHED)
+    assert "accepted 200 rows (200 learned), skipped 0" in reader.run(FEED)
+    assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 201
+    assert reader.status()["samples"] == 201
+
+
+def test_each_enrolled_name_gets_a_directory(reader, tmp_path):
+    reader.run(ENROLL)
+    made = {path.name for path in (tmp_path / "fleet").iterdir()}
+    assert made == {"_authority", "roof", "shed", "fusion", "laptop"}
 
 
 def test_every_option_is_listed():
