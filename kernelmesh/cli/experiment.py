@@ -15,6 +15,7 @@ from kernelmesh.sim.result import Result
 from kernelmesh.sim.sites import Sites
 from kernelmesh.sim.stream import SPLITS, Stream, deal
 from kernelmesh.sim.topology import TOPOLOGIES
+from kernelmesh.tables.reading import DEFAULT_READING, Reading
 
 _FIELD_ROWS_PER_NODE = 400
 
@@ -73,9 +74,7 @@ def load_experiment(
     data: Path | None,
     target: str | None,
     *,
-    ignore: tuple[str, ...] = (),
-    missing: tuple[str, ...] = (),
-    task: str | None = None,
+    reading: Reading = DEFAULT_READING,
     nodes: int = 20,
     shuffle: int | None = None,
     limit: int | None = None,
@@ -84,7 +83,7 @@ def load_experiment(
     position: str | None = None,
 ) -> Experiment:
     if data is None:
-        if target or ignore or missing or task or site or position:
+        if target or reading != DEFAULT_READING or site or position:
             raise click.UsageError("options that describe columns need a DATA file")
         field = simulated_field(limit or _FIELD_ROWS_PER_NODE * nodes, nodes)
         stream = deal(field.schema, field.batch, nodes, shuffle=shuffle, split=split)
@@ -96,7 +95,7 @@ def load_experiment(
         raise click.UsageError("--position takes two column names, and needs --site")
 
     keep = [site, *coordinates] if site else []
-    dataset = read_dataset(data, target, ignore=ignore, missing=missing, task=task, keep=keep)
+    dataset = read_dataset(data, target, reading, keep=keep)
     report_dataset(dataset)
     sites = Sites(dataset, site) if site else None
     if sites and "" in sites.names:

@@ -10,6 +10,7 @@ from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.errors import InputError
 from kernelmesh.schema.schema import Input
 from kernelmesh.sim.stream import Stream
+from kernelmesh.tables.reading import Reading
 from kernelmesh_research.gulf.plot import plot_study
 from kernelmesh_research.gulf.study import CONTENDERS, DEFAULT_ROUNDS, DEFAULT_STEP, Curve, Study
 
@@ -66,7 +67,11 @@ def command(file: Path, rounds: int, step: float, seed: int, plot: Path | None) 
 def _load_survey(file: Path, target: str) -> Stream:
     others = tuple(other for other in _TARGETS if other != target)
     survey = load_experiment(
-        file, target, ignore=others, task="regression", site="site", position="lat,lon"
+        file,
+        target,
+        reading=Reading(ignore=others, task="regression"),
+        site="site",
+        position="lat,lon",
     ).stream
     if survey.schema.inputs != (Input("depth"),):
         names = ", ".join(each.name for each in survey.schema.inputs)

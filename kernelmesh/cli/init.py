@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 from pathlib import Path
-from typing import Any
 
 import click
 import msgspec
@@ -23,13 +22,14 @@ from kernelmesh.learners.registry import live_method
 from kernelmesh.learners.settings import parse_settings
 from kernelmesh.limits import MAX_MODEL_BYTES
 from kernelmesh.schema.schema import Input, Kind
+from kernelmesh.schema.times import DAY_SECONDS
 from kernelmesh.schema.values import show_all
 from kernelmesh.service.storage.files import write_whole
 from kernelmesh.tables.dataset import Dataset
 from kernelmesh.tables.ranges_file import load_ranges
+from kernelmesh.tables.reading import Reading
 
 _FEW_ROWS = 30
-_DAY_SECONDS = 86_400
 
 
 @click.command("init")
@@ -57,7 +57,7 @@ def command(
     settings: dict[str, str],
     force: bool,
     list_settings: bool,
-    **reading: Any,
+    reading: Reading,
 ) -> None:
     """Make the model file that every node of a fleet starts from.
 
@@ -82,14 +82,17 @@ def command(
         raise InputError(f"{output} is the sample; give the model file another name with -o")
     parse_settings(chosen.settings, settings)  # before a long read
     is_drawn = sample.suffix.lower() == ".toml"
-    dataset = (load_ranges if is_drawn else read_dataset)(sample, target, **reading)
+    dataset = (load_ranges if is_drawn else read_dataset)(sample, target, reading)
 
     schema, rows = dataset.schema, len(dataset.batch)
     print_table(["column", "read as", "values"], _describe_columns(dataset), text_columns=3)
     report_dataset(dataset)
     if rows < _FEW_ROWS:
         click.echo(f"note: {rows} rows give poor scales; use more, or a file of ranges", err=True)
-    model = chosen.build_model(schema, dataset.batch, settings)
+    batch = dataset.batch
+    if dataset.times is not None:
+        batch = batch[np.argsort(dataset.times, kind="stable")]
+    model = chosen.build_model(schema, batch, settings)
     data = model.to_bytes()
     verb = "Wrote" if _save(output, data, force) else "Unchanged:"
     click.echo(
@@ -152,7 +155,7 @@ def _describe_values(field: Input, column: Floats) -> str:
     if field.kind == Kind.CATEGORY:
         text = show_all(field.categories, 6)
     elif field.kind == Kind.TIME:
-        text = " to ".join(_format_time(end, present.max() <= _DAY_SECONDS) for end in ends)
+        text = " to ".join(_format_time(end, present.max() <= DAY_SECONDS) for end in ends)
     else:
         text = " to ".join(f"{end:.6g}" for end in ends)
     lacking = len(column) - len(present)

@@ -1,5 +1,8 @@
 """What the commands that build a model from a file have in common."""
 
+from collections.abc import Callable, Sequence
+from dataclasses import fields
+from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +13,7 @@ from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS
 from kernelmesh.schema.inference import TASKS
 from kernelmesh.service.options import combine
 from kernelmesh.tables.dataset import Dataset, load_dataset
+from kernelmesh.tables.reading import Reading
 
 _SKIPPED_ROWS_SHOWN = 5
 
@@ -26,7 +30,21 @@ def _read_settings(
     return settings
 
 
-# Adds the parameters `ignore`, `missing`, `task` and `settings`.
+def _gather(kind: type[Any], parameter: str) -> Callable[[Any], Any]:
+    """Hand a command one dataclass in place of the options that are its fields."""
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def gathered(**options: Any) -> None:
+            value = kind(**{field.name: options.pop(field.name) for field in fields(kind)})
+            command(**{parameter: value}, **options)
+
+        return gathered
+
+    return decorate
+
+
+# Adds the parameters `reading` and `settings`.
 model_options = combine(
     click.option("--ignore", multiple=True, metavar="COL", help="Leave out a column. Repeatable."),
     click.option(
@@ -40,6 +58,12 @@ model_options = combine(
         type=click.Choice(TASKS),
         help="By default, classification if the target is not numeric or has two values.",
     ),
+    click.option(
+        "--time",
+        metavar="COL",
+        help="Take the rows in the order of this column, or of two, as in date,clock.",
+    ),
+    _gather(Reading, "reading"),
     click.option(
         "--set",
         "settings",
@@ -55,12 +79,26 @@ live_method_option = click.option(
 )
 
 
-def read_dataset(path: Path, target: str | None, **options: Any) -> Dataset:
+def read_dataset(
+    path: Path,
+    target: str | None,
+    reading: Reading,
+    *,
+    keep: Sequence[str] = (),
+    unlabelled: bool = False,
+) -> Dataset:
     """`load_dataset`, with a progress bar."""
     if target is None:
         raise click.UsageError("name the column to predict with --target")
     with progress_bar(1) as show:
-        return load_dataset(path, target, on_progress=lambda done: show(done, "reading"), **options)
+        return load_dataset(
+            path,
+            target,
+            reading,
+            keep=keep,
+            unlabelled=unlabelled,
+            on_progress=lambda done: show(done, "reading"),
+        )
 
 
 def report_dataset(dataset: Dataset) -> None:

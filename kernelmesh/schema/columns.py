@@ -90,9 +90,14 @@ def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
     return Kind.CATEGORY
 
 
-def are_serial_dates(numbers: Floats) -> bool:
+def are_serial_dates(name: str, numbers: Floats) -> bool:
     low, high = _SERIAL_DATES
-    return bool(np.any(numbers > low) and not np.any((numbers <= low) | (numbers >= high)))
+    are_within = np.any(numbers > low) and not np.any((numbers <= low) | (numbers >= high))
+    return _is_named_time(name) and bool(are_within)
+
+
+def _is_named_time(name: str) -> bool:
+    return bool(_TIME_NAME.search(fold(name).replace("_", " ")))
 
 
 def suspect_codes(numbers: Floats) -> list[float]:
@@ -119,10 +124,9 @@ def _share_of_times(words: Counter[str], values: Values) -> float:
 
 
 def _judge_numbers(name: str, numbers: Floats) -> Kind | Unusable:
-    is_named_time = bool(_TIME_NAME.search(name.replace("_", " ")))
-    if _are_epochs(numbers) and (is_named_time or _is_ordered(numbers)):
+    if _are_epochs(numbers) and (_is_named_time(name) or _is_ordered(numbers)):
         return Kind.TIME
-    if is_named_time and are_serial_dates(numbers) and _is_ordered(numbers):
+    if are_serial_dates(name, numbers) and _is_ordered(numbers):
         return Unusable("it holds a spreadsheet's serial numbers; format them as dates to use it")
     # In a short sample, the hour of the day counts up just as a row number does.
     if not _CALENDAR_NAME.search(name) and _are_row_numbers(

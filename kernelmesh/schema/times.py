@@ -1,13 +1,16 @@
 """Dates and times, as seconds since 1970 on the sensor's own wall clock.
 
-A time zone is dropped, not applied: what matters to a sensor is the hour where it stands.
+An input's time zone is dropped, as what matters to a sensor is the hour where it stands. To put
+readings in order, `utc_offset` takes the zone into account.
 """
 
 import re
 from contextlib import suppress
 from datetime import date, datetime
 
-_DAY_SECONDS = 86_400
+from kernelmesh.arrays import Floats
+
+DAY_SECONDS = 86_400
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_DAY = _EPOCH.toordinal()
 # The year 5138 in seconds, and 1973 in milliseconds.
@@ -37,6 +40,15 @@ YEAR_LAST = re.compile(r"(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
 _DOTTED = re.compile(r"(\d\d?)\. ?(\d\d?)\. ?(\d{4}|\d\d)")
 _DAY_NAMED = re.compile(r"(\d\d?)(?:st|nd|rd|th|\.)?[-/ ]?([a-z]+)\.?,?[-/ ]?(\d{4}|\d\d)")
 _NAMED_DAY = re.compile(r"([a-z]+)\.?[-/ ](\d\d?)(?:st|nd|rd|th)?,?[-/ ](\d{4})")
+_OFFSET = re.compile(r"[:.]\d+ ?(?:[a-z]+ ?){0,2}([+-])(\d\d):?(\d\d)?(?: \d{4})?$")
+_ZONE_NAME = re.compile(r"([a-z]+)(?: \d{4})?$")
+# Names that come in pairs, for winter and summer. Any other has one offset all through a file.
+_ZONE_HOURS = (
+    {"bst": 1, "west": 1, "cet": 1, "cest": 2, "eet": 2, "eest": 3}
+    | {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+    | {"aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
+)
+_SERIAL_DATE_OF_1970 = 25_569
 _NOT_A_TIME = "is not a time such as 2026-03-14 09:26:53"
 
 
@@ -71,6 +83,20 @@ def parse_time(text: str) -> float:
     return (_midnight(day) if day else 0.0) + _seconds_into_day(clock)
 
 
+def utc_offset(text: str) -> float:
+    """How many seconds a time that `parse_time` reads is ahead of UTC, or 0 if it does not say."""
+    if ":" in text and (offset := _OFFSET.search(text)):
+        sign, hours, minutes = offset.groups("0")
+        return int(sign + "1") * (3600.0 * int(hours) + 60 * int(minutes))
+    name = _ZONE_NAME.search(text)
+    return 3600.0 * _ZONE_HOURS.get(name[1], 0) if name else 0.0
+
+
+def from_serial_date(days: Floats) -> Floats:
+    """A spreadsheet counts days from the end of 1899."""
+    return (days - _SERIAL_DATE_OF_1970) * DAY_SECONDS
+
+
 def _could_be_dotted_clock(clock: re.Match[str]) -> bool:
     """18.00.00 is a clock and 31.12.24 a date. 10.03.24 is either, so only a column can tell."""
     first, second = int(clock["hour"]), int(clock["dotted_minute"])
@@ -86,7 +112,7 @@ def _seconds_into_day(clock: re.Match[str]) -> float:
     if clock["half"] and hour <= 12:
         hour = hour % 12 + (12 if clock["half"] == "p" else 0)
     seconds = hour * 3600 + minute * 60 + second
-    if minute > 59 or second >= 61 or seconds > _DAY_SECONDS:
+    if minute > 59 or second >= 61 or seconds > DAY_SECONDS:
         raise ValueError(_NOT_A_TIME)
     return seconds
 
@@ -113,7 +139,7 @@ def _midnight(text: str) -> float:
         days = date(full_year(year), int(month), int(day)).toordinal() - _FIRST_DAY
     except ValueError:
         raise ValueError(_NOT_A_TIME) from None
-    return float(days * _DAY_SECONDS)
+    return float(days * DAY_SECONDS)
 
 
 def full_year(digits: str) -> int:

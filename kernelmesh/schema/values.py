@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError
-from kernelmesh.schema.times import parse_time, time_from_number
+from kernelmesh.schema.times import parse_time, time_from_number, utc_offset
 
 Column = Sequence[object] | NDArray[Any]
 
@@ -154,6 +154,11 @@ class Values:
         if isinstance(key, str):
             return parse_time(key)
         return math.nan if key is None else time_from_number(key)
+
+    def instant(self, value: object) -> float:
+        """As `time`, but in UTC where the value gives its zone."""
+        key = self.key(value)
+        return self.time(value) - (utc_offset(key) if isinstance(key, str) else 0.0)
 
     def blank_missing(self, numbers: Floats, coded: bool | NDArray[np.bool_] = True) -> Floats:
         """Do for an array what `number` does, copying it only to change it.

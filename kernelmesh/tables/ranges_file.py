@@ -1,17 +1,18 @@
 """The TOML file of names and ranges that stands in for a sample."""
 
 import tomllib
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from kernelmesh.errors import InputError
 from kernelmesh.schema.ranges import sample_from_ranges
 from kernelmesh.schema.values import spell
 from kernelmesh.tables.dataset import Dataset
 from kernelmesh.tables.header import find_name, no_such_columns
+from kernelmesh.tables.reading import Reading
 
 
 class _RangesFile(msgspec.Struct, forbid_unknown_fields=True):
@@ -20,14 +21,7 @@ class _RangesFile(msgspec.Struct, forbid_unknown_fields=True):
     missing: tuple[str | float, ...] = ()
 
 
-def load_ranges(
-    path: Path,
-    target: str | None,
-    *,
-    ignore: Sequence[str] = (),
-    missing: Sequence[str] = (),
-    task: str | None = None,
-) -> Dataset:
+def load_ranges(path: Path, target: str | None, reading: Reading) -> Dataset:
     """The dataset's rows are drawn, not measured. `target` overrides the file's own."""
     try:
         file = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _RangesFile)
@@ -43,8 +37,8 @@ def load_ranges(
 
     if not (target := target or file.target):
         raise InputError(f'add a line target = "NAME" at the top of {path.name}, or give --target')
-    ignored = set(map(find, ignore))
+    ignored = set(map(find, reading.ignore))
     columns = {name: form for name, form in file.columns.items() if name not in ignored}
-    codes = (*map(spell, file.missing), *missing)
-    schema, batch = sample_from_ranges(columns, find(target), missing=codes, task=task)
-    return Dataset(schema, batch, [], {}, [])
+    codes = (*map(spell, file.missing), *reading.missing)
+    schema, batch = sample_from_ranges(columns, find(target), missing=codes, task=reading.task)
+    return Dataset(schema, batch, np.arange(len(batch)), [], {}, [])

@@ -110,7 +110,7 @@ def _serial_dates(columns: Mapping[str, Column], encoder: Encoder) -> list[str]:
         for each in encoder.schema.inputs
         if each.kind == Kind.TIME and each.name in keys
         if (numbers := as_numbers(columns[keys[each.name]])) is not None
-        if are_serial_dates(numbers)
+        if are_serial_dates("time", numbers)
     ]
 
 

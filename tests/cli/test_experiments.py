@@ -14,6 +14,7 @@ import pytest
 from kernelmesh.cli.experiment import load_experiment
 from kernelmesh.errors import InputError, KernelmeshError
 from kernelmesh.sim.fleet import local_fleet
+from kernelmesh.tables.reading import Reading
 from kernelmesh.v1.node_pb2 import RetireRequest
 from tests.support.fleet import eventually, kernelmesh, make_batch, make_model
 
@@ -95,7 +96,9 @@ def sited(tmp_path, latitude):
     path = tmp_path / "sites.csv"
     rows = f"Roof;-200;;1;1\nshed;{latitude};−2,25;2;4\nroof ;48,856;2,35;4;9\n"
     path.write_text("Site;Lat;Lon;x;y\n" + rows, "utf-8")
-    return load_experiment(path, "y", missing=("-200",), site="SITE", position="lat, lon").stream
+    return load_experiment(
+        path, "y", reading=Reading(missing=("-200",)), site="SITE", position="lat, lon"
+    ).stream
 
 
 def test_sites_and_positions_are_read_as_other_values_are(tmp_path):

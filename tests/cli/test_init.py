@@ -139,3 +139,11 @@ def test_a_long_sample_is_thinned_evenly_for_every_method():
     method.build_model(fleet.SCHEMA, Batch(np.zeros((9000, 2)), np.arange(9000.0)), {})
     labels = seen[0].labels
     assert len(labels) == 4000 and np.all(np.diff(labels) > 0) and labels[-1] > 8900
+
+
+def test_time_puts_the_sample_in_order():
+    header, *rows = Path("sample.csv").read_text().splitlines()
+    shuffled = np.random.default_rng(0).permutation(rows)
+    Path("shuffled.csv").write_text("\n".join([header, *shuffled]))
+    init("sample.csv --target no2")
+    assert "Unchanged" in init("shuffled.csv --target no2 --time when").stdout

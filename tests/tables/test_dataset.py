@@ -8,6 +8,7 @@ from numpy.testing import assert_array_equal
 
 from kernelmesh.errors import InputError
 from kernelmesh.tables.dataset import load_dataset
+from kernelmesh.tables.reading import Reading
 from kernelmesh.tables.rows import read_rows
 
 PLAIN = """\
@@ -62,10 +63,10 @@ SAVED_AS = {
 
 @pytest.fixture
 def load(tmp_path):
-    def load(content, target="y", **options):
+    def load(content, target="y", keep=(), unlabelled=False, **reading):
         path = tmp_path / "data.csv"
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_dataset(path, target, **options)
+        return load_dataset(path, target, Reading(**reading), keep=keep, unlabelled=unlabelled)
 
     return load
 
@@ -196,3 +197,43 @@ def test_unusable_files_say_why(load, content, words):
 def test_a_misspelled_option_is_refused(load):
     with pytest.raises(InputError, match="no column 'rooom'"):
         load(PLAIN, ignore=["rooom"])
+
+
+def test_rows_are_numbered_among_all_data_rows_and_may_lack_a_label(load):
+    text = "Title\nx,y\n1,5\n2,\noops\n\n,\n3,6\n4,9\n"
+    assert load(text).rows.tolist() == [0, 4, 5]
+    dataset = load(text, unlabelled=True)
+    assert dataset.rows.tolist() == [0, 1, 4, 5]
+    assert_array_equal(dataset.batch.labels, [5, math.nan, 6, 9])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2026-10-25T02:30:00+02:00", "2026-10-25T02:00:00+01:00", "2026-10-24 20:30-0500"],
+        ["2026-10-25 02:30 CEST", "2026-10-25 02:00 CET", "2026-10-25T01:30Z"],
+        ["25-10-2026 00:30", "25-10-2026 01:00", "25-10-2026 01:30"],
+        [1792888200000, 1792890000000, 1792891800000],
+        [20_000_001 - 1800, 20_000_001, 20_000_001 + 1800],
+        [46320.0, 46320 + 1 / 48, 46320 + 2 / 48],
+    ],
+)
+def test_times_are_true_seconds_across_zones_and_summer_time(load, cells):
+    rows = [f"{cells[at]},{at % 2},{at}" for at in (2, 0, 1)]
+    dataset = load("\n".join(["time,x,y", *rows, ",1,7"]), time="TIME")
+    assert dataset.times - dataset.times.min() == pytest.approx([3600, 0, 1800], abs=1e-3)
+    assert dataset.skipped == [(5, "it has no time")]
+
+
+def test_the_time_column_is_an_input_unless_ignored(load):
+    assert load(PLAIN, time="day").schema == load(PLAIN).schema
+    dataset = load(PLAIN, time="day", ignore=["day"])
+    assert "day" not in dataset.schema.names
+    assert dataset.times.tolist() == [row[0] for row in INPUTS]
+
+
+def test_a_clock_needs_its_date(load):
+    text = "date,clock,y\n1970-01-05,23:00,1\n1970-01-06,01:00,2\n"
+    with pytest.raises(InputError, match="--time date,clock"):
+        load(text, time="clock")
+    assert (load(text, time="date,clock").times / 3600).tolist() == [119, 121]
