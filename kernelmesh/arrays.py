@@ -1,8 +1,9 @@
 """Array types, and their form inside model files and snapshots."""
 
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
 from random import Random
-from typing import Any
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,24 @@ Integers = NDArray[np.int64]
 Arrays = dict[str, NDArray[Any]]
 
 _DTYPES = frozenset({"<f8", "<f4", "<i8", "|u1", "|b1"})
+
+
+@dataclass(frozen=True)
+class ArrayGroup:
+    """Some of a model file's arrays. A subclass is a dataclass with one field for each.
+
+    An array's name in the file is `PREFIX` and then its field's, so renaming needs a migration.
+    """
+
+    PREFIX: ClassVar[str] = ""
+
+    def to_arrays(self) -> Arrays:
+        return {self.PREFIX + field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_arrays(cls, arrays: Arrays) -> Self:
+        """Raises KeyError with the name of an array that is missing."""
+        return cls(**{field.name: arrays[cls.PREFIX + field.name] for field in fields(cls)})
 
 
 def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> list[model_pb2.NamedArray]:

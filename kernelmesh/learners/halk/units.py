@@ -1,8 +1,10 @@
 """Between the user's units and those that a node's function works in."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.arrays import ArrayGroup, Arrays, Floats
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Estimate
 from kernelmesh.learners.halk.notes import LARGEST
@@ -11,6 +13,14 @@ from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import CLIP, Scaler, Spread
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
+
+
+@dataclass(frozen=True)
+class UnitArrays(ArrayGroup):
+    PREFIX = "units."
+
+    label: Floats  # its centre and its deviation
+    limits: Floats  # where a scaled input is clipped, and where a scaled label is
 
 
 def fit_units(schema: Schema, sample: Batch, scale_inputs: bool, scale_labels: bool) -> Arrays:
@@ -24,10 +34,8 @@ def fit_units(schema: Schema, sample: Batch, scale_inputs: bool, scale_labels: b
         scaler = Scaler(schema, np.zeros(scaler.width), np.ones(scaler.width))
     labels = Spread.of(sample.labels) if scale_labels else Spread()
     limits = [CLIP if scaled else LARGEST for scaled in (scale_inputs, scale_labels)]
-    return scaler.arrays() | {
-        "units.label": np.array([labels.mean, labels.deviation]),
-        "units.limits": np.array(limits),
-    }
+    arrays = UnitArrays(np.array([labels.mean, labels.deviation]), np.array(limits))
+    return scaler.arrays() | arrays.to_arrays()
 
 
 class Units:
@@ -36,8 +44,9 @@ class Units:
     def __init__(self, model: Model) -> None:
         self._scaler = Scaler.from_arrays(model.schema, model.arrays)
         self._classifying = bool(model.schema.classes)
-        self._centre, self._deviation = model.arrays["units.label"].tolist()
-        self._input_limit, self._label_limit = model.arrays["units.limits"].tolist()
+        arrays = UnitArrays.from_arrays(model.arrays)
+        self._centre, self._deviation = arrays.label.tolist()
+        self._input_limit, self._label_limit = arrays.limits.tolist()
         self.width = self._scaler.width
         self.loss = LOGISTIC if self._classifying else SQUARED
 

@@ -1,8 +1,10 @@
 """From samples to random Fourier features and targets, and from scores back to predictions."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.arrays import ArrayGroup, Arrays, Floats
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Estimate
 from kernelmesh.learners.losses import LOSSES, LossName, sigmoid
@@ -22,6 +24,12 @@ _LARGEST_VALUE = 1e100
 _MOST_PARAMETERS = 1 << 17
 
 
+@dataclass(frozen=True)
+class ProblemArrays(ArrayGroup):
+    frequencies: Floats  # (kernels, width, frequencies)
+    target: Floats  # its centre and its scale
+
+
 def prepare(schema: Schema, sample: Batch, settings: GradientSettings) -> Arrays:
     if not schema.classes and settings.loss not in (None, "squared"):
         raise InputError(f"the {settings.loss} loss is for classification; leave `loss` unset")
@@ -37,10 +45,8 @@ def prepare(schema: Schema, sample: Batch, settings: GradientSettings) -> Arrays
     rng = np.random.default_rng(settings.seed)
     draws = rng.standard_normal((len(sigmas), width, settings.frequencies))
     spread = Spread.of(sample.labels) if settings.standardise else Spread()
-    return scaler.arrays() | {
-        "frequencies": draws / sigmas[:, None, None],
-        "target": np.array([spread.mean, spread.deviation]),
-    }
+    arrays = ProblemArrays(draws / sigmas[:, None, None], np.array([spread.mean, spread.deviation]))
+    return scaler.arrays() | arrays.to_arrays()
 
 
 def _count_outputs(schema: Schema) -> int:
@@ -57,9 +63,10 @@ class Problem:
         self.loss = LOSSES[self.loss_name]
         self.step = settings.step or _DEFAULT_STEPS[self.loss_name]
         self.outputs = _count_outputs(model.schema)
-        self._frequencies = model.arrays["frequencies"]  # (kernels, width, frequencies)
+        arrays = ProblemArrays.from_arrays(model.arrays)
+        self._frequencies = arrays.frequencies
         self.kernels = len(self._frequencies)
-        self._centre, self._scale = model.arrays["target"].tolist()
+        self._centre, self._scale = arrays.target.tolist()
         self._classes = np.arange(self.outputs) if self.outputs > 1 else np.ones(1)
         scaler = Scaler.from_arrays(model.schema, model.arrays)
         self._points = scaler.standardise if settings.standardise else _in_own_units

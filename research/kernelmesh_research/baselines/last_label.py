@@ -1,8 +1,10 @@
 """Each node repeats its last label. On a stream in time order that can be hard to beat."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.arrays import ArrayGroup, Arrays, Floats
 from kernelmesh.learners.base import Estimate, Learner, Method, NodeContext
 from kernelmesh.learners.settings import Settings
 from kernelmesh.limits import MAX_BATCH_ROWS
@@ -12,16 +14,22 @@ from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
 
 
+@dataclass(frozen=True)
+class GuessArrays(ArrayGroup):
+    guess: Floats  # (1,)
+
+
 def prepare(schema: Schema, sample: Batch, settings: Settings) -> Arrays:
     """Before any label, a node guesses what the other methods do: the mean, or the first class."""
-    return {"guess": np.array([0.0 if schema.classes else Spread.of(sample.labels).mean])}
+    guess = 0.0 if schema.classes else Spread.of(sample.labels).mean
+    return GuessArrays(np.array([guess])).to_arrays()
 
 
 class LastLabel(Learner):
     STATE = ("last",)
 
     def __init__(self, model: Model, context: NodeContext) -> None:
-        self.last = float(model.arrays["guess"][0])
+        self.last = float(GuessArrays.from_arrays(model.arrays).guess[0])
 
     def predict(self, inputs: Floats) -> Estimate:
         values = np.full(len(inputs), self.last)

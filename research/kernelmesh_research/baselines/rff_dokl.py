@@ -1,8 +1,10 @@
 """RFF-DOKL (Bouboulis, Chouvardas and Theodoridis): mix with the neighbours, then take a step."""
 
+from dataclasses import dataclass
+
 import numpy as np
 
-from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.arrays import ArrayGroup, Arrays, Floats
 from kernelmesh.learners.base import Estimate, Method, NodeContext
 from kernelmesh.learners.omkl import problem
 from kernelmesh.model.file import Model
@@ -11,10 +13,15 @@ from kernelmesh.schema.schema import Schema
 from kernelmesh_research.baselines.exchange import ExchangingLearner, OneKernelSettings
 
 
+@dataclass(frozen=True)
+class PhaseArrays(ArrayGroup):
+    phases: Floats  # (frequencies,)
+
+
 def prepare(schema: Schema, sample: Batch, settings: OneKernelSettings) -> Arrays:
     (rng,) = np.random.default_rng(settings.seed).spawn(1)
     phases = rng.uniform(0, 2 * np.pi, settings.frequencies)
-    return problem.prepare(schema, sample, settings) | {"phases": phases}
+    return problem.prepare(schema, sample, settings) | PhaseArrays(phases).to_arrays()
 
 
 def phased_features(angles: Floats, phases: Floats) -> Floats:
@@ -27,7 +34,7 @@ class RffDokl(ExchangingLearner):
 
     def __init__(self, model: Model, context: NodeContext) -> None:
         super().__init__(model, context)
-        self._phases = model.arrays["phases"]
+        self._phases = PhaseArrays.from_arrays(model.arrays).phases
 
     def predict(self, inputs: Floats) -> Estimate:
         return self.problem.estimate(self._features(inputs) @ self._mixed())
