@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.schema.columns import is_counter
 from kernelmesh.schema.schema import Kind, Schema
 
 Mask = NDArray[np.bool_]
@@ -74,7 +75,7 @@ class Scaler:
         numbers = columns[: len(scaler.numbers)]
         spreads = [Spread.of(column) for column in numbers]
         # A row id or a clock only ever leaves the range that was learned, so it gets no weight.
-        ignored = np.array([_is_counter(column) for column in numbers], bool)
+        ignored = np.array([is_counter(column[~np.isnan(column)]) for column in numbers], bool)
         gains = np.array([1 / spread.deviation for spread in spreads])
         if ignored.sum() < scaler.width:
             gains[ignored] = 0.0
@@ -133,18 +134,6 @@ def _before_chasm(values: Floats) -> Floats:
     is_varied = np.cumsum(gaps[start:] > 0)[end - start :] > _FEWEST_LEVELS
     is_chasm = is_varied & (gaps[end:] > _CHASM * (values[end:-1] - values[start]))
     return values[: end + is_chasm.argmax() + 1] if is_chasm.any() else values
-
-
-def _is_counter(column: Floats) -> bool:
-    """Whether a column keeps rising, and holds whole numbers or what could be an epoch time."""
-    values = column[~np.isnan(column)]
-    if len(values) < _FEWEST_ROWS_IN_ORDER:
-        return False
-    rises, falls = values[1:] > values[:-1], values[1:] < values[:-1]
-    if np.median(values) > 1e9 and (values[len(values) // 2 :] > np.median(values)).mean() > 0.9:
-        return True
-    is_whole = bool((values == np.round(values)).all())
-    return is_whole and rises.sum() >= _FEWEST_ROWS_IN_ORDER - 1 and not falls.any()
 
 
 def wander(columns: Floats) -> Floats:

@@ -24,6 +24,8 @@ _SERIAL_DATES = (30_000, 60_000)
 _NINES = re.compile(r"-?99+(\.9+)?|-[1-9]00+")
 _REGISTER_LIMITS = frozenset({-127, -128, -32767, -32768, 32767, 65535, 2**31 - 1, 2**32 - 1})
 _WORDS_TRIED_AS_TIMES = 200
+# Fewer could be readings that happen to fall so.
+_FEWEST_COUNTS, _FEWEST_RISES = 10, 19
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,7 +71,7 @@ class Unusable:
     reason: str
 
 
-ROW_NUMBERS = Unusable("it numbers the rows")
+COUNTER = Unusable("it numbers the rows, or only counts up")
 
 
 def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
@@ -129,10 +131,9 @@ def _judge_numbers(name: str, numbers: Floats) -> Kind | Unusable:
     if are_serial_dates(name, numbers) and _is_ordered(numbers):
         return Unusable("it holds a spreadsheet's serial numbers; format them as dates to use it")
     # In a short sample, the hour of the day counts up just as a row number does.
-    if not _CALENDAR_NAME.search(name) and _are_row_numbers(
-        numbers, bool(_ID_NAME.fullmatch(name))
-    ):
-        return ROW_NUMBERS
+    comes_round = _CALENDAR_NAME.search(name) and numbers.max() <= 60
+    if not comes_round and is_counter(numbers, bool(_ID_NAME.fullmatch(name))):
+        return COUNTER
     return Kind.NUMBER
 
 
@@ -152,11 +153,17 @@ def _is_ordered(numbers: Floats) -> bool:
     return bool(abs(steps.sum()) > 0.8 * np.count_nonzero(steps))
 
 
-def _are_row_numbers(numbers: Floats, is_named_id: bool) -> bool:
-    if len(numbers) < (2 if is_named_id else 10) or np.ptp(numbers) < len(numbers) - 1:
+def is_counter(numbers: Floats, is_named_id: bool = False) -> bool:
+    """Whether a column counts rows, time or use, and so never returns to a value once learned."""
+    if len(numbers) < (2 if is_named_id else _FEWEST_COUNTS):
         return False
-    ordered = np.sort(numbers)
-    steps = np.diff(ordered)
-    if np.any(ordered % 1) or not steps.all():
+    is_whole, steps = not np.any(numbers % 1), np.diff(numbers)
+    # In any order, as a shuffled file's row numbers are.
+    gaps = np.diff(np.sort(numbers))
+    if is_whole and gaps.all() and (is_named_id or np.mean(gaps == 1) >= 0.9):
+        return True
+    if np.count_nonzero(steps > 0) < _FEWEST_RISES:
         return False
-    return is_named_id or bool(np.mean(steps == 1) >= 0.9)
+    if (median := np.median(numbers)) > _EPOCH_SECONDS[0]:  # a clock, which may be set back
+        return bool(np.mean(numbers[len(numbers) // 2 :] > median) > 0.9)
+    return is_whole and not np.any(steps < 0)

@@ -8,7 +8,7 @@ import numpy as np
 
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_CLASSES
-from kernelmesh.schema.columns import ROW_NUMBERS, Contents, Unusable, judge, suspect_codes
+from kernelmesh.schema.columns import COUNTER, Contents, Unusable, judge, suspect_codes
 from kernelmesh.schema.encoding import Encoder
 from kernelmesh.schema.schema import SAMPLE_ID, Input, Kind, Schema
 from kernelmesh.schema.values import Column, Values, fold, show, show_all, spell
@@ -112,7 +112,7 @@ def never_varies(target: str, value: object) -> InputError:
 def _inputs(verdicts: Mapping[str, Kind | Unusable], target: str) -> dict[str, Kind]:
     kinds = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Kind)}
     # With nothing else to go on, 1, 2, 3 is the x of a curve.
-    kinds = kinds or {name: Kind.NUMBER for name, v in verdicts.items() if v is ROW_NUMBERS}
+    kinds = kinds or {name: Kind.NUMBER for name, v in verdicts.items() if v is COUNTER}
     if not kinds:
         reasons = [f"; {n!r}: {v.reason}" for n, v in verdicts.items() if isinstance(v, Unusable)]
         raise InputError(f"no column is left to predict {target!r} from{''.join(reasons[:3])}")
