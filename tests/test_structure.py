@@ -16,7 +16,7 @@ SOURCES = {
 }
 # Each layer may import only from itself and those before it.
 LAYERS = [
-    {"v1", "errors", "limits", "arrays", "stateful", "stored"},
+    {"v1", "backoff", "errors", "limits", "arrays", "stateful", "stored"},
     {"schema", "wire"},
     {"model"},
     {"learners"},
