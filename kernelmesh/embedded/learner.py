@@ -111,16 +111,18 @@ class Learner:
 
     def settle(self) -> None:
         """Finish fitting the rows seen so far, as a node does whenever its stream pauses."""
-        while self._node.settling:
-            self._now = max(self._now, self._node.deadline)
-            self._node.tick(self._now)
+        while self._node.replica.settling:
+            self._now = max(self._now, self._node.replica.deadline)
+            self._node.replica.tick(self._now)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._saved(),)
 
     def _saved(self) -> Saved:
         snapshot = self._node.save().SerializeToString()
-        return Saved(self.model.to_bytes(), snapshot, self._classes, not self._node.settling)
+        return Saved(
+            self.model.to_bytes(), snapshot, self._classes, not self._node.replica.settling
+        )
 
     def _inputs(self, x: Row) -> Floats:
         # A row is most often learned just after it was predicted.
@@ -232,6 +234,6 @@ def _restore(saved: Saved) -> Regressor | Classifier:
     learner = Learner.from_model(Model.from_bytes(saved.model))
     learner._node.load(Snapshot.FromString(saved.snapshot))
     if not saved.is_settled:
-        learner._node.restart()  # which leaves `settle` work to do
+        learner._node.replica.restart(0.0)  # which leaves `settle` work to do
     learner._classes = list(saved.classes)
     return learner

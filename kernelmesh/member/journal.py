@@ -58,7 +58,6 @@ class Submission(NamedTuple):
 def recover(member: Member, store: Store, now: float) -> None:
     """Bring a new member to the state it had when it stopped, under a new incarnation."""
     snapshot, journal = store.load()
-    member.links.now = now
     try:
         if snapshot is not None:
             member.load(Snapshot.FromString(snapshot))
@@ -73,4 +72,4 @@ def recover(member: Member, store: Store, now: float) -> None:
         if isinstance(member, Node) and not submission.is_repeat(member):
             member.learn(submission.batch, now)
             submission.mark_learned(member)
-    member.restart()
+    member.replica.restart(now)

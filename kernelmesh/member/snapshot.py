@@ -1,53 +1,51 @@
 """A member's state as it is stored: whose it is, its ledger, and the arrays of its other parts."""
 
+import numpy as np
+
 from kernelmesh.arrays import Arrays, pack_arrays, unpack_arrays
 from kernelmesh.errors import StorageError
 from kernelmesh.replication.ledger.incarnation import RETIRED
-from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.replication.ledger.names import FIRST_STREAM
 from kernelmesh.replication.replica import Replica
-from kernelmesh.v1.link_pb2 import ROLE_SPOKE, Update
-from kernelmesh.v1.state_pb2 import ReplicaState, Snapshot
+from kernelmesh.replication.state import ReplicaState, SavedContribution
+from kernelmesh.v1.state_pb2 import Snapshot
 
 FORMAT = 1
 
 
 def write_snapshot(replica: Replica, arrays: Arrays) -> Snapshot:
-    ledger, origin = replica.ledger, replica.origin
-    contributions = [
-        Update(origin=name, incarnation=entry.version.incarnation, body=ledger.whole(name))
-        for name, entry in ledger.entries.items()
-    ]
-    return Snapshot(
+    state = replica.save()
+    snapshot = Snapshot(
         format=FORMAT,
         name=replica.name,
         model_digest=replica.model_digest,
-        replica=ReplicaState(
-            incarnation=origin.version.incarnation,
-            contributions=contributions,
-            payload_bits=origin.payload_bits,
-        ),
-        arrays=pack_arrays(arrays),
+        arrays=pack_arrays({"budget.spent": np.array(state.spent)} | arrays),
     )
+    saved = snapshot.replica
+    saved.incarnation, saved.payload_bits = state.incarnation, state.payload_bits
+    for each in state.contributions:
+        if each.stream == FIRST_STREAM:
+            saved.contributions.add(
+                origin=each.origin, incarnation=each.incarnation, body=each.body
+            )
+    for name in state.retired:
+        saved.contributions.add(origin=name, incarnation=RETIRED)
+    return snapshot
 
 
 def read_snapshot(snapshot: Snapshot, replica: Replica) -> Arrays:
     """Fill a new replica, and return the arrays."""
     _check(snapshot, replica)
-    for update in snapshot.replica.contributions:
-        if _belongs(update, replica):
-            replica.ledger.merge(update.origin, update.incarnation, update.body)
-    replica.origin.resume(snapshot.replica.incarnation)
-    replica.origin.payload_bits = snapshot.replica.payload_bits
-    return unpack_arrays(snapshot.arrays)
-
-
-def _belongs(update: Update, replica: Replica) -> bool:
-    """A node may have moved between peers and a centre since it saved the update."""
-    if update.incarnation == RETIRED:
-        return True
-    if replica.role == ROLE_SPOKE:
-        return update.origin in (replica.name, CENTRE)
-    return replica.name == CENTRE or update.origin != CENTRE
+    saved, arrays = snapshot.replica, unpack_arrays(snapshot.arrays)
+    contributions = [
+        SavedContribution(FIRST_STREAM, each.origin, each.incarnation, each.body)
+        for each in saved.contributions
+        if each.incarnation != RETIRED
+    ]
+    retired = [each.origin for each in saved.contributions if each.incarnation == RETIRED]
+    spent = arrays["budget.spent"].tolist()
+    replica.load(ReplicaState(saved.incarnation, saved.payload_bits, contributions, retired, spent))
+    return arrays
 
 
 def _check(snapshot: Snapshot, replica: Replica) -> None:

@@ -132,12 +132,12 @@ class Service:
 
     async def retire(self, name: str, force: bool) -> None:
         member = self.member
-        if not force and name not in {*member.ledger.entries, *member.links.by_name}:
+        if not force and name not in {*member.ledger.names, *member.replica.neighbours}:
             raise InputError(
                 f"{member.name} knows of no {name[:80]!r}; check the name with `kernelmesh "
                 "status`, or pass --force to retire it all the same"
             )
-        member.retire(name, time.monotonic())
+        member.replica.retire(name, time.monotonic())
         self.driver.pump()
         try:
             await self.keeper.checkpoint()

@@ -57,16 +57,19 @@ class Network:
         self.run_for(2 * timing.announce_s)
 
     def link(self, dialler: Member, acceptor: Member) -> None:
-        near, far = dialler.connect(self.now, True), acceptor.connect(self.now, False)
+        near, far = (
+            dialler.replica.connect(self.now, True),
+            acceptor.replica.connect(self.now, False),
+        )
         self._far_ends |= {near: (acceptor, far), far: (dialler, near)}
 
     def stop(self, member: Member) -> None:
         """Take a member away for good, as if it had lost power and its peers had noticed."""
         self.members.remove(member)
         self.stopped.add(member)
-        for link in member.links:
+        for link in member.replica.links:
             peer, far = self._far_ends[link]
-            peer.disconnect(far, self.now)
+            peer.replica.disconnect(far, self.now)
 
     def payload_bits(self) -> int:
         return sum(member.replica.origin.payload_bits for member in (*self.members, *self.stopped))
@@ -79,32 +82,34 @@ class Network:
         end = self.now + seconds
         while True:
             self._deliver()
-            deadline = min(member.deadline for member in self.members)
+            deadline = min(member.replica.deadline for member in self.members)
             if deadline > end:
                 self.now = end
                 return
             self.now = max(self.now, deadline)
             for member in self.members:
-                if member.deadline <= self.now:
-                    member.tick(self.now)
+                if member.replica.deadline <= self.now:
+                    member.replica.tick(self.now)
 
     def settle(self) -> None:
         """Run until no node has anything left to publish."""
         self.run_for(1.0)
-        while waiting := [n.deadline for n in self.nodes if n.settling and n not in self.stopped]:
+        while waiting := [
+            n.replica.deadline for n in self.nodes if n.replica.settling and n not in self.stopped
+        ]:
             self.run_for(max(1.0, min(waiting) - self.now))
 
     def _deliver(self) -> None:
         now = self.now
-        while senders := [member for member in self.members if member.ready]:
+        while senders := [member for member in self.members if member.replica.ready]:
             for sender in senders:
-                for link in list(sender.ready):
+                for link in list(sender.replica.ready):
                     receiver, far = self._far_ends[link]
-                    frame = sender.next_frame(link, now)
+                    frame = sender.replica.next_frame(link, now)
                     if link.closed:
-                        receiver.disconnect(far, now)
+                        receiver.replica.disconnect(far, now)
                     elif frame is not None:
-                        receiver.receive(far, frame, now)
+                        receiver.replica.receive(far, frame, now)
 
 
 def _remembering(pooling: Pooling[Any], nodes: int) -> Pooling[Any]:

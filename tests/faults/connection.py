@@ -30,7 +30,7 @@ class Dial:
         cut = near.world.cut
         is_reachable = near.awake and far.awake and not {(near, far), (far, near)} & cut
         may_dial = is_reachable and not near.silenced
-        if not may_dial or not near.member.can_afford_link(near.now, self.was_refused):
+        if not may_dial or not near.member.replica.can_afford_link(near.now, self.was_refused):
             self.retry()
             return
         self.connections += 1
@@ -51,7 +51,7 @@ class End:
 
     def __init__(self, device: Device, dial: Dial | None) -> None:
         self.device = device
-        self.link = device.member.connect(device.now, dialled=dial is not None)
+        self.link = device.member.replica.connect(device.now, dialled=dial is not None)
         self.deaf = False  # all that is sent to this end vanishes
         self._dial = dial
         self._inbox: deque[tuple[float, Frame | None]] = deque()  # None is the end of the stream
@@ -67,7 +67,7 @@ class End:
 
     def write(self) -> None:
         device = self.device
-        frame = device.member.next_frame(self.link, device.now)
+        frame = device.member.replica.next_frame(self.link, device.now)
         if frame is not None:
             device.world.on_frame(device, self.far.device, frame)
             if self.link.introduced:
@@ -87,7 +87,7 @@ class End:
                 self.reset()
                 return
             try:
-                device.member.receive(self.link, frame, device.now)
+                device.member.replica.receive(self.link, frame, device.now)
             except PeerError as error:
                 world.audit.check_refusal(device, str(error))
                 if self._dial:
@@ -100,8 +100,8 @@ class End:
         """Break the connection at this end alone."""
         device = self.device
         if self.is_open and device.awake:
-            device.member.disconnect(self.link, device.now)
-            device.member.next_frame(self.link, device.now)
+            device.member.replica.disconnect(self.link, device.now)
+            device.member.replica.next_frame(self.link, device.now)
             self.close(tell=False)
             device.pump()
 

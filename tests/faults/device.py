@@ -110,7 +110,7 @@ class Device:
         self.pump()
 
     def retire(self, name: str) -> None:
-        self.member.retire(name, self.now)
+        self.member.replica.retire(name, self.now)
         self.checkpoint()
         self.pump()
 
@@ -119,10 +119,12 @@ class Device:
             return
         member = self.member
         self.world.audit.check_ledger(self)
-        while ends := [self.ends[link] for link in member.ready if self.ends[link].can_write]:
+        while ends := [
+            self.ends[link] for link in member.replica.ready if self.ends[link].can_write
+        ]:
             for end in ends:
                 end.write()
-        if (due := member.deadline) < self._timer_at:
+        if (due := member.replica.deadline) < self._timer_at:
             self._timer_at = due
             self.world.after(max(0.001, due - self.now + 1e-6), self._tick, due)
 
@@ -130,5 +132,5 @@ class Device:
         if self.awake and due == self._timer_at:
             self._timer_at = math.inf
             self.ticks += 1
-            self.member.tick(self.now)
+            self.member.replica.tick(self.now)
             self.pump()

@@ -26,13 +26,13 @@ def check_quiet(world: World, seconds: float) -> None:
     """Run on, and expect nothing but heartbeats."""
     devices = [device for group in _connected_groups(world) for device in group]
     before = [(each.member.ledger.revision, len(each.sent), each.ticks) for each in devices]
-    links = [set(each.member.links) for each in devices]
+    links = [set(each.member.replica.links) for each in devices]
     world.run_for(seconds)
     beats = seconds // world.timing.heartbeat_s + 1
     for device, (revision, frames, ticks), had in zip(devices, before, links, strict=True):
         member = device.member
         require(member.ledger.revision == revision, f"{device} is still getting updates")
-        require(had <= set(member.links), f"{device} lost a link while idle")
+        require(had <= set(member.replica.links), f"{device} lost a link while idle")
         dials = [dial for dial in world.dials if device in (dial.dialler, dial.acceptor)]
         # Dialling a member that turns it away is not chatter.
         if len(dials) == len(had):
@@ -61,7 +61,9 @@ def _check_ledgers(group: list[Device]) -> None:
     first = group[0].member
     for device in group:
         member = device.member
-        require(member.shared_digest() == first.shared_digest(), f"{group} do not agree")
+        require(
+            member.replica.shared_digest() == first.replica.shared_digest(), f"{group} do not agree"
+        )
         require(member.ledger.retired == first.ledger.retired, f"{group} differ on retirements")
         for source in group:
             if not device.world.has_centre or CENTRE in (device.name, source.name):
@@ -72,9 +74,9 @@ def _check_ledgers(group: list[Device]) -> None:
 
 def _check_published(world: World, device: Device, has_link: bool) -> None:
     member, origin = device.member, device.member.replica.origin
-    require(not has_link or not member.replica.unacknowledged, f"{device} waits for ever")
+    require(not has_link or not member.replica.awaits_acknowledgement(), f"{device} waits for ever")
     if isinstance(member, Node):
-        if not isinstance(member.learner, Tally) or member.replica.unacknowledged:
+        if not isinstance(member.learner, Tally) or member.replica.awaits_acknowledgement():
             return
         expected = member.learner.sums
     elif world.method.learner is Tally:

@@ -57,7 +57,7 @@ def write(directory, method):
         for sequence, batch in enumerate([make_batch(200, seed=1), unlabelled], 1):
             node.learn(batch, now=0.0)
             Submission(batch, "feeder", sequence).mark_learned(node)
-        node.retire("gone", now=0.0)
+        node.replica.retire("gone", now=0.0)
         store.checkpoint(node.save().SerializeToString())
         store.append([Submission(make_batch(20, seed=2), "feeder", 3).to_bytes()])
     recorded = observe(directory, make_batch(8, seed=3).inputs.round(3).tolist())

@@ -53,9 +53,9 @@ def test_a_restored_snapshot_continues_identically(name, classes):
             if node.pooling:
                 contributions = node.ledger.contributions(node.ledger.contributors())
                 fresh.follow(node.pooling.pool(contributions))
-            for neighbour in node.links.by_name:
+            for neighbour in node.replica.neighbours:
                 fresh.greet(neighbour)
-            node.learner = fresh
+            node.participant.learner = fresh
 
     assert_same_run(name, classes, restore_every_learner)
     assert len(restored_at) == 4

@@ -131,7 +131,7 @@ def test_a_centre_rebuilds_its_total_from_nothing_or_from_an_older_one(kept_rows
         network.settle()
         return network.members[-1]
 
-    centre, published = ledger_after(ROWS), ledger_after(kept_rows).replica.origin.contribution
+    centre, published = ledger_after(ROWS), ledger_after(kept_rows).replica.published()
     origins = [name for name in centre.ledger.contributors() if name != centre.name]
     contributions, pooling = centre.ledger.contributions(origins), centre.pooling
     layout = pooling.total_layout

@@ -96,7 +96,7 @@ def test_a_node_does_not_blame_itself_when_the_shared_model_moves_away():
     model = METHOD.build_model(schema_for(3), batch, {})
     node = Node(model, METHOD, NodeContext("a", Random(0)))
     node.learn(batch[:800], 0.0)
-    learner, shared = node.learner, node.pooling.pool((node.replica.origin.contribution,))
+    learner, shared = node.learner, node.pooling.pool((node.replica.published(),))
     learner.follow(replace(shared, vector=shared.vector / 2, weights=shared.weights / 2))
     for row in range(800, 900):
         learner.learn(batch.inputs[row : row + 1], batch.labels[row : row + 1])

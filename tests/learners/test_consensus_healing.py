@@ -29,7 +29,7 @@ def test_a_retired_origin_leaves_no_bias(topology, healthy_rows):
     biased.learn(Batch(wrong.inputs, wrong.labels + 2), network.now)
     assert settled_excess(network) > 5
     network.stop(biased)
-    network.members[-1].retire(biased.name, network.now)
+    network.members[-1].replica.retire(biased.name, network.now)
     assert settled_excess(network) < 3
 
 
@@ -41,7 +41,7 @@ def test_steps_taken_while_the_centre_was_away_leave_no_harm():
         network.settle()
         if has_outage:
             for member in network.members:
-                member.disconnect(next(iter(member.links)), network.now)
+                member.replica.disconnect(next(iter(member.replica.links)), network.now)
         for start in range(20, len(batch), 20):
             node.learn(batch[start : start + 20], network.now)
             network.run_for(0.1 if start % 200 else 20)

@@ -61,8 +61,8 @@ def test_samples_enter_a_contribution_at_least_four_at_a_time():
     for row in range(len(batch)):
         node.learn(batch[row : row + 1], 1e3 * row)
         for seconds in range(1, 900, 100):
-            node.tick(1e3 * row + seconds)
-        counts.append(node.replica.origin.contribution.figures[0])
+            node.replica.tick(1e3 * row + seconds)
+        counts.append(node.replica.published().figures[0])
     steps = np.diff(np.unique(counts))
     assert len(steps) > 3
     assert steps.min() >= 4
@@ -75,8 +75,8 @@ def test_samples_short_of_a_group_leave_the_contribution_untouched():
         batch.labels[4:] = node.predict(batch.inputs[4:]).shared_values + residual
         node.learn(batch[4:], 0.0)
         for seconds in range(1, 9):
-            node.tick(1e3 * seconds)
-        return node.replica.origin.contribution.vector
+            node.replica.tick(1e3 * seconds)
+        return node.replica.published().vector
 
     assert contribution(1.0).any()
     np.testing.assert_array_equal(contribution(1.0), contribution(-1.0))
@@ -98,14 +98,14 @@ def test_the_last_labels_stop_counting_once_labels_stop_coming():
     batch.labels[-3:] = readings(1500).labels[-3:] + 4
     node.learn(batch, 0.0)
     tracking = excess(node.predict(unseen.inputs).values, unseen)
-    node.tick(100.0)
+    node.replica.tick(100.0)
     assert excess(node.predict(unseen.inputs).values, unseen) < tracking / 5
 
 
 def test_intervals_widen_once_labels_stop_coming():
     batch, node = wandering(4000, step=0.3), new_node()
     node.learn(batch[:2000], 0.0)
-    node.tick(100.0)
+    node.replica.tick(100.0)
     later = batch[2000:]
     assert 0.8 < coverage(node.predict(later.inputs).interval, later.labels) < 0.97
 
@@ -175,8 +175,8 @@ def test_a_mature_classifier_outlives_the_largest_shared_model(seed):
     node.learn(batch[5000:10_000], 0.0)
     node.pooling.pool = pool
     node.learn(batch[10_000:11_000], 0.0)
-    while node.settling:
-        node.tick(node.deadline)
+    while node.replica.settling:
+        node.replica.tick(node.replica.deadline)
     assert np.mean(node.predict(batch.inputs[11_000:]).values != batch.labels[11_000:]) < 0.12
 
 
@@ -203,7 +203,7 @@ def test_the_quick_calls_for_one_row_do_what_the_full_ones_do(classes):
         value = quick.predict_value(inputs)
         quick.learn_row(inputs, label, 0.0)
         assert full.learn(batch[row : row + 1], 0.0).estimate.values.item() == value
-    assert quick.shared_digest() == full.shared_digest()
+    assert quick.replica.shared_digest() == full.replica.shared_digest()
 
 
 @pytest.mark.parametrize(

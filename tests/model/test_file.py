@@ -50,7 +50,7 @@ def check_refused_or_usable(data):
     inputs[:, [each.kind == "category" for each in node.model.schema.inputs]] = np.nan
     with np.errstate(all="ignore"):
         node.learn(Batch(inputs, np.arange(40) % 2.0), 0.0)
-        node.tick(60.0)
+        node.replica.tick(60.0)
     node.save()
 
 

@@ -72,8 +72,8 @@ def hello(member, name="b", **changes):
 
 
 def accept(member, name="b", now=0.0, **frame):
-    link = member.connect(now, dialled=False)
-    member.receive(link, Frame(hello=hello(member, name), **frame), now)
+    link = member.replica.connect(now, dialled=False)
+    member.replica.receive(link, Frame(hello=hello(member, name), **frame), now)
     return link
 
 
@@ -86,13 +86,16 @@ def whole(member, origin, sequence=1, incarnation=FIRST, values=1):
 
 def exchange(dialler, acceptor, now=0.0):
     """Link two members, and pass frames until neither has any. Returns their sizes."""
-    ends = [(dialler, dialler.connect(now, True)), (acceptor, acceptor.connect(now, False))]
+    ends = [
+        (dialler, dialler.replica.connect(now, True)),
+        (acceptor, acceptor.replica.connect(now, False)),
+    ]
     sizes = []
-    for time in (now, now + 2 * acceptor.timing.gather_s):
-        acceptor.tick(time)
-        while any(link in member.ready for member, link in ends):
+    for time in (now, now + 2 * acceptor.replica.timing.gather_s):
+        acceptor.replica.tick(time)
+        while any(link in member.replica.ready for member, link in ends):
             for (sender, near), (receiver, far) in (ends, ends[::-1]):
-                if (frame := sender.next_frame(near, time)) is not None:
+                if (frame := sender.replica.next_frame(near, time)) is not None:
                     sizes.append(frame.ByteSize())
-                    receiver.receive(far, frame, time)
+                    receiver.replica.receive(far, frame, time)
     return sizes

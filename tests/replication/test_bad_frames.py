@@ -85,9 +85,9 @@ def check_sound(member, how, later):
     if isinstance(member, Node):
         teach(member, 5, now=1.0)
         assert np.isfinite(member.predict(SAMPLES.inputs[:3]).values).all()
-    member.tick(100.0)
-    for link in list(member.ready):
-        member.next_frame(link, 100.0)
+    member.replica.tick(100.0)
+    for link in list(member.replica.ready):
+        member.replica.next_frame(link, 100.0)
     assert CENTRE not in member.ledger.retired
     recover(make_member(**how), Disk(member.save().SerializeToString()), 0.0)
     if not member.replica.origin.silenced:
@@ -107,10 +107,10 @@ def test_absurd_frames_leave_a_member_sound(method, how, peer, later, data):
     link = None
     for parts in data.draw(st.lists(frames(member, peer), min_size=1, max_size=4)):
         if link is None or link.closed:
-            link = member.connect(0.0, dialled=False)
+            link = member.replica.connect(0.0, dialled=False)
             parts["hello"] = hello(member, peer)
         try:
-            member.receive(link, Frame(**parts), 0.0)
+            member.replica.receive(link, Frame(**parts), 0.0)
         except PeerError as error:
             assert link.closed and "\n" not in str(error)
     check_sound(member, how, later)
@@ -133,7 +133,9 @@ def test_a_real_frame_with_bytes_changed(method, changes):
     for place, byte in changes.items():
         data[place % len(data)] = byte
     with suppress(DecodeError, PeerError):
-        member.receive(member.connect(0.0, False), Frame.FromString(bytes(data)), 0.0)
+        member.replica.receive(
+            member.replica.connect(0.0, False), Frame.FromString(bytes(data)), 0.0
+        )
     check_sound(member, {"method": method}, {"name": "later"})
 
 
@@ -175,11 +177,11 @@ REFUSED = {
 def test_refused_with_nothing_changed_and_little_allocated(case):
     node = make_member()
     frame = Frame(hello=hello(node), **REFUSED[case])
-    link = node.connect(0.0, dialled=False)
+    link = node.replica.connect(0.0, dialled=False)
     tracemalloc.start()
     try:
         with pytest.raises(PeerError):
-            node.receive(link, frame, 0.0)
+            node.replica.receive(link, frame, 0.0)
         assert tracemalloc.get_traced_memory()[1] < 300_000
     finally:
         tracemalloc.stop()
@@ -190,10 +192,10 @@ def test_a_total_that_is_out_of_range_is_reported_until_the_culprit_is_retired()
     centre = make_member(CENTRE)
     for name, values in (("c", MAX_MAGNITUDE), ("b", 1)):
         accept(centre, name, updates=[whole(centre, name, values=values)])
-    centre.tick(1.0)
+    centre.replica.tick(1.0)
     assert "out of range" in centre.problems[0]
-    centre.retire("c", 1.0)
-    centre.tick(2.0)
+    centre.replica.retire("c", 1.0)
+    centre.replica.tick(2.0)
     assert not centre.problems
 
 
@@ -201,7 +203,7 @@ def test_mutes_cannot_pile_up_over_many_frames():
     node = make_member()
     link = accept(node, muted=range(MAX_ORIGINS))
     with pytest.raises(PeerError, match="mutes more than"):
-        node.receive(link, Frame(muted=[2**40]), 0.0)
+        node.replica.receive(link, Frame(muted=[2**40]), 0.0)
 
 
 def test_a_centre_cannot_be_told_that_it_is_retired():
@@ -209,7 +211,7 @@ def test_a_centre_cannot_be_told_that_it_is_retired():
     with pytest.raises(PeerError):
         accept(centre, versions=[Version(origin=CENTRE, incarnation=RETIRED, sequence=1)])
     with pytest.raises(PeerError):
-        centre.receive(accept(centre), Frame(refusal="go", retired=True), 0.0)
+        centre.replica.receive(accept(centre), Frame(refusal="go", retired=True), 0.0)
     assert not centre.problems
 
 

@@ -51,9 +51,9 @@ def test_a_budget_too_small_for_every_link_is_reported_and_keeps_the_others_up()
     world, (hub,) = fleet("line", 1, bytes_per_hour=10_000)
     dials = [world.link(world.add(f"p{index}"), hub) for index in range(6)]
     world.run_for(5 * HOUR_S)
-    links = set(hub.member.links)
+    links = set(hub.member.replica.links)
     world.run_for(2 * HOUR_S)
-    assert 0 < len(links) < len(dials) and links <= set(hub.member.links)
+    assert 0 < len(links) < len(dials) and links <= set(hub.member.replica.links)
     assert "no room for another connection" in hub.member.problems[0]
     assert busiest_hour(hub) <= 10_000
 
@@ -103,5 +103,5 @@ def test_a_restart_does_not_refill_the_budget():
     a.checkpoint()
     a.stop()
     a.start()
-    assert not a.member.can_afford_link(a.now)
-    assert a.member.can_afford_link(a.now + HOUR_S + 60)
+    assert not a.member.replica.can_afford_link(a.now)
+    assert a.member.replica.can_afford_link(a.now + HOUR_S + 60)

@@ -4,8 +4,6 @@ import math
 
 import pytest
 
-from kernelmesh.member.member import Member
-from kernelmesh.member.node import Node
 from kernelmesh.member.producers import Producers
 from kernelmesh.replication.ledger.origin import Origin
 from kernelmesh.replication.link.budget import Budget
@@ -54,7 +52,7 @@ def give_way_to_anyone(self, rival, age):
 
 PLANTED = {
     "a restart keeps its incarnation": (Origin, "reincarnate", do_nothing, "share an identity"),
-    "a snapshot loses the producers": (Node, "save", Member.save, "learned a sample twice"),
+    "a snapshot loses the producers": (Producers, "save", lambda _: [], "learned a sample twice"),
     "an overtaken batch is a repeat": (Producers, "has", without_a_window, "lost a sample"),
     "a lost source is kept": (Routes, "link_down", do_nothing, "do not agree|lacks"),
     "a mute is never lifted": (

@@ -43,7 +43,7 @@ def test_a_catch_up_of_the_widest_model_is_spread_over_frames():
         a.ledger.merge(f"far-{index}", FIRST, body)
     sizes = exchange(b, a)
     assert sum(sizes) > MAX_MESSAGE_BYTES > 8 * max(sizes)
-    assert b.shared_digest() == a.shared_digest()
+    assert b.replica.shared_digest() == a.replica.shared_digest()
 
 
 def test_the_largest_fleet_links_and_takes_no_further_name():
@@ -55,11 +55,14 @@ def test_the_largest_fleet_links_and_takes_no_further_name():
     teach(b)
     for _ in range(2):  # the second Hello lists every origin, and mutes it
         assert max(exchange(b, a)) < MAX_MESSAGE_BYTES
-    assert len(b.ledger.entries) == MAX_ORIGINS and b.shared_digest() == a.shared_digest()
+    assert (
+        len(b.ledger.entries) == MAX_ORIGINS
+        and b.replica.shared_digest() == a.replica.shared_digest()
+    )
     with pytest.raises(PeerError, match="ledger is full"):
         accept(a, "c", updates=[whole(a, "c")])
     with pytest.raises(InputError, match=str(MAX_ORIGINS)):
-        a.retire("c", 0.0)
+        a.replica.retire("c", 0.0)
 
 
 def test_a_full_ledger_still_has_room_for_its_own_node(monkeypatch):
@@ -83,7 +86,7 @@ def test_a_peer_that_never_reads_costs_no_memory_and_then_catches_up_in_one_upda
     tracemalloc.stop()
     assert 0 < sum(trace.size for trace in traces) < 8000
     assert link.updates_behind(node.ledger) == 1000
-    assert len(node.next_frame(link, 0.0).updates) == 1
+    assert len(node.replica.next_frame(link, 0.0).updates) == 1
 
 
 @pytest.mark.parametrize("topology", ["mesh", "ring", "line", "sparse"])
@@ -132,11 +135,11 @@ def test_updates_pass_newcomers_that_say_nothing():
 def test_mutes_are_spelled_out_for_a_peer_that_cannot_guess_them():
     node = make_member()
     relay, *others = links = [accept(node, name) for name in "bcdefgh"]
-    assert not any(node.next_frame(link, 0.0).muted for link in links)
+    assert not any(node.replica.next_frame(link, 0.0).muted for link in links)
     teach(node)
-    assert node.next_frame(relay, 0.0).muted_digest
-    node.receive(relay, Frame(updates=[whole(node, "c")]), 0.0)
-    assert len(node.next_frame(relay, 0.0).muted) == len(others)
+    assert node.replica.next_frame(relay, 0.0).muted_digest
+    node.replica.receive(relay, Frame(updates=[whole(node, "c")]), 0.0)
+    assert len(node.replica.next_frame(relay, 0.0).muted) == len(others)
 
 
 def test_a_node_sends_and_gets_no_more_from_a_centre_as_the_fleet_grows():
@@ -156,9 +159,9 @@ def test_a_centres_work_for_each_update_does_not_grow_with_its_links():
         frames = [Frame(updates=[whole(centre, link.name)], acknowledge=True) for link in links]
         with cProfile.Profile() as profile:
             for link, frame in zip(links, frames, strict=True):
-                centre.receive(link, frame, 1.0)
-            centre.tick(2.0)
-            assert all(centre.next_frame(link, 2.0).updates for link in links)
+                centre.replica.receive(link, frame, 1.0)
+            centre.replica.tick(2.0)
+            assert all(centre.replica.next_frame(link, 2.0).updates for link in links)
         return pstats.Stats(profile).total_calls / nodes
 
     assert calls_per_update(400) <= calls_per_update(20)
@@ -180,7 +183,7 @@ def test_a_frozen_peer_is_dropped_and_catches_up():
     world, (a, b, frozen) = fleet("mesh", 3)
     frozen.frozen = True
     feed_all(world, rounds=100)
-    assert list(a.member.links.by_name) == [b.name]
+    assert list(a.member.replica.neighbours) == [b.name]
     frozen.thaw()
     world.run_for(70)
     assert samples_held(frozen) == {"n0": 100, "n1": 100}
@@ -193,11 +196,11 @@ def test_omkl_keeps_at_most_one_step_unacknowledged_and_averages_the_rest(topolo
     for _ in range(20):
         node.feed()
         world.run_for(0.5)
-    assert node.member.replica.origin.contribution.figures[:2] == (1, 1)  # samples and steps
+    assert node.member.replica.published().figures[:2] == (1, 1)  # samples and steps
     for other in others:
         world.mend(other, node)
     world.run_for(5)
-    assert node.member.replica.origin.contribution.figures[:2] == (20, 2)
+    assert node.member.replica.published().figures[:2] == (20, 2)
     check_agreement(world)
 
 
@@ -209,17 +212,17 @@ def test_a_frozen_peer_does_not_hold_omkl_up():
     for _ in range(10):
         node.feed()
         world.run_for(0.5)
-    assert node.member.replica.origin.contribution.figures[:2] == (10, 10)
+    assert node.member.replica.published().figures[:2] == (10, 10)
 
 
 def test_a_mute_sent_in_a_hello_is_lifted_if_the_source_goes_before_the_reply():
     node = make_member()
     source = accept(node, "b", updates=[whole(node, "far")])
-    link = node.connect(0.0, dialled=True)
-    muted = node.next_frame(link, 0.0).muted
-    node.disconnect(source, 0.0)
-    node.receive(link, Frame(hello=hello(node, "c")), 0.0)
-    assert muted and sorted(node.next_frame(link, 0.0).unmuted) == sorted(muted)
+    link = node.replica.connect(0.0, dialled=True)
+    muted = node.replica.next_frame(link, 0.0).muted
+    node.replica.disconnect(source, 0.0)
+    node.replica.receive(link, Frame(hello=hello(node, "c")), 0.0)
+    assert muted and sorted(node.replica.next_frame(link, 0.0).unmuted) == sorted(muted)
 
 
 @pytest.mark.parametrize("holder_dials", [False, True])
@@ -227,24 +230,24 @@ def test_a_peer_that_has_no_source_for_an_origin_does_not_become_ours(holder_dia
     holder, node = make_member("b"), make_member("a")
     holder.ledger.merge("far", FIRST, whole(holder, "far").body)
     exchange(*((holder, node) if holder_dials else (node, holder)))
-    assert "far" in node.ledger.entries and "far" not in node.replica.routes.sources
+    assert "far" in node.ledger.entries and "far" not in node.replica.replica.routes.sources
 
 
 def test_an_origin_is_taken_directly_even_if_a_relay_was_quicker():
     node = make_member()
     relay, direct = accept(node, "b"), accept(node, "c")
     update = whole(node, "c", incarnation=Bid(9, 7, 7, 0).incarnation)
-    node.receive(relay, Frame(updates=[update]), 0.0)
+    node.replica.receive(relay, Frame(updates=[update]), 0.0)
     update.origin = ""
-    node.receive(direct, Frame(updates=[update]), 0.0)
-    assert node.replica.routes.sources["c"] is direct
+    node.replica.receive(direct, Frame(updates=[update]), 0.0)
+    assert node.replica.replica.routes.sources["c"] is direct
 
 
 def test_a_restarted_node_with_no_ledger_comes_to_rest():
     node = make_member(method="halk")
-    node.restart()
-    node.tick(node.deadline)
-    assert node.deadline == math.inf
+    node.replica.restart(0.0)
+    node.replica.tick(node.replica.deadline)
+    assert node.replica.deadline == math.inf
 
 
 def test_a_neighbour_that_returns_before_its_old_link_has_closed_is_greeted_again(monkeypatch):

@@ -3,8 +3,8 @@
 import pytest
 
 from kernelmesh.errors import InputError, PeerError
-from kernelmesh.member.member import RefusedError
 from kernelmesh.replication.ledger.incarnation import LAST_INCARNATION, Bid
+from kernelmesh.replication.replica import RefusedError
 from kernelmesh.v1.link_pb2 import ROLE_SPOKE, Frame, Version
 from tests.faults.disk import Disk
 from tests.faults.verdict import check_agreement
@@ -133,49 +133,55 @@ def test_a_retired_node_is_removed_everywhere_and_finds_out(topology, place, is_
 @pytest.mark.parametrize(("claims", "words"), [("b", "b has been retired"), ("c", "certificate")])
 def test_a_retired_names_certificate_is_shut_out_under_any_name(claims, words):
     node = make_member()
-    node.retire("b", 0.0)
-    link = node.connect(0.0, dialled=False, certified_name="b")
+    node.replica.retire("b", 0.0)
+    link = node.replica.connect(0.0, dialled=False, certified_name="b")
     with pytest.raises(PeerError, match=words):
-        node.receive(link, Frame(hello=hello(node, claims)), 0.0)
-    farewell = node.next_frame(link, 0.0)
+        node.replica.receive(link, Frame(hello=hello(node, claims)), 0.0)
+    farewell = node.replica.next_frame(link, 0.0)
     assert words in farewell.refusal and not farewell.HasField("hello") and not farewell.updates
 
 
 def test_a_caller_that_has_not_said_hello_cannot_retire_a_node():
     node = make_member()
     with pytest.raises(RefusedError):
-        node.receive(node.connect(0.0, dialled=False), Frame(refusal="go", retired=True), 0.0)
+        node.replica.receive(
+            node.replica.connect(0.0, dialled=False), Frame(refusal="go", retired=True), 0.0
+        )
     assert node.problems == []
 
 
 @pytest.mark.parametrize("name", ["a", "fusion", "", "two words"])
 def test_names_that_cannot_be_retired(name):
     with pytest.raises(InputError):
-        make_member().retire(name, 0.0)
+        make_member().replica.retire(name, 0.0)
 
 
 def test_a_protocol_mismatch_names_both_versions():
     node = make_member()
     with pytest.raises(PeerError, match="b speaks protocol 9 and a speaks 1"):
-        node.receive(node.connect(0.0, False), Frame(hello=hello(node, protocol=9)), 0.0)
+        node.replica.receive(
+            node.replica.connect(0.0, False), Frame(hello=hello(node, protocol=9)), 0.0
+        )
 
 
 def test_a_model_mismatch_names_both_digests_at_both_ends():
     a, b = make_member("a"), make_member("b", seed=1)
     teach(a)
     both = f"{a.model.digest.hex()}.*{b.model.digest.hex()}"
-    near, far = a.connect(0.0, True), b.connect(0.0, False)
+    near, far = a.replica.connect(0.0, True), b.replica.connect(0.0, False)
     with pytest.raises(PeerError, match=both):
-        b.receive(far, a.next_frame(near, 0.0), 0.0)
+        b.replica.receive(far, a.replica.next_frame(near, 0.0), 0.0)
     with pytest.raises(RefusedError, match=both):
-        a.receive(near, b.next_frame(far, 0.0), 0.0)
+        a.replica.receive(near, b.replica.next_frame(far, 0.0), 0.0)
     assert not b.ledger.entries
 
 
 def test_roles_that_do_not_fit_and_equal_names_are_refused():
     node = make_member()
     with pytest.raises(PeerError, match="--fusion"):
-        node.receive(node.connect(0.0, False), Frame(hello=hello(node, role=ROLE_SPOKE)), 0.0)
+        node.replica.receive(
+            node.replica.connect(0.0, False), Frame(hello=hello(node, role=ROLE_SPOKE)), 0.0
+        )
     with pytest.raises(PeerError, match="this node's own"):
         exchange(node, node)
     with pytest.raises(PeerError, match="both ends"):

@@ -139,7 +139,7 @@ def test_a_node_moves_from_peers_to_a_centre_and_back():
     node, peer, centre = make_member("a"), make_member("b"), make_member("fusion")
     teach(node, 3)
     teach(peer, 2)
-    peer.retire("old", 0.0)
+    peer.replica.retire("old", 0.0)
     exchange(node, peer)
 
     node = restarted(node, has_centre=True)
@@ -153,7 +153,7 @@ def test_a_node_moves_from_peers_to_a_centre_and_back():
     exchange(node, peer)
     assert node.ledger.contributors() == ["a", "b"]
     assert peer.ledger.entries["a"].contribution.figures == (4,)
-    assert node.shared_digest() == peer.shared_digest()
+    assert node.replica.shared_digest() == peer.replica.shared_digest()
 
 
 def test_state_of_another_name_or_model_is_refused_with_both_named():

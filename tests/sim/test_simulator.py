@@ -9,7 +9,7 @@ def test_a_slow_stream_keeps_its_links_and_learns_as_a_fast_one(topology):
     stream, links = simulated_field(2000, nodes=5), []
 
     def count_links(_, network):
-        links.append(sum(len(node.links.by_name) for node in network.nodes))
+        links.append(sum(len(node.replica.neighbours) for node in network.nodes))
 
     slow = contenders.run("consensus", stream, {}, topology, 60.0, count_links).summary()
     fast = contenders.run("consensus", stream, {}, topology).summary()

@@ -112,6 +112,10 @@ class Ledger:
         self.entries[origin] = entry
         self.revision += 1
 
+    @property
+    def names(self) -> set[str]:
+        return set(self.entries)
+
     def has_room_for(self, origin: str) -> bool:
         """The owner's place is kept for it."""
         others = len(self.entries) - (self._owner in self.entries)
@@ -138,11 +142,11 @@ class Ledger:
             self._last_whole = origin, version, body
         return self._last_whole[2]
 
-    def contributors(self) -> list[str]:
+    def contributors(self, stream: int = 0) -> list[str]:
         """In order of name."""
         return self._contributors.copy()
 
-    def contributions(self, origins: Iterable[str]) -> tuple[Contribution, ...]:
+    def contributions(self, origins: Iterable[str], stream: int = 0) -> tuple[Contribution, ...]:
         return tuple([self.entries[origin].contribution for origin in origins])
 
     def digest(self, origins: Iterable[str]) -> str:

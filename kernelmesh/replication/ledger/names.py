@@ -6,6 +6,7 @@ from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_NAME_LENGTH
 
 CENTRE = "fusion"
+FIRST_STREAM = 0
 _NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_NAME_LENGTH - 1}}}")
 
 

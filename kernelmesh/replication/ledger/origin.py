@@ -30,6 +30,9 @@ class Origin:
         self._started_at = 0.0
         self.version = Version(Bid(1, self._tag, self._nobody, 0).incarnation, 0)
 
+    def use(self, layout: Layout) -> None:
+        self._layout, self.contribution = layout, layout.empty
+
     def publish(self, increment: Increment) -> int:
         """Returns the update's size in bytes, or 0 if no ledger could hold it."""
         sequence = self.version.sequence + 1

@@ -12,7 +12,6 @@ import numpy as np
 from kernelmesh.errors import InputError
 from kernelmesh.replication.link.links import Links
 from kernelmesh.replication.link.timing import Timing
-from kernelmesh.stateful import Stateful
 
 # Upper estimates of what gRPC, TLS and TCP/IP add, counting the acknowledgements that come back.
 FRAME_OVERHEAD_BYTES = 160
@@ -38,9 +37,7 @@ def _frame_bytes_within(cost: float) -> float:
     return (cost - FRAME_OVERHEAD_BYTES) * SEGMENT_BYTES / (SEGMENT_BYTES + FRAME_OVERHEAD_BYTES)
 
 
-class Budget(Stateful):
-    STATE = ("spent",)
-
+class Budget:
     def __init__(self, bytes_per_hour: int, links: Links, timing: Timing) -> None:
         if 0 < bytes_per_hour < LEAST_BYTES_PER_HOUR:
             raise InputError(

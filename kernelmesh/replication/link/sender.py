@@ -6,7 +6,7 @@ from kernelmesh.limits import MAX_MESSAGE_BYTES
 from kernelmesh.replication.ledger.ledger import NOTHING, Version
 from kernelmesh.replication.link.budget import CONNECTION_BYTES, SLOT_S, Budget, wire_cost
 from kernelmesh.replication.link.link import ENVELOPE_BYTES, Link
-from kernelmesh.replication.replica import Replica
+from kernelmesh.replication.receiver import Receiver
 from kernelmesh.v1.link_pb2 import ROLE_PEER, Frame
 
 # A longer catch-up is spread over several frames.
@@ -16,7 +16,7 @@ _HELLO_BYTES = 128
 
 
 class Sender:
-    def __init__(self, replica: Replica, budget: Budget) -> None:
+    def __init__(self, replica: Receiver, budget: Budget) -> None:
         self._replica = replica
         self._ledger = replica.ledger
         self._links = replica.links

@@ -18,15 +18,15 @@ def describe(member: Member, brief: bool) -> Status:
         name=member.name,
         method=member.model.method,
         model_digest=member.model.digest.hex(),
-        peers_connected=len(member.links.by_name),
+        peers_connected=len(member.replica.neighbours),
         origins=len(origins) - (member.name == CENTRE and CENTRE in origins),
-        shared_digest=member.shared_digest(),
+        shared_digest=member.replica.shared_digest(),
         payload_bits=replica.origin.payload_bits,
         messages_sent=replica.frames_sent,
         messages_received=replica.frames_received,
         cpu_seconds=time.process_time(),
-        busy=bool(member.ready) or (member.name == CENTRE and member.settling),
-        settling=member.settling,
+        busy=bool(member.replica.ready) or (member.name == CENTRE and member.replica.settling),
+        settling=member.replica.settling,
     )
     if isinstance(member, Node):
         status.samples = member.score.samples
@@ -51,7 +51,7 @@ def _peers(member: Member) -> list[PeerStatus]:
             updates_behind=sum(link.updates_behind(member.ledger) for link in links),
             silent_seconds=now - max(link.heard_at for link in links),
         )
-        for name, links in sorted(member.links.by_name.items())
+        for name, links in sorted(member.replica.neighbours.items())
     ]
 
 
@@ -62,8 +62,6 @@ def _contributions(member: Member) -> list[ContributionStatus]:
         return rows
     origins = [origin for origin in ledger.contributors() if origin != CENTRE]
     standings = member.pooling.standings(ledger.contributions(origins))
-    sources = member.replica.routes.sources
-    via = {name: name for name in member.links.by_name} | {o: s.name for o, s in sources.items()}
     return [
         ContributionStatus(
             origin=origin,
@@ -71,7 +69,7 @@ def _contributions(member: Member) -> list[ContributionStatus]:
             updates=ledger.version(origin).sequence,
             weight=standing.weight,
             suspect=standing.suspect,
-            via=via.get(origin, ""),
+            via=member.replica.via(origin),
         )
         for origin, standing in zip(origins, standings, strict=True)
     ] + rows

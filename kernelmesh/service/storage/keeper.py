@@ -54,7 +54,7 @@ class Keeper:
     async def checkpoint(self) -> None:
         async with self.lock:
             member = self._member
-            saving = member.ledger.revision, len(member.ledger.retired), member.milestones()
+            saving = member.ledger.revision, len(member.ledger.retired), member.replica.milestones()
             self._tried_at = time.monotonic()
             await self._write(self._store.checkpoint, member.save().SerializeToString())
             self._entries = self._rows = self._bytes = 0
@@ -85,7 +85,7 @@ class Keeper:
             return True
         if now - self._tried_at < _SPACING_S:
             return False
-        if self.problem or member.milestones() != self._saved_milestones:
+        if self.problem or member.replica.milestones() != self._saved_milestones:
             return True
         has_changed = self._entries > 0 or member.ledger.revision != self._saved_revision
         return has_changed and now - self._saved_at >= _SNAPSHOT_PERIOD_S

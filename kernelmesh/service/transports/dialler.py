@@ -45,7 +45,7 @@ class Dialler:
             dialled_at, self._is_linked = time.monotonic(), False
             cause = ""
             try:
-                if member.can_afford_link(dialled_at, after_refusal=is_refusal):
+                if member.replica.can_afford_link(dialled_at, after_refusal=is_refusal):
                     is_refusal = False
                     await self._link()
                     cause = "it does not answer"
@@ -67,7 +67,9 @@ class Dialler:
             if cause and (is_refusal or time.monotonic() - linked_at > _QUIET_S):
                 self._complain(cause)
             # On a metered link, attempts that fail cost bytes too.
-            metered_s = member.budget.seconds_to_earn(CONNECTION_BYTES) if self.problem else 0
+            metered_s = (
+                member.replica.budget.seconds_to_earn(CONNECTION_BYTES) if self.problem else 0
+            )
             wait_s = max(_RETRY_AFTER_REFUSAL_S if is_refusal else retry_s, metered_s)
             await asyncio.sleep(wait_s * random.uniform(0.8, 1.2))
             retry_s = min(1.6 * retry_s, _LONGEST_RETRY_S)
@@ -77,7 +79,7 @@ class Dialler:
         # A new channel each time, so that a peer that has moved is looked up again.
         async with open_channel(self._address, self._credentials) as channel:
             call = MeshStub(channel).Link()
-            async with asyncio.timeout(self._driver.member.timing.answer_s):
+            async with asyncio.timeout(self._driver.member.replica.timing.answer_s):
                 await call.wait_for_connection()
                 self._driver.meter.watch(self._address.port, accepted=False)
                 certified_name = await self._certified_name(call)

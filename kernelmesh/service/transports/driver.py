@@ -13,9 +13,10 @@ import grpc
 from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import PeerError
-from kernelmesh.member.member import Member, RefusedError
+from kernelmesh.member.member import Member
 from kernelmesh.replication.link.handshake import LINK_TO_SELF
 from kernelmesh.replication.link.link import Link
+from kernelmesh.replication.replica import RefusedError
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.transports.meter import WireMeter
 from kernelmesh.v1.link_pb2 import Frame
@@ -59,15 +60,15 @@ class Driver:
     def pump(self) -> None:
         """Call after anything that may have given the member something to send."""
         member = self.member
-        for link in list(member.ready):
+        for link in list(member.replica.ready):
             signals = self._signals.get(link)
             if signals is None:
-                del member.ready[link]
+                del member.replica.ready[link]
                 continue
             signals.has_frame.set()
             if link.closed and not signals.closed.done():
                 signals.closed.set_result(None)
-        if (deadline := member.deadline) < self._timer_at:
+        if (deadline := member.replica.deadline) < self._timer_at:
             if self._timer:
                 self._timer.cancel()
             self._timer_at = deadline
@@ -77,7 +78,7 @@ class Driver:
     def close(self) -> None:
         self._is_closed = True
         for link in list(self._signals):
-            self.member.disconnect(link, time.monotonic())
+            self.member.replica.disconnect(link, time.monotonic())
         self.pump()
 
     async def carry(
@@ -91,7 +92,7 @@ class Driver:
         if self._is_closed:
             return
         member = self.member
-        link = member.connect(time.monotonic(), dialled, certified_name)
+        link = member.replica.connect(time.monotonic(), dialled, certified_name)
         signals = self._signals[link] = _Signals()
         self.pump()
         # Two writes at once would kill the stream, and a timeout on a read would cancel the call.
@@ -111,7 +112,7 @@ class Driver:
             reader.cancel()
             writer.cancel()
             self.meter.read()
-            member.disconnect(link, time.monotonic())
+            member.replica.disconnect(link, time.monotonic())
             del self._signals[link]
             self.pump()
             outcomes = await asyncio.gather(reader, writer, return_exceptions=True)
@@ -122,10 +123,10 @@ class Driver:
             self.meter.note_traffic()
             try:
                 if frame is None:
-                    self.member.disconnect(link, time.monotonic(), _UNDECODABLE)
+                    self.member.replica.disconnect(link, time.monotonic(), _UNDECODABLE)
                     raise PeerError(_UNDECODABLE)
                 was_named = bool(link.name)
-                self.member.receive(link, frame, time.monotonic())
+                self.member.replica.receive(link, frame, time.monotonic())
                 if link.name and not was_named:
                     on_hello()
             finally:
@@ -135,8 +136,8 @@ class Driver:
         while not link.closed or link.refusal:
             await signals.has_frame.wait()
             signals.has_frame.clear()
-            frame = self.member.next_frame(link, time.monotonic())
-            if link in self.member.ready or self.member.deadline < self._timer_at:
+            frame = self.member.replica.next_frame(link, time.monotonic())
+            if link in self.member.replica.ready or self.member.replica.deadline < self._timer_at:
                 self.pump()
             if frame is not None:
                 await stream.write(frame)
@@ -145,7 +146,7 @@ class Driver:
     def _tick(self) -> None:
         self._timer, self._timer_at = None, math.inf
         try:
-            self.member.tick(time.monotonic())
+            self.member.replica.tick(time.monotonic())
         except Exception as error:
             self._fail(error)
         else:

@@ -18,7 +18,7 @@ def fleet(nodes, topology, **options):
 
 def own_figures(node):
     """Its samples and its steps."""
-    return node.replica.origin.contribution.figures[:2]
+    return node.replica.published().figures[:2]
 
 
 @pytest.mark.parametrize("topology", ["mesh", "fusion"])
@@ -63,7 +63,7 @@ def test_gradients_gathered_before_an_acknowledgement_make_one_step():
     node = held.nodes[0]
     node.learn(stream.batch, held.now)
     assert own_figures(node) == (1, 1)
-    first_step = node.replica.origin.contribution.vector
+    first_step = node.replica.published().vector
     held.run_for(0.1)
     assert own_figures(node) == (601, 2)
 
@@ -74,8 +74,8 @@ def test_gradients_gathered_before_an_acknowledgement_make_one_step():
     steps = []
     for row in range(1, 601):
         twin.learner.learn(stream.batch.inputs[[row]], stream.batch.labels[[row]])
-        steps.append(twin.learner.propose(twin.replica.origin.contribution, False).codes)
-    second_step = node.replica.origin.contribution.vector - first_step
+        steps.append(twin.learner.propose(twin.replica.published(), False).codes)
+    second_step = node.replica.published().vector - first_step
     np.testing.assert_allclose(second_step, np.mean(steps, axis=0), atol=1)
 
 
@@ -88,13 +88,13 @@ def test_it_learns_on_a_ring_whose_links_lag():
             squared_errors.append((node.learn(row, network.now).estimate.values - row.labels) ** 2)
         # An update moves one hop for each sample, so the far side's are ten samples old.
         frames = [
-            (*network._far_ends[link], node.next_frame(link, network.now))
+            (*network._far_ends[link], node.replica.next_frame(link, network.now))
             for node in network.nodes
-            for link in list(node.ready)
+            for link in list(node.replica.ready)
         ]
         for receiver, link, frame in frames:
             if frame is not None:
-                receiver.receive(link, frame, network.now)
+                receiver.replica.receive(link, frame, network.now)
     assert np.mean(squared_errors[1500:]) < 0.2 * stream.batch.labels.var()
 
 
@@ -108,12 +108,12 @@ def test_a_late_joiner_takes_steps_as_small_as_the_rest():
     for row in range(199):
         veteran.learn(stream.batch[row : row + 1], network.now)
         network.run_for(0.1)
-    before = veteran.replica.origin.contribution.vector
+    before = veteran.replica.published().vector
     for node in network.nodes:
         node.learn(stream.batch[199:], network.now)
-    step = veteran.replica.origin.contribution.vector - before
+    step = veteran.replica.published().vector - before
     assert step.any()
-    np.testing.assert_array_equal(newcomer.replica.origin.contribution.vector, step)
+    np.testing.assert_array_equal(newcomer.replica.published().vector, step)
 
 
 def test_the_centres_rounding_errors_do_not_add_up():
@@ -122,13 +122,13 @@ def test_the_centres_rounding_errors_do_not_add_up():
         ripple(800), METHOD, {"levels": 2}, "fusion", after_round=lambda _, n: networks.append(n)
     )
     *nodes, centre = networks[-1].members
-    exact = centre.pooling.pool(tuple(node.replica.origin.contribution for node in nodes))
-    published = centre.pooling.read_total(centre.replica.origin.contribution)
+    exact = centre.pooling.pool(tuple(node.replica.published() for node in nodes))
+    published = centre.pooling.read_total(centre.replica.published())
     assert (
         0 < np.linalg.norm(published.thetas - exact.thetas) < 0.005 * np.linalg.norm(exact.thetas)
     )
     np.testing.assert_array_equal(published.weights, exact.weights)
-    assert len({node.shared_digest() for node in nodes}) == 1
+    assert len({node.replica.shared_digest() for node in nodes}) == 1
 
 
 @pytest.mark.parametrize("sign", [-1, 1])

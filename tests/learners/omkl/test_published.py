@@ -48,7 +48,7 @@ def run_fleet(stream, options, topology="mesh"):
 
     def watch(dealt, network):
         nodes[:] = network.nodes
-        history.append([node.replica.origin.contribution.vector for node in nodes])
+        history.append([node.replica.published().vector for node in nodes])
 
     result = simulate(stream, METHOD, PAPER | options, topology, after_round=watch)
     nodes[0].predict(stream.batch.inputs[:0])

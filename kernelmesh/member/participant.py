@@ -1,0 +1,127 @@
+"""Joins one learner to one stream of the ledger: it follows the others, and publishes its own."""
+
+import math
+from typing import Any
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.base import Estimate, Learner, Pooling
+from kernelmesh.member.pauses import Pauses
+from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM
+from kernelmesh.replication.replica import Replica, Subscriber
+
+
+class Participant(Subscriber):
+    def __init__(
+        self,
+        learner: Learner,
+        pooling: Pooling[Any] | None,
+        replica: Replica,
+        stream: int = FIRST_STREAM,
+    ) -> None:
+        """A learner without a pooling shares no model, and only sends notes to its neighbours."""
+        self.learner = learner
+        self.pooling = pooling
+        self.stream = stream
+        self._replica = replica
+        self._followed_revision = -1
+        self._has_news = False  # the learner has learned since it last had a chance to publish
+        self._settled_revision: int | None = None  # as of its last chance since the stream paused
+        self._pauses = Pauses(replica.timing)
+        self._may_publish_at = -math.inf
+        replica.subscribe(stream, self, pooling)
+
+    def predict(self, inputs: Floats) -> Estimate:
+        self.follow()
+        return self.learner.predict(inputs)
+
+    def predict_value(self, row: Floats) -> float:
+        self.follow()
+        return self.learner.predict_value(row)
+
+    def observe(self, inputs: Floats) -> Estimate:
+        self.follow()
+        return self.learner.observe(inputs)
+
+    def learn(
+        self, inputs: Floats, labels: Floats, now: float, served: Estimate | None = None
+    ) -> Estimate:
+        """Learn one or more labelled rows, with a chance to publish after each stride."""
+        self._pauses.note_arrival(len(labels), now)
+        estimates, start = [], 0
+        while start < len(labels):
+            self.follow()
+            rows = slice(start, start + self.learner.stride())
+            estimates.append(self.learner.learn(inputs[rows], labels[rows], served))
+            start += len(estimates[-1].values)
+            self.note_learned(now)
+        return served or Estimate.join(estimates)
+
+    def learn_row(self, row: Floats, label: float, now: float) -> None:
+        self._pauses.note_arrival(1, now)
+        self.follow()
+        self.learner.learn_row(row, label)
+        self.note_learned(now)
+
+    def note_learned(self, now: float) -> None:
+        """Give the learner a chance to publish."""
+        self._has_news, self._settled_revision = True, None
+        self.act(now)
+
+    def follow(self) -> None:
+        """Give the learner the shared model, if the stream has changed."""
+        ledger, revision = self._replica.ledger, self._revision()
+        if self._followed_revision == revision or self.pooling is None:
+            return
+        self._followed_revision = revision
+        origins = ledger.contributors(self.stream)
+        if CENTRE in origins:
+            [total] = ledger.contributions([CENTRE], self.stream)
+            self.learner.follow(self.pooling.read_total(total))
+        else:
+            self.learner.follow(self.pooling.pool(ledger.contributions(origins, self.stream)))
+
+    def restart(self, now: float) -> None:
+        # The node may have stopped before it had settled.
+        self.due_at = self._pauses.begins_at = now + self._replica.timing.pause_s
+
+    def act(self, now: float) -> None:
+        replica = self._replica
+        if self.pooling is None:
+            self.due_at = math.inf
+            for to, body in self.learner.speak():
+                replica.send_note(self.stream, to, body, now)
+            return
+        paused = now >= self._pauses.begins_at
+        self.due_at = math.inf if paused else self._pauses.begins_at
+        is_due = self._has_news or (paused and self._settled_revision != self._revision())
+        if not is_due or replica.origin.silenced or replica.awaits_acknowledgement(self.stream):
+            return
+        self._may_publish_at = max(self._may_publish_at, replica.may_publish_at(self.stream, now))
+        if now < self._may_publish_at:
+            self.due_at = self._may_publish_at
+        else:
+            self._propose(now, paused)
+
+    def greet(self, neighbour: str) -> None:
+        self.learner.greet(neighbour)
+
+    def part(self, neighbour: str) -> None:
+        self.learner.part(neighbour)
+
+    def hear(self, neighbour: str, note: bytes, now: float) -> None:
+        self.learner.hear(neighbour, note)
+
+    def _revision(self) -> int:
+        return self._replica.ledger.revision
+
+    def _propose(self, now: float, paused: bool) -> None:
+        replica = self._replica
+        self.follow()
+        self._has_news = False
+        if paused:
+            self._settled_revision = self._revision()
+            # Let the answers to this step gather, so that the next one builds on all of them.
+            self.due_at = self._pauses.begins_at = now + replica.timing.settle_s
+        increment = self.learner.propose(replica.published(self.stream), paused)
+        if increment is not None:
+            replica.publish(self.stream, increment, now, self.learner.awaits_acknowledgement)
