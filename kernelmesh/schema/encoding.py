@@ -1,12 +1,12 @@
 """The one path from a user's samples to a Batch, whichever way they came in."""
 
 import math
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from itertools import filterfalse
 from operator import itemgetter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from kernelmesh.arrays import Floats, Integers
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_NAME_LENGTH
 from kernelmesh.schema.batch import Batch
-from kernelmesh.schema.payload import flatten, is_flat
+from kernelmesh.schema.names import Names
 from kernelmesh.schema.schema import SAMPLE_ID, Input, Kind, Schema
 from kernelmesh.schema.values import (
     Choices,
@@ -43,22 +43,27 @@ class Encoded(NamedTuple):
 
 
 class Encoder:
-    """Each field has a slot: the inputs in the schema's order, then the target, then the id."""
+    """Each field has a slot: the inputs in the schema's order, the target, time, id and site."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self._values = Values(schema.missing_codes)
-        self._names = (*schema.names, schema.target, SAMPLE_ID)
-        self._target, self._id = len(schema.inputs), len(schema.inputs) + 1
-        self._exact = {name: slot for slot, name in enumerate(self._names)}
-        folded = Counter(map(fold, self._names))
-        self._folded = {fold(n): slot for n, slot in self._exact.items() if folded[fold(n)] == 1}
-        self._readers = [self._reader(each) for each in schema.inputs]
-        self._readers.append(
-            Choices(schema.classes, self._values, "classes").index
-            if schema.classes
-            else self._values.number
+        self._names = Names(schema)
+        self.with_paths = self._names.with_paths
+        self._target = len(schema.inputs)
+        self._fields = (*schema.names, schema.target, schema.time, SAMPLE_ID, schema.site)
+        self._blanks = [*[math.nan] * (self._target + 2), "", ""]
+        target = Input(
+            schema.target, Kind.CATEGORY if schema.classes else Kind.NUMBER, schema.classes
         )
+        self._readers: list[Callable[[object], Any]] = [
+            *(self._reader(each, "categories") for each in schema.inputs),
+            *(self._reader(target, "classes"), self._values.instant, _read_id, _read_site),
+        ]
+        # The sample's time may be an input too, and so have two slots.
+        self._slots: defaultdict[str, list[int]] = defaultdict(list)
+        for slot, name in enumerate(self._fields):
+            self._slots[name].append(slot)
         self._is_number = np.array([each.kind == Kind.NUMBER for each in schema.inputs], bool)
         self._category_counts = [
             (slot, len(each.categories))
@@ -68,25 +73,20 @@ class Encoder:
         self.takes_only_numbers = bool(self._is_number.all())
         self._input_names = frozenset(schema.names)
         # With one name, itemgetter would give no tuple.
-        has_tuples = self.takes_only_numbers and len(schema.inputs) > 1
-        self._pick = itemgetter(*schema.names) if has_tuples else None
-        self._has_paths = any("." in name for name in self._names)
-        self._no_inputs = f"no input is named; the model expects {show_all(schema.names)}"
+        is_plain = self.takes_only_numbers and len(schema.inputs) > 1
+        is_plain &= schema.time not in schema.names
+        self._pick = itemgetter(*schema.names) if is_plain else None
+        expected = show_all(schema.names or [schema.target])
+        self._no_inputs = f"no input is named; the model expects {expected}"
 
-    def _reader(self, field: Input) -> Callable[[object], float]:
+    def _reader(self, field: Input, noun: str) -> Callable[[object], float]:
         if field.kind == Kind.CATEGORY:
-            return Choices(field.categories, self._values, "categories").index
+            return Choices(field.categories, self._values, noun).index
         return self._values.time if field.kind == Kind.TIME else self._values.number
 
     def match(self, keys: Iterable[str], labels: bool = True) -> dict[str, str]:
         """Map each of the schema's names, and SAMPLE_ID, to the key that stands for it, if any."""
-        return {self._names[slot]: key for slot, key in self._slots(keys, labels).items()}
-
-    def with_paths(self, record: Mapping[str, object]) -> Mapping[str, object]:
-        """A model made from nested JSON has names such as `fields.co2`, and finds them there."""
-        if self._has_paths and not is_flat(record):
-            return {**dict(flatten(record)), **record}
-        return record
+        return self._names.match(keys, labels)
 
     def plain_inputs(self, record: Mapping[str, object]) -> tuple[float, ...]:
         """A record's inputs, if it names each exactly and gives a sound number, or else nothing."""
@@ -100,48 +100,27 @@ class Encoder:
 
     def records(self, records: Sequence[Mapping[str, object]], labels: bool = True) -> Encoded:
         """Encode samples given as named values. With `labels` false the target is not read."""
-        table, ids, rows, rejections, unknown = [], [], [], [], 0
-        readers = self._readers
+        table, rows, rejections, unknown = [], [], [], 0
         for row, record in enumerate(records):
-            if type(record) is not dict and not isinstance(record, Mapping):
-                rejections.append(Rejection(row, "", "a sample must be an object of named values"))
-                continue
-            record = self.with_paths(record)
-            if plain := self.plain_inputs(record):
-                others = self._slots(filterfalse(self._input_names.__contains__, record), labels)
-                slots = {slot: key for slot, key in others.items() if slot >= self._target}
-            elif not self._is_sample(slots := self._slots(record, labels)):
-                rejections.append(Rejection(row, "", self._no_inputs))
-                continue
-            cells = [*plain, math.nan] if plain else [math.nan] * self._id
-            sample_id, unlisted = "", 0
-            for slot, key in slots.items():
-                try:
-                    if slot == self._id:
-                        sample_id = _read_id(record[key])
-                    else:
-                        cells[slot] = readers[slot](record[key])
-                except ValueError as error:
-                    if not self._is_unknown_category(slot, error):
-                        rejections.append(self._refuse(row, slot, record[key], error))
-                        break
-                    unlisted += 1
+            unlisted: list[int] = []
+            cells = self._read_record(row, record, labels, unlisted)
+            if isinstance(cells, Rejection):
+                rejections.append(cells)
             else:
                 table.append(cells)
-                ids.append(sample_id)
                 rows.append(row)
-                unknown += unlisted
-        targets = np.array([cells.pop() for cells in table])
-        inputs = np.array(table, float) if table else np.empty((0, self._target))
-        batch = Batch(inputs, targets, tuple(ids) if any(ids) else ())
-        return Encoded(batch, np.array(rows, np.int64), rejections, unknown)
+                unknown += len(unlisted)
+        width = self._target
+        inputs = np.array([cells[:width] for cells in table], float).reshape(len(table), width)
+        others = ([cells[slot] for cells in table] for slot in range(width, len(self._fields)))
+        return Encoded(self._batch(inputs, *others), np.array(rows, np.int64), rejections, unknown)
 
     def numbers(self, inputs: Floats, targets: Column | None) -> Encoded:
         """What `columns` gives for (rows, inputs) numbers, if it `takes_only_numbers`."""
         refused: dict[int, Rejection] = {}
         labels = np.full(len(inputs), np.nan)
         if targets is not None:
-            labels = self._read_column(self._target, targets, refused, [])
+            labels = np.asarray(self._read_column(self._target, targets, refused, []), float)
         return _without(Batch(self._values.blank_missing(inputs), labels), refused, [])
 
     def columns(self, columns: Mapping[str, Column], labels: bool = True) -> Encoded:
@@ -150,22 +129,20 @@ class Encoder:
         if len(lengths) > 1:
             raise InputError(f"columns must be of one length, not {min(lengths)} to {max(lengths)}")
         (count,) = lengths
-        inputs, targets = np.full((count, self._target), np.nan), np.full(count, np.nan)
-        slots = self._slots(columns, labels)
-        if not self._is_sample(slots):
-            refused = {row: Rejection(row, "", self._no_inputs) for row in range(count)}
-            return _without(Batch(inputs, targets), refused, [])
-        refused, ids = {}, [""] * count
+        inputs = np.full((count, self._target), np.nan)
+        others: list[Any] = [[blank] * count for blank in self._blanks[self._target :]]
+        refused: dict[int, Rejection] = {}
         unlisted: list[int] = []
-        for slot, key in slots.items():
-            column = columns[key]
-            if slot == self._id:
-                ids = self._read_ids(column, refused)
-            elif slot == self._target:
-                targets = self._read_column(slot, column, refused, unlisted)
-            else:
-                inputs[:, slot] = self._read_column(slot, column, refused, unlisted)
-        return _without(Batch(inputs, targets, tuple(ids) if any(ids) else ()), refused, unlisted)
+        if not self._names.make_a_sample(keys := self.match(columns, labels)):
+            keys, refused = {}, {row: Rejection(row, "", self._no_inputs) for row in range(count)}
+        for name, key in keys.items():
+            for slot in self._slots[name]:
+                cells = self._read_column(slot, columns[key], refused, unlisted)
+                if slot < self._target:
+                    inputs[:, slot] = cells
+                else:
+                    others[slot - self._target] = cells
+        return _without(self._batch(inputs, *others), refused, unlisted)
 
     def check(self, batch: Batch) -> Encoded:
         """Validate rows that came already packed. The batch given is never changed."""
@@ -188,46 +165,55 @@ class Encoder:
             for row in _strays(targets, classes):
                 refused[row] = self._refuse(row, self._target, targets[row], error)
         if batch.ids and max(map(len, batch.ids)) > MAX_NAME_LENGTH:
-            self._read_ids(batch.ids, refused)
-        if inputs is not batch.inputs or targets is not batch.labels:
-            batch = Batch(inputs, targets, batch.ids)
-        return _without(batch, refused, unlisted)
+            self._read_column(self._target + 2, batch.ids, refused, [])
+        sites = batch.sites and tuple(self._read_column(self._target + 3, batch.sites, refused, []))
+        times = None if batch.times is None else self._values.blank_missing(batch.times, False)
+        return _without(Batch(inputs, targets, batch.ids, times, sites), refused, unlisted)
 
-    def _slots(self, keys: Iterable[str], labels: bool) -> dict[int, str]:
-        slots = {}
-        exact = self._exact
-        for key in keys:
-            if key in exact:
-                slots[exact[key]] = key
-            elif (slot := self._folded.get(fold(str(key)))) is not None:
-                slots.setdefault(slot, key)
-        if not labels:
-            slots.pop(self._target, None)
-        return slots
+    def _batch(self, inputs: Floats, *others: Any) -> Batch:
+        labels, times, ids, sites = others
+        return Batch(
+            inputs,
+            np.asarray(labels, float),
+            tuple(ids) if any(ids) else (),
+            np.asarray(times, float) if self.schema.time else None,
+            tuple(sites) if any(sites) else (),
+        )
 
-    def _is_sample(self, slots: Mapping[int, str]) -> bool:
-        """It names an input, or is a late label: the target and the id."""
-        return len(slots) > 1 or (bool(slots) and min(slots) < self._target)
-
-    def _is_unknown_category(self, slot: int, error: ValueError) -> bool:
-        return slot < self._target and isinstance(error, UnlistedError)
-
-    def _refuse(self, row: int, slot: int, value: object, error: ValueError) -> Rejection:
-        name = self._names[slot]
-        return Rejection(row, name, f"{name!r} is {show(value)}, which {error}")
+    def _read_record(
+        self, row: int, record: Mapping[str, object], labels: bool, unlisted: list[int]
+    ) -> list[Any] | Rejection:
+        if type(record) is not dict and not isinstance(record, Mapping):
+            return Rejection(row, "", "a sample must be an object of named values")
+        record = self.with_paths(record)
+        if plain := self.plain_inputs(record):
+            others = self.match(filterfalse(self._input_names.__contains__, record), labels)
+            keys = {name: key for name, key in others.items() if name not in self._input_names}
+        elif not self._names.make_a_sample(keys := self.match(record, labels)):
+            return Rejection(row, "", self._no_inputs)
+        cells = [*plain, *self._blanks[len(plain) :]]
+        for name, key in keys.items():
+            for slot in self._slots[name]:
+                try:
+                    cells[slot] = self._readers[slot](record[key])
+                except ValueError as error:
+                    if not self._is_unknown_category(slot, error):
+                        return self._refuse(row, slot, record[key], error)
+                    unlisted.append(row)
+        return cells
 
     def _read_column(
         self, slot: int, column: Column, refused: dict[int, Rejection], unlisted: list[int]
-    ) -> Floats:
+    ) -> Any:
         read = self._readers[slot]
         if read == self._values.number and (numbers := as_numbers(column)) is not None:
             return self._values.blank_missing(numbers)
         if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "fiubU":
             distinct, places = np.unique(column, return_inverse=True)
             with suppress(ValueError):
-                return np.array([read(value) for value in distinct])[places]
-        cells = [math.nan] * len(column)
-        known: dict[str, float] = {}
+                return np.array([read(value) for value in distinct])[places].tolist()
+        cells = [self._blanks[slot]] * len(column)
+        known: dict[str, Any] = {}
         for row, value in enumerate(column):
             try:
                 if not isinstance(value, str):
@@ -241,16 +227,19 @@ class Encoder:
                     unlisted.append(row)
                 elif row not in refused:
                     refused[row] = self._refuse(row, slot, value, error)
-        return np.array(cells)
+        return cells
 
-    def _read_ids(self, column: Column, refused: dict[int, Rejection]) -> list[str]:
-        ids = [""] * len(column)
-        for row, value in enumerate(column):
-            try:
-                ids[row] = _read_id(value)
-            except ValueError as error:
-                refused.setdefault(row, self._refuse(row, self._id, value, error))
-        return ids
+    def _is_unknown_category(self, slot: int, error: ValueError) -> bool:
+        return slot < self._target and isinstance(error, UnlistedError)
+
+    def _refuse(self, row: int, slot: int, value: object, error: ValueError) -> Rejection:
+        name = self._fields[slot]
+        return Rejection(row, name, f"{name!r} is {show(value)}, which {error}")
+
+
+def _read_site(value: object) -> str:
+    """As with categories, `Roof` and `roof` are one site."""
+    return _read_id(fold(value) if isinstance(value, str) else value)
 
 
 def _read_id(value: object) -> str:

@@ -29,8 +29,9 @@ def infer_schema(
     *,
     missing: Sequence[str] = (),
     task: str | None = None,
+    needs_inputs: bool = True,
 ) -> Inference:
-    """`columns` are of one length and include the target. Their cells must be hashable."""
+    """`columns` are of one length and include the target, unless that is "". Cells are hashable."""
     values = Values(missing)
     verdicts: dict[str, Kind | Unusable] = {}
     suspects: defaultdict[float, list[str]] = defaultdict(list)
@@ -49,8 +50,10 @@ def infer_schema(
                 suspects[code].append(name)
         if verdict in (Kind.NUMBER, Kind.TIME) and contents.words:
             untidy.append(Input(name, Kind(verdict)))
-    target_kind = verdicts.pop(target)
-    kinds = _inputs(verdicts, target)
+    target_kind = verdicts.pop(target, None)
+    kinds = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Kind)}
+    if not kinds and needs_inputs:
+        kinds = _last_resort(verdicts, target)
 
     # A row of units or a repeated header will be skipped, so it must add no category or class.
     listed = [n for n, kind in (*kinds.items(), (target, target_kind)) if kind == Kind.CATEGORY]
@@ -109,13 +112,13 @@ def never_varies(target: str, value: object) -> InputError:
     return InputError(f"the target {target!r} never varies: it is always {show(spell(value))}")
 
 
-def _inputs(verdicts: Mapping[str, Kind | Unusable], target: str) -> dict[str, Kind]:
-    kinds = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Kind)}
-    # With nothing else to go on, 1, 2, 3 is the x of a curve.
-    kinds = kinds or {name: Kind.NUMBER for name, v in verdicts.items() if v is COUNTER}
+def _last_resort(verdicts: Mapping[str, Kind | Unusable], target: str) -> dict[str, Kind]:
+    """With nothing else to go on, 1, 2, 3 is the x of a curve."""
+    kinds = {name: Kind.NUMBER for name, v in verdicts.items() if v is COUNTER}
     if not kinds:
         reasons = [f"; {n!r}: {v.reason}" for n, v in verdicts.items() if isinstance(v, Unusable)]
-        raise InputError(f"no column is left to predict {target!r} from{''.join(reasons[:3])}")
+        purpose = f"predict {target!r} from" if target else "watch"
+        raise InputError(f"no column is left to {purpose}{''.join(reasons[:3])}")
     return kinds
 
 

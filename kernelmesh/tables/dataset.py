@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +34,11 @@ class Dataset:
     kept: dict[str, list[str]]  # the text of the `keep` columns, aligned with `batch`
     notes: list[str]  # warnings for the user
     left_out: dict[str, str] = field(default_factory=dict)  # columns found unusable, and why
-    times: Floats | None = None  # each row's, in seconds, if a time column was named
+
+    @property
+    def times(self) -> Floats | None:
+        """Each row's, in seconds, if a time column was named."""
+        return self.batch.times
 
 
 def load_dataset(
@@ -70,10 +74,8 @@ def load_dataset(
     kept = {name: [cells[row] for row in rows.tolist()] for name, cells in kept.items()}
     left_out = store.unnamed | inference.left_out
     notes = _left_out_notes(left_out) + inference.notes
-    times = None if times is None else times[rows]
-    return Dataset(
-        inference.schema, batch, store.places()[rows], skipped, kept, notes, left_out, times
-    )
+    batch = replace(batch, times=None if times is None else times[rows])
+    return Dataset(inference.schema, batch, store.places()[rows], skipped, kept, notes, left_out)
 
 
 class _Store:

@@ -27,16 +27,24 @@ class Input(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., categories: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Schema(_message.Message):
-    __slots__ = ("inputs", "target", "classes", "missing_codes")
+    __slots__ = ("inputs", "target", "classes", "missing_codes", "time", "site", "step_s", "horizons")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
     MISSING_CODES_FIELD_NUMBER: _ClassVar[int]
+    TIME_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    STEP_S_FIELD_NUMBER: _ClassVar[int]
+    HORIZONS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     target: str
     classes: _containers.RepeatedScalarFieldContainer[str]
     missing_codes: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., target: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., missing_codes: _Optional[_Iterable[str]] = ...) -> None: ...
+    time: str
+    site: str
+    step_s: float
+    horizons: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., target: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., missing_codes: _Optional[_Iterable[str]] = ..., time: _Optional[str] = ..., site: _Optional[str] = ..., step_s: _Optional[float] = ..., horizons: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class NamedArray(_message.Message):
     __slots__ = ("name", "array")

@@ -23,16 +23,20 @@ class Description(_message.Message):
     def __init__(self, schema: _Optional[_Union[_model_pb2.Schema, _Mapping]] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ...) -> None: ...
 
 class PackedRows(_message.Message):
-    __slots__ = ("inputs", "labels", "ids", "model_digest")
+    __slots__ = ("inputs", "labels", "ids", "model_digest", "times", "sites")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    TIMES_FIELD_NUMBER: _ClassVar[int]
+    SITES_FIELD_NUMBER: _ClassVar[int]
     inputs: bytes
     labels: bytes
     ids: _containers.RepeatedScalarFieldContainer[str]
     model_digest: str
-    def __init__(self, inputs: _Optional[bytes] = ..., labels: _Optional[bytes] = ..., ids: _Optional[_Iterable[str]] = ..., model_digest: _Optional[str] = ...) -> None: ...
+    times: bytes
+    sites: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, inputs: _Optional[bytes] = ..., labels: _Optional[bytes] = ..., ids: _Optional[_Iterable[str]] = ..., model_digest: _Optional[str] = ..., times: _Optional[bytes] = ..., sites: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Samples(_message.Message):
     __slots__ = ("records", "packed", "producer", "sequence", "return_predictions")

@@ -223,3 +223,21 @@ def test_an_array_of_numbers_is_read_as_its_rows_are(rows):
     assert array.rejections == records.rejections
     assert_array_equal(array.batch.inputs, records.batch.inputs)
     assert_array_equal(array.batch.labels, records.batch.labels)
+
+
+def test_times_and_sites_travel_with_their_rows():
+    schema = Schema((Input("at", Kind.TIME),), "y", time="at", site="site")
+    columns = {"AT": ["1970-01-01T02:00+01:00", None], "site": ["Roof", None], "y": [1, 2]}
+    records = [{name: cells[row] for name, cells in columns.items()} for row in range(2)]
+    encoder = Encoder(Schema.unpack(schema.pack()))
+    for batch in (encoder.columns(columns).batch, encoder.records(records).batch):
+        batch = encoder.check(Batch.unpack(Batch.join([batch[:1], batch[1:]]).pack(), 1)).batch
+        assert (batch.inputs[0, 0], batch.times[0], batch.sites) == (7200, 3600, ("roof", ""))
+        assert np.isnan(batch.times[1])
+
+
+def test_a_forecast_needs_no_input_and_always_reads_its_target():
+    encoder = Encoder(Schema((), "kwh", horizons=("1h",)))
+    encoded = encoder.records([{"kwh": 3}, {"other": 1}], labels=False)
+    assert Batch.unpack(encoded.batch.pack(), 0).labels.tolist() == [3]
+    assert "expects 'kwh'" in encoded.rejections[0].reason
