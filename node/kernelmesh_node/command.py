@@ -76,9 +76,12 @@ async def _serve(node: Node, config: Config, http: Address | None, mqtt: Path | 
     ways_in = [intake.serving(), serving(NodeRpc(service, intake))]
     # Their libraries take memory and time to load, so each loads only when asked for.
     if http:
+        from kernelmesh.service.web.server import WebServer
         from kernelmesh_node.http import HttpGateway
 
-        ways_in.append(HttpGateway(http, service, intake).serving())
+        server = WebServer(http, service)
+        HttpGateway(server, intake)
+        ways_in.append(server.serving())
     if mqtt:
         from kernelmesh_node.mqtt.gateway import MqttGateway
 

@@ -1,7 +1,9 @@
 import http.client
 import json
+import select
 import socket
 import subprocess
+from contextlib import ExitStack, closing
 
 import pytest
 
@@ -14,7 +16,7 @@ from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh.service.security.authority import Authority
 from kernelmesh.sim.ports import free_address
 from kernelmesh.v1.node_pb2 import RetireRequest
-from tests.support.fleet import failure_to_start, make_batch
+from tests.support.fleet import eventually, failure_to_start, make_batch
 from tests.support.gateways import classifier, module_fleet, records  # noqa: F401
 from tests.support.programs import find_program
 
@@ -107,7 +109,7 @@ def test_a_late_label_gets_the_prediction_that_was_served(node):
         ("/v1/samples?producer=x&sequence=-1", {"a": 1}, 400, "whole number"),
         ("/v1/samples?seq=1", {"a": 1}, 400, "'seq'"),
         ("/v1/samples", None, 405, "POST /v1/samples"),
-        ("/", None, 404, "GET /v1/status"),
+        ("/v2", None, 404, "GET /v1/status"),
     ],
     ids=lambda value: str(value)[:20],
 )
@@ -119,6 +121,59 @@ def test_errors_are_json_that_names_the_cause(node, path, body, status, words):
 def test_too_large_a_body_is_refused_unread(node):
     assert call(node, "/v1/samples", "", Content_Length=MAX_MESSAGE_BYTES + 1)[0] == 413
     assert call(node, "/v1/samples", "{}", Content_Encoding="gzip")[0] == 415
+
+
+def start_chunked(node, data):
+    connection = http.client.HTTPConnection(*node.http, timeout=60)
+    connection.putrequest("POST", "/v1/samples")
+    connection.putheader("Transfer-Encoding", "chunked")
+    connection.endheaders(b"%x\r\n%b\r\n" % (len(data), data))
+    return connection
+
+
+def finish_chunked(connection):
+    with closing(connection):
+        connection.send(b"0\r\n\r\n")
+        return connection.getresponse().status
+
+
+def test_many_small_chunked_uploads_at_once_all_succeed(node):
+    uploads = [start_chunked(node, b'{"a": 0, "b": 0, "y": 0}') for _ in range(30)]
+    before = call(node, "/v1/status")[1]["samples"]
+    assert [finish_chunked(each) for each in uploads] == [200] * 30
+    assert node.status().samples == before + 30
+
+
+def test_large_uploads_share_a_bounded_memory_and_give_it_back(node):
+    large = b"[]".ljust(MAX_MESSAGE_BYTES)
+    uploads = [start_chunked(node, large) for _ in range(9)]
+    eventually(lambda: select.select([each.sock for each in uploads], [], [], 0)[0])
+    assert sorted(map(finish_chunked, uploads)) == [200] * 8 + [503]
+    assert finish_chunked(start_chunked(node, large)) == 200
+    assert finish_chunked(start_chunked(node, large + b" ")) == 413
+
+
+@pytest.mark.parametrize("has_tls", [False, True])
+def test_more_silent_callers_than_descriptors_lock_nobody_out(fleet, tmp_path, has_tls):
+    home = Authority(tmp_path / "fleet").enroll("one", "node") if has_tls else None
+    port = free_address().port
+    address = f"{'0.0.0.0' if has_tls else '127.0.0.1'}:{port}"
+    node = fleet.add("one", "--http", address, tls=home, start=False)
+    node.start(prefix=[find_program("prlimit"), "--nofile=200"])
+    unfinished = b"POST /v1/samples HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
+    command = [find_program("curl"), "-fsS", "--connect-to", f"::127.0.0.1:{port}"]
+    if has_tls:
+        command += ["--cacert", home / "ca.pem", "--cert", home / "cert.pem"]
+        command += ["--key", home / "key.pem", "https://kernelmesh/v1/status"]
+    else:
+        command += ["http://localhost/v1/status"]
+    with ExitStack() as stack:
+        for index in range(220):
+            silent = stack.enter_context(socket.create_connection(("127.0.0.1", port)))
+            silent.sendall(b"" if has_tls or index % 2 else unfinished)
+        assert node.status().name == "one"
+        assert json.loads(subprocess.check_output(command, timeout=30))["name"] == "one"
+    assert node.log().count("closing idle ones") == 1
 
 
 def test_nesting_is_limited_and_strings_are_left_alone():

@@ -1,0 +1,1 @@
+"""HTTP: what a node and a centre both serve."""
