@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from kernelmesh.v1 import model_pb2 as kernelmesh_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernelmesh/v1/node.proto\x12\rkernelmesh.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19kernelmesh/v1/model.proto\"\x11\n\x0f\x44\x65scribeRequest\"Z\n\x0b\x44\x65scription\x12%\n\x06schema\x18\x01 \x01(\x0b\x32\x15.kernelmesh.v1.Schema\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\"m\n\nPackedRows\x12\x0e\n\x06inputs\x18\x01 \x01(\x0c\x12\x0e\n\x06labels\x18\x02 \x01(\x0c\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x14\n\x0cmodel_digest\x18\x04 \x01(\t\x12\r\n\x05times\x18\x05 \x01(\x0c\x12\r\n\x05sites\x18\x06 \x03(\t\"\x9e\x01\n\x07Samples\x12(\n\x07records\x18\x01 \x03(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x06packed\x18\x02 \x01(\x0b\x32\x19.kernelmesh.v1.PackedRows\x12\x10\n\x08producer\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x1a\n\x12return_predictions\x18\x05 \x01(\x08\"(\n\tRejection\x12\x0b\n\x03row\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\"y\n\x0bPredictions\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x0e\n\x06labels\x18\x02 \x03(\t\x12\r\n\x05lower\x18\x03 \x03(\x01\x12\r\n\x05upper\x18\x04 \x03(\x01\x12\x15\n\rprobabilities\x18\x05 \x03(\x01\x12\x15\n\rshared_values\x18\x06 \x03(\x01\"\x9e\x01\n\x07Receipt\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\r\x12\x0f\n\x07learned\x18\x02 \x01(\r\x12\x11\n\tduplicate\x18\x03 \x01(\x08\x12,\n\nrejections\x18\x04 \x03(\x0b\x32\x18.kernelmesh.v1.Rejection\x12/\n\x0bpredictions\x18\x05 \x01(\x0b\x32\x1a.kernelmesh.v1.Predictions\"\x1e\n\rStatusRequest\x12\r\n\x05\x62rief\x18\x01 \x01(\x08\"J\n\nPeerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0eupdates_behind\x18\x02 \x01(\x04\x12\x16\n\x0esilent_seconds\x18\x03 \x01(\x01\"\x85\x01\n\x12\x43ontributionStatus\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\x0f\n\x07updates\x18\x03 \x01(\x04\x12\x0e\n\x06weight\x18\x04 \x01(\x01\x12\x0f\n\x07suspect\x18\x05 \x01(\x08\x12\x0f\n\x07retired\x18\x06 \x01(\x08\x12\x0b\n\x03via\x18\x07 \x01(\t\"\xdf\x03\n\x06Status\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\x12\x0f\n\x07samples\x18\x04 \x01(\x04\x12\x17\n\x0fpeers_connected\x18\x05 \x01(\r\x12\x0f\n\x07origins\x18\x06 \x01(\r\x12\x15\n\rshared_digest\x18\x07 \x01(\t\x12\x14\n\x0cpayload_bits\x18\x08 \x01(\x04\x12\x0c\n\x04loss\x18\t \x01(\x01\x12\x14\n\x0cnetwork_loss\x18\n \x01(\x01\x12\x12\n\nwire_bytes\x18\x0b \x01(\x04\x12\x15\n\rmessages_sent\x18\x0c \x01(\x04\x12\x19\n\x11messages_received\x18\r \x01(\x04\x12\x13\n\x0b\x63pu_seconds\x18\x0e \x01(\x01\x12\x0c\n\x04\x62usy\x18\x0f \x01(\x08\x12\x10\n\x08settling\x18\x10 \x01(\x08\x12\x10\n\x08problems\x18\x11 \x03(\t\x12(\n\x05peers\x18\x12 \x03(\x0b\x32\x19.kernelmesh.v1.PeerStatus\x12\x38\n\rcontributions\x18\x13 \x03(\x0b\x32!.kernelmesh.v1.ContributionStatus\x12$\n\x06gauges\x18\x14 \x03(\x0b\x32\x14.kernelmesh.v1.Gauge\"3\n\x05Gauge\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x01\",\n\rRetireRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"\r\n\x0bRetireReply2\x8b\x03\n\x04Node\x12\x46\n\x08\x44\x65scribe\x12\x1e.kernelmesh.v1.DescribeRequest\x1a\x1a.kernelmesh.v1.Description\x12\x37\n\x05Learn\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt\x12\x41\n\x0bLearnStream\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt(\x01\x30\x01\x12\x39\n\x07Predict\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt\x12@\n\tGetStatus\x12\x1c.kernelmesh.v1.StatusRequest\x1a\x15.kernelmesh.v1.Status\x12\x42\n\x06Retire\x12\x1c.kernelmesh.v1.RetireRequest\x1a\x1a.kernelmesh.v1.RetireReplyb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernelmesh/v1/node.proto\x12\rkernelmesh.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19kernelmesh/v1/model.proto\"\x11\n\x0f\x44\x65scribeRequest\"Z\n\x0b\x44\x65scription\x12%\n\x06schema\x18\x01 \x01(\x0b\x32\x15.kernelmesh.v1.Schema\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\"m\n\nPackedRows\x12\x0e\n\x06inputs\x18\x01 \x01(\x0c\x12\x0e\n\x06labels\x18\x02 \x01(\x0c\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x14\n\x0cmodel_digest\x18\x04 \x01(\t\x12\r\n\x05times\x18\x05 \x01(\x0c\x12\r\n\x05sites\x18\x06 \x03(\t\"\xb0\x01\n\x07Samples\x12(\n\x07records\x18\x01 \x03(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x06packed\x18\x02 \x01(\x0b\x32\x19.kernelmesh.v1.PackedRows\x12\x10\n\x08producer\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x1a\n\x12return_predictions\x18\x05 \x01(\x08\x12\x10\n\x08\x62ookmark\x18\x06 \x01(\x0c\"#\n\x0fProgressRequest\x12\x10\n\x08producer\x18\x01 \x01(\t\".\n\x08Progress\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x10\n\x08\x62ookmark\x18\x02 \x01(\x0c\"(\n\tRejection\x12\x0b\n\x03row\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\"B\n\x07Warning\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0c\n\x04rows\x18\x04 \x03(\r\"\xa3\x01\n\x0bPredictions\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x0e\n\x06labels\x18\x02 \x03(\t\x12\r\n\x05lower\x18\x03 \x03(\x01\x12\r\n\x05upper\x18\x04 \x03(\x01\x12\x15\n\rprobabilities\x18\x05 \x03(\x01\x12\x15\n\rshared_values\x18\x06 \x03(\x01\x12(\n\x08warnings\x18\x07 \x03(\x0b\x32\x16.kernelmesh.v1.Warning\"\xb2\x01\n\x07Receipt\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\r\x12\x0f\n\x07learned\x18\x02 \x01(\r\x12\x11\n\tduplicate\x18\x03 \x01(\x08\x12,\n\nrejections\x18\x04 \x03(\x0b\x32\x18.kernelmesh.v1.Rejection\x12/\n\x0bpredictions\x18\x05 \x01(\x0b\x32\x1a.kernelmesh.v1.Predictions\x12\x12\n\nunverified\x18\x06 \x01(\x08\"\x1e\n\rStatusRequest\x12\r\n\x05\x62rief\x18\x01 \x01(\x08\"J\n\nPeerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0eupdates_behind\x18\x02 \x01(\x04\x12\x16\n\x0esilent_seconds\x18\x03 \x01(\x01\"\x85\x01\n\x12\x43ontributionStatus\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\x0f\n\x07updates\x18\x03 \x01(\x04\x12\x0e\n\x06weight\x18\x04 \x01(\x01\x12\x0f\n\x07suspect\x18\x05 \x01(\x08\x12\x0f\n\x07retired\x18\x06 \x01(\x08\x12\x0b\n\x03via\x18\x07 \x01(\t\"\xad\x04\n\x06Status\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\x12\x0f\n\x07samples\x18\x04 \x01(\x04\x12\x17\n\x0fpeers_connected\x18\x05 \x01(\r\x12\x0f\n\x07origins\x18\x06 \x01(\r\x12\x15\n\rshared_digest\x18\x07 \x01(\t\x12\x14\n\x0cpayload_bits\x18\x08 \x01(\x04\x12\x0c\n\x04loss\x18\t \x01(\x01\x12\x14\n\x0cnetwork_loss\x18\n \x01(\x01\x12\x12\n\nwire_bytes\x18\x0b \x01(\x04\x12\x15\n\rmessages_sent\x18\x0c \x01(\x04\x12\x19\n\x11messages_received\x18\r \x01(\x04\x12\x13\n\x0b\x63pu_seconds\x18\x0e \x01(\x01\x12\x0c\n\x04\x62usy\x18\x0f \x01(\x08\x12\x10\n\x08settling\x18\x10 \x01(\x08\x12\x10\n\x08problems\x18\x11 \x03(\t\x12(\n\x05peers\x18\x12 \x03(\x0b\x32\x19.kernelmesh.v1.PeerStatus\x12\x38\n\rcontributions\x18\x13 \x03(\x0b\x32!.kernelmesh.v1.ContributionStatus\x12$\n\x06gauges\x18\x14 \x03(\x0b\x32\x14.kernelmesh.v1.Gauge\x12\x0e\n\x06scored\x18\x15 \x01(\x04\x12\'\n\x07\x64ropped\x18\x16 \x03(\x0b\x32\x16.kernelmesh.v1.Dropped\x12\x13\n\x0bstate_bytes\x18\x17 \x01(\x04\"\'\n\x07\x44ropped\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\"3\n\x05Gauge\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x01\",\n\rRetireRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"\r\n\x0bRetireReply\"\x1c\n\rBackupRequest\x12\x0b\n\x03key\x18\x01 \x01(\x0c\"-\n\x0b\x42\x61\x63kupPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x10\n\x08key_path\x18\x02 \x01(\t2\x99\x04\n\x04Node\x12\x46\n\x08\x44\x65scribe\x12\x1e.kernelmesh.v1.DescribeRequest\x1a\x1a.kernelmesh.v1.Description\x12\x37\n\x05Learn\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt\x12\x41\n\x0bLearnStream\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt(\x01\x30\x01\x12\x39\n\x07Predict\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt\x12\x46\n\x0bGetProgress\x12\x1e.kernelmesh.v1.ProgressRequest\x1a\x17.kernelmesh.v1.Progress\x12@\n\tGetStatus\x12\x1c.kernelmesh.v1.StatusRequest\x1a\x15.kernelmesh.v1.Status\x12\x42\n\x06Retire\x12\x1c.kernelmesh.v1.RetireRequest\x1a\x1a.kernelmesh.v1.RetireReply\x12\x44\n\x06\x42\x61\x63kup\x12\x1c.kernelmesh.v1.BackupRequest\x1a\x1a.kernelmesh.v1.BackupPiece0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -40,27 +40,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_PACKEDROWS']._serialized_start=211
   _globals['_PACKEDROWS']._serialized_end=320
   _globals['_SAMPLES']._serialized_start=323
-  _globals['_SAMPLES']._serialized_end=481
-  _globals['_REJECTION']._serialized_start=483
-  _globals['_REJECTION']._serialized_end=523
-  _globals['_PREDICTIONS']._serialized_start=525
-  _globals['_PREDICTIONS']._serialized_end=646
-  _globals['_RECEIPT']._serialized_start=649
-  _globals['_RECEIPT']._serialized_end=807
-  _globals['_STATUSREQUEST']._serialized_start=809
-  _globals['_STATUSREQUEST']._serialized_end=839
-  _globals['_PEERSTATUS']._serialized_start=841
-  _globals['_PEERSTATUS']._serialized_end=915
-  _globals['_CONTRIBUTIONSTATUS']._serialized_start=918
-  _globals['_CONTRIBUTIONSTATUS']._serialized_end=1051
-  _globals['_STATUS']._serialized_start=1054
-  _globals['_STATUS']._serialized_end=1533
-  _globals['_GAUGE']._serialized_start=1535
-  _globals['_GAUGE']._serialized_end=1586
-  _globals['_RETIREREQUEST']._serialized_start=1588
-  _globals['_RETIREREQUEST']._serialized_end=1632
-  _globals['_RETIREREPLY']._serialized_start=1634
-  _globals['_RETIREREPLY']._serialized_end=1647
-  _globals['_NODE']._serialized_start=1650
-  _globals['_NODE']._serialized_end=2045
+  _globals['_SAMPLES']._serialized_end=499
+  _globals['_PROGRESSREQUEST']._serialized_start=501
+  _globals['_PROGRESSREQUEST']._serialized_end=536
+  _globals['_PROGRESS']._serialized_start=538
+  _globals['_PROGRESS']._serialized_end=584
+  _globals['_REJECTION']._serialized_start=586
+  _globals['_REJECTION']._serialized_end=626
+  _globals['_WARNING']._serialized_start=628
+  _globals['_WARNING']._serialized_end=694
+  _globals['_PREDICTIONS']._serialized_start=697
+  _globals['_PREDICTIONS']._serialized_end=860
+  _globals['_RECEIPT']._serialized_start=863
+  _globals['_RECEIPT']._serialized_end=1041
+  _globals['_STATUSREQUEST']._serialized_start=1043
+  _globals['_STATUSREQUEST']._serialized_end=1073
+  _globals['_PEERSTATUS']._serialized_start=1075
+  _globals['_PEERSTATUS']._serialized_end=1149
+  _globals['_CONTRIBUTIONSTATUS']._serialized_start=1152
+  _globals['_CONTRIBUTIONSTATUS']._serialized_end=1285
+  _globals['_STATUS']._serialized_start=1288
+  _globals['_STATUS']._serialized_end=1845
+  _globals['_DROPPED']._serialized_start=1847
+  _globals['_DROPPED']._serialized_end=1886
+  _globals['_GAUGE']._serialized_start=1888
+  _globals['_GAUGE']._serialized_end=1939
+  _globals['_RETIREREQUEST']._serialized_start=1941
+  _globals['_RETIREREQUEST']._serialized_end=1985
+  _globals['_RETIREREPLY']._serialized_start=1987
+  _globals['_RETIREREPLY']._serialized_end=2000
+  _globals['_BACKUPREQUEST']._serialized_start=2002
+  _globals['_BACKUPREQUEST']._serialized_end=2030
+  _globals['_BACKUPPIECE']._serialized_start=2032
+  _globals['_BACKUPPIECE']._serialized_end=2077
+  _globals['_NODE']._serialized_start=2080
+  _globals['_NODE']._serialized_end=2617
 # @@protoc_insertion_point(module_scope)

@@ -39,18 +39,34 @@ class PackedRows(_message.Message):
     def __init__(self, inputs: _Optional[bytes] = ..., labels: _Optional[bytes] = ..., ids: _Optional[_Iterable[str]] = ..., model_digest: _Optional[str] = ..., times: _Optional[bytes] = ..., sites: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Samples(_message.Message):
-    __slots__ = ("records", "packed", "producer", "sequence", "return_predictions")
+    __slots__ = ("records", "packed", "producer", "sequence", "return_predictions", "bookmark")
     RECORDS_FIELD_NUMBER: _ClassVar[int]
     PACKED_FIELD_NUMBER: _ClassVar[int]
     PRODUCER_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     RETURN_PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    BOOKMARK_FIELD_NUMBER: _ClassVar[int]
     records: _containers.RepeatedCompositeFieldContainer[_struct_pb2.Struct]
     packed: PackedRows
     producer: str
     sequence: int
     return_predictions: bool
-    def __init__(self, records: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ..., packed: _Optional[_Union[PackedRows, _Mapping]] = ..., producer: _Optional[str] = ..., sequence: _Optional[int] = ..., return_predictions: bool = ...) -> None: ...
+    bookmark: bytes
+    def __init__(self, records: _Optional[_Iterable[_Union[_struct_pb2.Struct, _Mapping]]] = ..., packed: _Optional[_Union[PackedRows, _Mapping]] = ..., producer: _Optional[str] = ..., sequence: _Optional[int] = ..., return_predictions: bool = ..., bookmark: _Optional[bytes] = ...) -> None: ...
+
+class ProgressRequest(_message.Message):
+    __slots__ = ("producer",)
+    PRODUCER_FIELD_NUMBER: _ClassVar[int]
+    producer: str
+    def __init__(self, producer: _Optional[str] = ...) -> None: ...
+
+class Progress(_message.Message):
+    __slots__ = ("sequence", "bookmark")
+    SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    BOOKMARK_FIELD_NUMBER: _ClassVar[int]
+    sequence: int
+    bookmark: bytes
+    def __init__(self, sequence: _Optional[int] = ..., bookmark: _Optional[bytes] = ...) -> None: ...
 
 class Rejection(_message.Message):
     __slots__ = ("row", "reason")
@@ -60,35 +76,51 @@ class Rejection(_message.Message):
     reason: str
     def __init__(self, row: _Optional[int] = ..., reason: _Optional[str] = ...) -> None: ...
 
+class Warning(_message.Message):
+    __slots__ = ("kind", "input", "text", "rows")
+    KIND_FIELD_NUMBER: _ClassVar[int]
+    INPUT_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    kind: str
+    input: str
+    text: str
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, kind: _Optional[str] = ..., input: _Optional[str] = ..., text: _Optional[str] = ..., rows: _Optional[_Iterable[int]] = ...) -> None: ...
+
 class Predictions(_message.Message):
-    __slots__ = ("values", "labels", "lower", "upper", "probabilities", "shared_values")
+    __slots__ = ("values", "labels", "lower", "upper", "probabilities", "shared_values", "warnings")
     VALUES_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     LOWER_FIELD_NUMBER: _ClassVar[int]
     UPPER_FIELD_NUMBER: _ClassVar[int]
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     SHARED_VALUES_FIELD_NUMBER: _ClassVar[int]
+    WARNINGS_FIELD_NUMBER: _ClassVar[int]
     values: _containers.RepeatedScalarFieldContainer[float]
     labels: _containers.RepeatedScalarFieldContainer[str]
     lower: _containers.RepeatedScalarFieldContainer[float]
     upper: _containers.RepeatedScalarFieldContainer[float]
     probabilities: _containers.RepeatedScalarFieldContainer[float]
     shared_values: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, values: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[str]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., shared_values: _Optional[_Iterable[float]] = ...) -> None: ...
+    warnings: _containers.RepeatedCompositeFieldContainer[Warning]
+    def __init__(self, values: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[str]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., shared_values: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
 
 class Receipt(_message.Message):
-    __slots__ = ("accepted", "learned", "duplicate", "rejections", "predictions")
+    __slots__ = ("accepted", "learned", "duplicate", "rejections", "predictions", "unverified")
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     LEARNED_FIELD_NUMBER: _ClassVar[int]
     DUPLICATE_FIELD_NUMBER: _ClassVar[int]
     REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    UNVERIFIED_FIELD_NUMBER: _ClassVar[int]
     accepted: int
     learned: int
     duplicate: bool
     rejections: _containers.RepeatedCompositeFieldContainer[Rejection]
     predictions: Predictions
-    def __init__(self, accepted: _Optional[int] = ..., learned: _Optional[int] = ..., duplicate: bool = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ...) -> None: ...
+    unverified: bool
+    def __init__(self, accepted: _Optional[int] = ..., learned: _Optional[int] = ..., duplicate: bool = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ..., unverified: bool = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ("brief",)
@@ -125,7 +157,7 @@ class ContributionStatus(_message.Message):
     def __init__(self, origin: _Optional[str] = ..., samples: _Optional[int] = ..., updates: _Optional[int] = ..., weight: _Optional[float] = ..., suspect: bool = ..., retired: bool = ..., via: _Optional[str] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("name", "method", "model_digest", "samples", "peers_connected", "origins", "shared_digest", "payload_bits", "loss", "network_loss", "wire_bytes", "messages_sent", "messages_received", "cpu_seconds", "busy", "settling", "problems", "peers", "contributions", "gauges")
+    __slots__ = ("name", "method", "model_digest", "samples", "peers_connected", "origins", "shared_digest", "payload_bits", "loss", "network_loss", "wire_bytes", "messages_sent", "messages_received", "cpu_seconds", "busy", "settling", "problems", "peers", "contributions", "gauges", "scored", "dropped", "state_bytes")
     NAME_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -146,6 +178,9 @@ class Status(_message.Message):
     PEERS_FIELD_NUMBER: _ClassVar[int]
     CONTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
     GAUGES_FIELD_NUMBER: _ClassVar[int]
+    SCORED_FIELD_NUMBER: _ClassVar[int]
+    DROPPED_FIELD_NUMBER: _ClassVar[int]
+    STATE_BYTES_FIELD_NUMBER: _ClassVar[int]
     name: str
     method: str
     model_digest: str
@@ -166,7 +201,18 @@ class Status(_message.Message):
     peers: _containers.RepeatedCompositeFieldContainer[PeerStatus]
     contributions: _containers.RepeatedCompositeFieldContainer[ContributionStatus]
     gauges: _containers.RepeatedCompositeFieldContainer[Gauge]
-    def __init__(self, name: _Optional[str] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ..., samples: _Optional[int] = ..., peers_connected: _Optional[int] = ..., origins: _Optional[int] = ..., shared_digest: _Optional[str] = ..., payload_bits: _Optional[int] = ..., loss: _Optional[float] = ..., network_loss: _Optional[float] = ..., wire_bytes: _Optional[int] = ..., messages_sent: _Optional[int] = ..., messages_received: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., busy: bool = ..., settling: bool = ..., problems: _Optional[_Iterable[str]] = ..., peers: _Optional[_Iterable[_Union[PeerStatus, _Mapping]]] = ..., contributions: _Optional[_Iterable[_Union[ContributionStatus, _Mapping]]] = ..., gauges: _Optional[_Iterable[_Union[Gauge, _Mapping]]] = ...) -> None: ...
+    scored: int
+    dropped: _containers.RepeatedCompositeFieldContainer[Dropped]
+    state_bytes: int
+    def __init__(self, name: _Optional[str] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ..., samples: _Optional[int] = ..., peers_connected: _Optional[int] = ..., origins: _Optional[int] = ..., shared_digest: _Optional[str] = ..., payload_bits: _Optional[int] = ..., loss: _Optional[float] = ..., network_loss: _Optional[float] = ..., wire_bytes: _Optional[int] = ..., messages_sent: _Optional[int] = ..., messages_received: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., busy: bool = ..., settling: bool = ..., problems: _Optional[_Iterable[str]] = ..., peers: _Optional[_Iterable[_Union[PeerStatus, _Mapping]]] = ..., contributions: _Optional[_Iterable[_Union[ContributionStatus, _Mapping]]] = ..., gauges: _Optional[_Iterable[_Union[Gauge, _Mapping]]] = ..., scored: _Optional[int] = ..., dropped: _Optional[_Iterable[_Union[Dropped, _Mapping]]] = ..., state_bytes: _Optional[int] = ...) -> None: ...
+
+class Dropped(_message.Message):
+    __slots__ = ("cause", "count")
+    CAUSE_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    cause: str
+    count: int
+    def __init__(self, cause: _Optional[str] = ..., count: _Optional[int] = ...) -> None: ...
 
 class Gauge(_message.Message):
     __slots__ = ("name", "label", "value")
@@ -189,3 +235,17 @@ class RetireRequest(_message.Message):
 class RetireReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class BackupRequest(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    def __init__(self, key: _Optional[bytes] = ...) -> None: ...
+
+class BackupPiece(_message.Message):
+    __slots__ = ("data", "key_path")
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    KEY_PATH_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    key_path: str
+    def __init__(self, data: _Optional[bytes] = ..., key_path: _Optional[str] = ...) -> None: ...

@@ -54,6 +54,11 @@ class NodeStub(object):
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.Samples.SerializeToString,
                 response_deserializer=kernelmesh_dot_v1_dot_node__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.GetProgress = channel.unary_unary(
+                '/kernelmesh.v1.Node/GetProgress',
+                request_serializer=kernelmesh_dot_v1_dot_node__pb2.ProgressRequest.SerializeToString,
+                response_deserializer=kernelmesh_dot_v1_dot_node__pb2.Progress.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/kernelmesh.v1.Node/GetStatus',
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.StatusRequest.SerializeToString,
@@ -63,6 +68,11 @@ class NodeStub(object):
                 '/kernelmesh.v1.Node/Retire',
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.RetireRequest.SerializeToString,
                 response_deserializer=kernelmesh_dot_v1_dot_node__pb2.RetireReply.FromString,
+                _registered_method=True)
+        self.Backup = channel.unary_stream(
+                '/kernelmesh.v1.Node/Backup',
+                request_serializer=kernelmesh_dot_v1_dot_node__pb2.BackupRequest.SerializeToString,
+                response_deserializer=kernelmesh_dot_v1_dot_node__pb2.BackupPiece.FromString,
                 _registered_method=True)
 
 
@@ -98,6 +108,13 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetProgress(self, request, context):
+        """How far a producer has got, so that it can carry on after its own restart.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetStatus(self, request, context):
         """Missing associated documentation comment in .proto file."""
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
@@ -106,6 +123,13 @@ class NodeServicer(object):
 
     def Retire(self, request, context):
         """Removes a device's contribution from the whole fleet, for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Backup(self, request, context):
+        """A consistent copy of the state, as an SQLite file in pieces.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,6 +158,11 @@ def add_NodeServicer_to_server(servicer, server):
                     request_deserializer=kernelmesh_dot_v1_dot_node__pb2.Samples.FromString,
                     response_serializer=kernelmesh_dot_v1_dot_node__pb2.Receipt.SerializeToString,
             ),
+            'GetProgress': grpc.unary_unary_rpc_method_handler(
+                    servicer.GetProgress,
+                    request_deserializer=kernelmesh_dot_v1_dot_node__pb2.ProgressRequest.FromString,
+                    response_serializer=kernelmesh_dot_v1_dot_node__pb2.Progress.SerializeToString,
+            ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
                     request_deserializer=kernelmesh_dot_v1_dot_node__pb2.StatusRequest.FromString,
@@ -143,6 +172,11 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.Retire,
                     request_deserializer=kernelmesh_dot_v1_dot_node__pb2.RetireRequest.FromString,
                     response_serializer=kernelmesh_dot_v1_dot_node__pb2.RetireReply.SerializeToString,
+            ),
+            'Backup': grpc.unary_stream_rpc_method_handler(
+                    servicer.Backup,
+                    request_deserializer=kernelmesh_dot_v1_dot_node__pb2.BackupRequest.FromString,
+                    response_serializer=kernelmesh_dot_v1_dot_node__pb2.BackupPiece.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -264,6 +298,33 @@ class Node(object):
             _registered_method=True)
 
     @staticmethod
+    def GetProgress(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelmesh.v1.Node/GetProgress',
+            kernelmesh_dot_v1_dot_node__pb2.ProgressRequest.SerializeToString,
+            kernelmesh_dot_v1_dot_node__pb2.Progress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetStatus(request,
             target,
             options=(),
@@ -307,6 +368,33 @@ class Node(object):
             '/kernelmesh.v1.Node/Retire',
             kernelmesh_dot_v1_dot_node__pb2.RetireRequest.SerializeToString,
             kernelmesh_dot_v1_dot_node__pb2.RetireReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Backup(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/kernelmesh.v1.Node/Backup',
+            kernelmesh_dot_v1_dot_node__pb2.BackupRequest.SerializeToString,
+            kernelmesh_dot_v1_dot_node__pb2.BackupPiece.FromString,
             options,
             channel_credentials,
             insecure,
