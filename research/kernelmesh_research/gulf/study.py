@@ -11,6 +11,7 @@ from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.halk import METHOD as HALK
 from kernelmesh.learners.halk.exchange import distance_km
+from kernelmesh.learners.halk.units import UnitArrays
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.sim.network import Network
 from kernelmesh.sim.simulator import simulate
@@ -75,7 +76,7 @@ class Study:
         """Yield a curve for each of CONTENDERS. `show` is told each one's round and name."""
         stream = self.stream
         # Tolerances are published in the target's units, and HALK takes standard deviations.
-        deviation = stream.build_model(HALK, {}).arrays["units.label"][1].item()
+        deviation = UnitArrays.from_arrays(stream.build_model(HALK, {}).arrays).label[1].item()
         halk = _KERNEL | {"step": step, "parsimony": _KOMP_BUDGET / step**2}
         halk |= {"tolerance": 1 / deviation, "tolerance_growth": -1}
         penalty = _KERNEL | {"step": step, "parsimony": _KOMP_BUDGET / step**1.5}

@@ -124,7 +124,7 @@ class RffDoklFleets(Fleets):
     CLASS_LOSS = rff_dokl.RffDokl.CLASS_LOSS
 
     def _start(self) -> None:
-        self._phases = self.model.arrays["phases"]
+        self._phases = rff_dokl.PhaseArrays.from_arrays(self.model.arrays).phases
         self._means = np.zeros((len(self._steps), len(self._phases)))
 
     def _features(self, inputs: Floats) -> Floats:
