@@ -33,7 +33,9 @@ def test_what_this_release_writes_opens_whole(tmp_path, method):
 
 
 @pytest.mark.parametrize(
-    "directory", sorted(KEPT.glob("*/*/")), ids=lambda path: str(path.relative_to(KEPT))
+    "directory",
+    sorted(state.parent for state in KEPT.glob("*/*/state")),
+    ids=lambda path: str(path.relative_to(KEPT)),
 )
 def test_kept_files_open_whole_and_predict_the_recorded_values(tmp_path, directory):
     check(shutil.copytree(directory, tmp_path / "copy"))
