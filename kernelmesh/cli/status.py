@@ -7,10 +7,10 @@ import click
 
 from kernelmesh.cli.display import format_bytes, print_table
 from kernelmesh.replication.ledger.names import CENTRE
-from kernelmesh.service.observe.status import status_to_dict
 from kernelmesh.service.options import client_options
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.calls import TIMEOUT_S, calling
+from kernelmesh.service.transports.messages import status_to_dict
 from kernelmesh.v1.node_pb2 import ContributionStatus, PeerStatus, Status, StatusRequest
 
 

@@ -2,7 +2,7 @@
 
 from kernelmesh.client.asynchronous import AsyncClient
 from kernelmesh.client.blocking import Client
-from kernelmesh.client.session import Receipt
+from kernelmesh.client.session import Progress, Receipt
 from kernelmesh.predictions import Prediction, Predictions
 from kernelmesh.samples import RejectedError
 from kernelmesh.service.transports.calls import UnreachableError
@@ -12,6 +12,7 @@ __all__ = [
     "Client",
     "Prediction",
     "Predictions",
+    "Progress",
     "Receipt",
     "RejectedError",
     "UnreachableError",

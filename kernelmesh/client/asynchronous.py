@@ -13,6 +13,7 @@ from kernelmesh.client.session import (
     MAX_CONCURRENT_CALLS,
     RETRY_S,
     Call,
+    Progress,
     Receipt,
     Result,
     Session,
@@ -50,8 +51,9 @@ class AsyncClient:
         *,
         skip_bad: bool = False,
         predict: bool = False,
+        progress: Progress | None = None,
     ) -> Receipt:
-        return await self._run(self._session.learn(samples, labels, skip_bad, predict))
+        return await self._run(self._session.learn(samples, labels, skip_bad, predict, progress))
 
     async def predict(self, samples: Samples | Encoded, *, skip_bad: bool = False) -> Predictions:
         return await self._run(self._session.predict(samples, skip_bad))
@@ -59,6 +61,9 @@ class AsyncClient:
     async def predict_one(self, sample: Sample) -> Prediction:
         (prediction,) = await self.predict([sample])
         return prediction
+
+    async def progress(self, producer: str) -> Progress:
+        return await self._run(self._session.progress(producer))
 
     async def schema(self) -> Schema:
         return await self._run(self._session.schema())

@@ -14,6 +14,7 @@ from kernelmesh.client.session import (
     MAX_CONCURRENT_CALLS,
     RETRY_S,
     Call,
+    Progress,
     Receipt,
     Result,
     Session,
@@ -29,7 +30,7 @@ from kernelmesh.v1.node_pb2_grpc import NodeStub
 
 
 class Client:
-    """A connection to one node. Threads may share it.
+    """A connection to one node. Threads and forked processes may share it.
 
     `tls` is a directory from `kernelmesh enroll`. A call that fails is tried again for `retry_s`
     seconds, or for `connect_s` if the node has never answered. A retried sample is learned once.
@@ -55,14 +56,16 @@ class Client:
         *,
         skip_bad: bool = False,
         predict: bool = False,
+        progress: Progress | None = None,
     ) -> Receipt:
         """Return once the samples are on the node's disk, and learned.
 
         Labels come from `labels`, or else from the target's own key or column. A bad row raises
         RejectedError, unless `skip_bad` is set: the receipt then lists it. With `predict`, the
-        receipt also holds what the node predicted before it saw each label.
+        receipt also holds what the node predicted before it saw each label. `progress` numbers
+        the message, for a program that must carry on after its own restart.
         """
-        return self._run(self._session.learn(samples, labels, skip_bad, predict))
+        return self._run(self._session.learn(samples, labels, skip_bad, predict, progress))
 
     def predict(self, samples: Samples | Encoded, *, skip_bad: bool = False) -> Predictions:
         """Predict each row, and change nothing. With `skip_bad`, a bad row's value is None."""
@@ -71,6 +74,10 @@ class Client:
     def predict_one(self, sample: Sample) -> Prediction:
         (prediction,) = self.predict([sample])
         return prediction
+
+    def progress(self, producer: str) -> Progress:
+        """The highest-numbered message that the node has taken from a producer."""
+        return self._run(self._session.progress(producer))
 
     def schema(self) -> Schema:
         """The inputs and target that the node expects."""

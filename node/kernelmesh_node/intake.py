@@ -23,7 +23,7 @@ from kernelmesh.schema.schema import SAMPLE_ID
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.observe.metrics import Metric, counter
-from kernelmesh.service.observe.tally import Tally
+from kernelmesh.service.transports.messages import LeftOut
 from kernelmesh_node.slicer import Slicer
 
 _MAX_QUEUED = 1024
@@ -83,12 +83,12 @@ class Intake:
         """Count a message that is refused whole: as one, unless its rows could be told apart."""
         self._rejected[""] += error.rows if isinstance(error, TooManyRowsError) else 1
 
-    def count_left_out(self, tally: Tally) -> None:
+    def count_left_out(self, left_out: LeftOut) -> None:
         """Count what was rejected, or treated as missing, before it came this far."""
         fields = {*self.schema.names, self.schema.target, SAMPLE_ID}
-        for field, rows in tally.rejected.items():
+        for field, rows in left_out.rejected.items():
             self._rejected[field if field in fields else ""] += rows
-        self._count_unknown(tally.unknown_categories)
+        self._count_unknown(left_out.unknown_categories)
 
     def await_label(self, sample_id: str, inputs: Floats, served: Estimate) -> None:
         """Let a label with this id find a sample that was predicted without one. Not journalled."""

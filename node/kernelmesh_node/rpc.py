@@ -8,8 +8,8 @@ from kernelmesh.errors import InputError
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoded
 from kernelmesh.service.lifecycle import Service
-from kernelmesh.service.observe.tally import Tally
 from kernelmesh.service.security.tls import Action
+from kernelmesh.service.transports.messages import LeftOut, pack_estimate
 from kernelmesh.service.transports.rpc import Context, MemberRpc, guarded
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh_node.intake import Answer, Intake, check_size
@@ -73,8 +73,7 @@ class NodeRpc(MemberRpc):
             unanswered.put_nowait((answer, request.return_predictions, bool(request.records)))
 
     def _count_left_out(self, context: Context) -> None:
-        if tally := Tally.from_metadata(context.invocation_metadata() or ()):
-            self._intake.count_left_out(tally)
+        self._intake.count_left_out(LeftOut.from_metadata(context.invocation_metadata() or ()))
 
     def _encode(self, request: api.Samples, labels: bool) -> Encoded:
         try:
@@ -110,14 +109,7 @@ class NodeRpc(MemberRpc):
         for row, _, reason in answer.rejections:
             receipt.rejections.add(row=row, reason=reason[:_MAX_REASON_LENGTH])
         if with_predictions:
-            estimate, predictions = answer.estimate, receipt.predictions
-            predictions.values.extend(estimate.values.tolist())
-            predictions.shared_values.extend(estimate.shared_values.tolist())
+            pack_estimate(answer.estimate, receipt.predictions)
             if spelled and (classes := self._intake.schema.classes):
-                predictions.labels.extend(classes[int(value)] for value in estimate.values)
-            if estimate.interval is not None:
-                predictions.lower.extend(estimate.interval[:, 0].tolist())
-                predictions.upper.extend(estimate.interval[:, 1].tolist())
-            if estimate.probabilities is not None:
-                predictions.probabilities.extend(estimate.probabilities.ravel().tolist())
+                receipt.predictions.labels.extend(classes[int(i)] for i in answer.estimate.values)
         return receipt

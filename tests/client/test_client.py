@@ -10,11 +10,13 @@ import pandas as pd
 import pytest
 
 from kernelmesh.client import AsyncClient, Client, RejectedError, UnreachableError
-from kernelmesh.client.session import Call, Session, _split
+from kernelmesh.client.session import Call, Session, rows_per_message
 from kernelmesh.errors import InputError
+from kernelmesh.learners.base import Doubt, Estimate, no_doubts
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_INPUTS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
 from kernelmesh.predictions import typed_classes
 from kernelmesh.schema.batch import Batch
+from kernelmesh.service.transports.messages import pack_estimate, unpack_estimate
 from kernelmesh.sim.ports import free_address
 from kernelmesh.v1 import node_pb2 as api
 from tests.support.fleet import make_batch
@@ -104,9 +106,8 @@ def test_more_rows_than_a_message_holds(client):
 def test_parts_fit_the_byte_limit(width):
     rows = 2 * MAX_MESSAGE_BYTES // (8 * width + 4 * MAX_NAME_LENGTH)
     batch = Batch(np.zeros((rows, width)), np.zeros(rows), ("🌡" * MAX_NAME_LENGTH,) * rows)
-    parts = [part for _, part in _split(batch)]
-    assert sum(map(len, parts)) == rows
-    assert max(part.pack().ByteSize() for part in parts) < MAX_MESSAGE_BYTES - 200
+    part = batch[: rows_per_message(batch)]
+    assert MAX_MESSAGE_BYTES / 2 < part.pack().ByteSize() < MAX_MESSAGE_BYTES - 600
 
 
 def test_threads_and_tasks_share_a_client(client, node):
@@ -122,6 +123,37 @@ def test_threads_and_tasks_share_a_client(client, node):
     status, prediction = asyncio.run(learn_all())
     assert status["samples"] == before + 300
     assert prediction.value == pytest.approx(1, abs=0.4)
+
+
+FORKING = """
+import multiprocessing, sys
+from kernelmesh.client import Client
+
+def work(worker):
+    rows = [{"a": worker / 4, "b": row / 25, "y": 1} for row in range(25)]
+    return sum(client.learn(row).learned for row in rows)
+
+client = Client(sys.argv[1])
+client.learn({"a": 0, "b": 0, "y": 0})
+with multiprocessing.get_context("fork").Pool(4) as pool:
+    print(sum(pool.map(work, range(4), chunksize=1)))
+"""
+
+
+def test_workers_forked_from_a_used_client_have_every_row_learned(node):
+    before = node.status().samples
+    assert subprocess.check_output([sys.executable, "-c", FORKING, str(node.address)]) == b"100\n"
+    assert node.status().samples == before + 101
+
+
+def test_warnings_cross_the_wire_once_each_and_come_back_on_their_rows():
+    doubts = no_doubts(1000)
+    doubts[3], doubts[7] = (Doubt("missing", "a"), Doubt("untrained")), (Doubt("missing", "a"),)
+    message = api.Predictions()
+    pack_estimate(Estimate(np.zeros(1000), np.zeros(1000), doubts=doubts), message)
+    assert (message.warnings[0].text, message.warnings[0].rows) == ("a is missing", [3, 7])
+    assert len(message.warnings) == 2
+    assert unpack_estimate(message).doubts.tolist() == doubts.tolist()
 
 
 def test_a_retry_after_a_lost_receipt_is_learned_once_whatever_came_between(node):

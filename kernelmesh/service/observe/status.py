@@ -3,7 +3,6 @@
 import time
 
 import numpy as np
-from google.protobuf.message import Message
 
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
@@ -73,14 +72,3 @@ def _contributions(member: Member) -> list[ContributionStatus]:
         )
         for origin, standing in zip(origins, standings, strict=True)
     ] + rows
-
-
-def status_to_dict(message: Message) -> dict[str, object]:
-    """Unlike protobuf's own JSON, this keeps every field, and writes counts as numbers."""
-    result: dict[str, object] = {}
-    for field in message.DESCRIPTOR.fields:
-        value = getattr(message, field.name)
-        if field.message_type:
-            value = [status_to_dict(each) for each in value]
-        result[field.name] = value if isinstance(value, str | int | float) else list(value)
-    return result

@@ -1,4 +1,4 @@
-"""Calls to a service, and the errors that their failures become."""
+"""Calls to a service, and how errors cross them."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -19,15 +19,26 @@ class UnreachableError(KernelmeshError):
     """The node did not answer in time. The last message sent may or may not have been learned."""
 
 
-_ERRORS: dict[grpc.StatusCode, type[KernelmeshError]] = {
-    grpc.StatusCode.UNAVAILABLE: UnreachableError,
-    grpc.StatusCode.DEADLINE_EXCEEDED: UnreachableError,
-    grpc.StatusCode.CANCELLED: UnreachableError,
-    grpc.StatusCode.RESOURCE_EXHAUSTED: OverloadError,
-    grpc.StatusCode.INVALID_ARGUMENT: InputError,
-    grpc.StatusCode.PERMISSION_DENIED: ForbiddenError,
-    grpc.StatusCode.FAILED_PRECONDITION: StorageError,
+# A service raises one of these, and its caller gets the same.
+_CODES: dict[type[KernelmeshError], grpc.StatusCode] = {
+    InputError: grpc.StatusCode.INVALID_ARGUMENT,
+    ForbiddenError: grpc.StatusCode.PERMISSION_DENIED,
+    OverloadError: grpc.StatusCode.RESOURCE_EXHAUSTED,
+    StorageError: grpc.StatusCode.FAILED_PRECONDITION,
 }
+_NO_ANSWER = (
+    grpc.StatusCode.UNAVAILABLE,
+    grpc.StatusCode.DEADLINE_EXCEEDED,
+    grpc.StatusCode.CANCELLED,
+)
+_ERRORS = {code: kind for kind, code in _CODES.items()} | dict.fromkeys(
+    _NO_ANSWER, UnreachableError
+)
+
+
+def code_of(error: KernelmeshError) -> grpc.StatusCode:
+    codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
+    return next(codes, grpc.StatusCode.UNKNOWN)
 
 
 def call_error(error: grpc.RpcError, address: Address, secure: bool) -> KernelmeshError:

@@ -9,10 +9,11 @@ from typing import TYPE_CHECKING, Any
 import grpc
 from google.protobuf.message import DecodeError
 
-from kernelmesh.errors import InputError, KernelmeshError, OverloadError, PeerError, StorageError
+from kernelmesh.errors import InputError, KernelmeshError, PeerError
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.proof import prove_name
-from kernelmesh.service.security.tls import Action, ForbiddenError, Identity
+from kernelmesh.service.security.tls import Action, Identity
+from kernelmesh.service.transports.calls import code_of
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh.v1.link_pb2_grpc import MeshServicer
 from kernelmesh.v1.node_pb2_grpc import NodeServicer
@@ -23,12 +24,6 @@ else:
     Context = grpc.aio.ServicerContext
 
 _Handler = Callable[[Any, Any, Context], Coroutine[Any, Any, Any]]
-_CODES = {
-    InputError: grpc.StatusCode.INVALID_ARGUMENT,
-    ForbiddenError: grpc.StatusCode.PERMISSION_DENIED,
-    OverloadError: grpc.StatusCode.RESOURCE_EXHAUSTED,
-    StorageError: grpc.StatusCode.FAILED_PRECONDITION,
-}
 # gRPC spends three bytes on each one that is not ASCII, and drops a status of over 8 KB.
 _MAX_DETAIL_BYTES = 2000
 # A cancelled stream first looks like one that has ended. If it is finished before the cancellation
@@ -68,9 +63,8 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
 
 
 async def _abort(context: Context, error: KernelmeshError) -> None:
-    codes = (code for kind, code in _CODES.items() if isinstance(error, kind))
     details = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
-    await context.abort(next(codes, grpc.StatusCode.UNKNOWN), details)
+    await context.abort(code_of(error), details)
 
 
 class MemberRpc(NodeServicer, MeshServicer):

@@ -14,7 +14,6 @@ from aiohttp.typedefs import Handler
 
 from kernelmesh.errors import InputError, KernelmeshError, OverloadError, StorageError
 from kernelmesh.service.lifecycle import Service
-from kernelmesh.service.observe.status import status_to_dict
 from kernelmesh.service.security.tls import (
     Action,
     ForbiddenError,
@@ -22,6 +21,7 @@ from kernelmesh.service.security.tls import (
     require_tls_off_loopback,
 )
 from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.messages import status_to_dict
 from kernelmesh.service.web.listener import Listener
 
 log = logging.getLogger(__name__)

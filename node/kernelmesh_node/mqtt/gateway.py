@@ -20,7 +20,7 @@ from kernelmesh.schema.values import show_all
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.observe.metrics import Metric, counter, gauge
-from kernelmesh.service.observe.tally import Tally
+from kernelmesh.service.transports.messages import LeftOut
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.mqtt.assemble import Assembler, Event
 from kernelmesh_node.mqtt.config import Publication, load_config
@@ -98,7 +98,7 @@ class MqttGateway:
         self._unreadable += len(assembly.unreadable)
         for topic, reason in assembly.unreadable + assembly.unmatched:
             self._complaints.warn(topic, f"Skipped an MQTT message on {topic}: {reason}")
-        self._intake.count_left_out(Tally.of(assembly.rejections, assembly.unknown_categories))
+        self._intake.count_left_out(LeftOut.of(assembly.rejections, assembly.unknown_categories))
         return assembly.events
 
     def _predict(self, events: Sequence[Event]) -> None:
