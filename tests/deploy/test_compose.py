@@ -144,4 +144,5 @@ def test_the_image_pins_every_dependency_within_its_range():
     pins = dict(line.split("==") for line in lines if not line.startswith("#"))
     project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
     for requirement in map(Requirement, project["dependencies"]):
-        assert pins[requirement.name] in requirement.specifier
+        if not requirement.marker or requirement.marker.evaluate({"sys_platform": "linux"}):
+            assert pins[requirement.name] in requirement.specifier
