@@ -1,30 +1,35 @@
 # Scrape the fleet under the job name `kernelmesh`. Test with: promtool test rules alerts_test.yml
+#
+# Prometheus forgets a sample after 5 minutes. Each rule looks back 35, so that it holds with scrapes
+# up to 15 minutes apart, of which one may fail.
 groups:
   - name: kernelmesh
     rules:
       - alert: KernelmeshNodeDown
-        expr: up{job="kernelmesh"} == 0
+        expr: last_over_time(up{job="kernelmesh"}[35m]) == 0
         for: 5m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} does not answer. Check its power, network and log."
 
       - alert: KernelmeshStorageFailing
-        expr: kernelmesh_storage_writable == 0
+        expr: last_over_time(kernelmesh_storage_writable[35m]) == 0
         for: 2m
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} cannot write its state. Free space or replace the card."
 
       - alert: KernelmeshSilenced
-        expr: kernelmesh_silenced == 1
+        expr: last_over_time(kernelmesh_silenced[35m]) == 1
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.instance }} is retired or a clone. Enroll it under a new name."
 
       # A node that has never had a label only predicts, and is not stalled.
       - alert: KernelmeshLearningStalled
-        expr: (kernelmesh_samples_total > 0) == kernelmesh_samples_total offset 1h
+        expr: |
+          (last_over_time(kernelmesh_samples_total[35m]) > 0)
+          == last_over_time(kernelmesh_samples_total[35m] offset 1h)
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has learned nothing for an hour. Check its labels."
@@ -32,8 +37,8 @@ groups:
       # A busy link can always be a few updates behind, so only a growing backlog counts.
       - alert: KernelmeshPeerBehind
         expr: |
-          min_over_time(kernelmesh_peer_updates_behind[10m])
-          > max_over_time(kernelmesh_peer_updates_behind[10m] offset 15m)
+          min_over_time(kernelmesh_peer_updates_behind[35m])
+          > max_over_time(kernelmesh_peer_updates_behind[35m] offset 40m)
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -41,37 +46,45 @@ groups:
 
       # A node that has never met another may be meant to run alone.
       - alert: KernelmeshIsolated
-        expr: kernelmesh_peers_connected == 0 and kernelmesh_origins > 1
+        expr: |
+          last_over_time(kernelmesh_peers_connected[35m]) == 0
+          and last_over_time(kernelmesh_origins[35m]) > 1
         for: 15m
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} has lost all its links. Run `kernelmesh status` on it."
 
-      # A field's series begins at its first rejection, which increase() alone would miss.
+      # A field's series begins at its first rejection, which increase() alone would miss. It is new
+      # only if the node was being scraped before.
       - alert: KernelmeshInputRejected
         expr: |
-          increase(kernelmesh_rejected_samples_total[15m]) > 0
-          or (kernelmesh_rejected_samples_total > 0 unless kernelmesh_rejected_samples_total offset 15m)
+          increase(kernelmesh_rejected_samples_total[50m]) > 0
+          or (
+            last_over_time(kernelmesh_rejected_samples_total[35m]) > 0
+            unless last_over_time(kernelmesh_rejected_samples_total[35m] offset 50m)
+            and ignoring (field) last_over_time(kernelmesh_rejected_samples_total[35m] offset 50m)
+          )
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} is rejecting samples. Its log says why."
 
       # Every member reports on every origin, so the reports are merged into one alert.
       - alert: KernelmeshSuspectSensor
-        expr: max by (job, origin) (kernelmesh_origin_suspect) == 1
+        expr: max by (job, origin) (last_over_time(kernelmesh_origin_suspect[35m])) == 1
         for: 10m
         labels: {severity: warning}
         annotations:
           summary: "The sensor of {{ $labels.origin }} looks broken. Repair or retire it."
 
       - alert: KernelmeshCertificateExpiring
-        expr: kernelmesh_certificate_expiry_timestamp_seconds - time() < 30 * 86400
+        expr: |
+          last_over_time(kernelmesh_certificate_expiry_timestamp_seconds[35m]) - time() < 30 * 86400
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} needs `kernelmesh enroll --renew` within 30 days."
 
       - alert: KernelmeshMqttDown
-        expr: kernelmesh_mqtt_connected == 0
+        expr: last_over_time(kernelmesh_mqtt_connected[35m]) == 0
         for: 5m
         labels: {severity: warning}
         annotations:

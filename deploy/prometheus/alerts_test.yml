@@ -65,17 +65,17 @@ tests:
   - name: a peer falls ever further behind, and one that lags steadily once busy is fine
     interval: 1m
     input_series:
-      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="shed"}', values: 0x20 1+1x30 0x5}
-      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="gate"}', values: 0x20 20x36}
+      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="shed"}', values: 0x60 1+1x60 0x5}
+      - {series: 'kernelmesh_peer_updates_behind{instance="roof", peer="gate"}', values: 0x60 20x66}
     alert_rule_test:
-      - {alertname: KernelmeshPeerBehind, eval_time: 34m}
+      - {alertname: KernelmeshPeerBehind, eval_time: 104m}
       - alertname: KernelmeshPeerBehind
-        eval_time: 42m
+        eval_time: 107m
         exp_alerts:
           - exp_labels: {severity: warning, instance: roof, peer: shed}
             exp_annotations:
               summary: shed is behind roof. Check the link's speed.
-      - {alertname: KernelmeshPeerBehind, eval_time: 53m}
+      - {alertname: KernelmeshPeerBehind, eval_time: 123m}
 
   - name: a member loses its links, and a lone node is fine
     interval: 1m
@@ -96,31 +96,40 @@ tests:
   - name: the first rejection of a field is noticed
     interval: 1m
     input_series:
-      - {series: 'kernelmesh_rejected_samples_total{instance="roof", field="no2"}', values: _x20 1x30}
-      - {series: 'kernelmesh_rejected_samples_total{instance="roof"}', values: 0x50}
+      - {series: 'kernelmesh_rejected_samples_total{instance="roof", field="no2"}', values: _x60 1x60}
+      - {series: 'kernelmesh_rejected_samples_total{instance="roof"}', values: 0x120}
     alert_rule_test:
-      - {alertname: KernelmeshInputRejected, eval_time: 19m}
+      - {alertname: KernelmeshInputRejected, eval_time: 59m}
       - alertname: KernelmeshInputRejected
-        eval_time: 21m
+        eval_time: 61m
         exp_alerts:
           - exp_labels: {severity: warning, instance: roof, field: no2}
             exp_annotations:
               summary: roof is rejecting samples. Its log says why.
-      - {alertname: KernelmeshInputRejected, eval_time: 37m}
+      - {alertname: KernelmeshInputRejected, eval_time: 112m}
 
   - name: a later rejection is noticed, and a restart is none
     interval: 1m
     input_series:
-      - {series: 'kernelmesh_rejected_samples_total{instance="roof"}', values: 3x20 4x20 0x20}
+      - {series: 'kernelmesh_rejected_samples_total{instance="roof"}', values: 3x60 4x60 0x20}
     alert_rule_test:
-      - {alertname: KernelmeshInputRejected, eval_time: 19m}
+      - {alertname: KernelmeshInputRejected, eval_time: 59m}
       - alertname: KernelmeshInputRejected
-        eval_time: 22m
+        eval_time: 62m
         exp_alerts:
           - exp_labels: {severity: warning, instance: roof}
             exp_annotations:
               summary: roof is rejecting samples. Its log says why.
-      - {alertname: KernelmeshInputRejected, eval_time: 43m}
+      - {alertname: KernelmeshInputRejected, eval_time: 125m}
+
+  - name: an old rejection stays old through a failed scrape, and through a long outage
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_rejected_samples_total{instance="roof", field="no2"}', values: 3x59 stale 3x59 stale _x100 3x20}
+    alert_rule_test:
+      - {alertname: KernelmeshInputRejected, eval_time: 75m}
+      - {alertname: KernelmeshInputRejected, eval_time: 110m}
+      - {alertname: KernelmeshInputRejected, eval_time: 230m}
 
   - name: two reports of one broken sensor make one alert
     interval: 1m
