@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any
 
 from kernelmesh.arrays import Integers
 from kernelmesh.learners.base import Estimate
@@ -14,11 +14,20 @@ Value = float | bool | int | str
 _INTEGER = re.compile(r"0|-?[1-9][0-9]{0,14}")
 
 
-class Prediction(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Prediction:
+    """Unpacks as `value, interval, probabilities`."""
+
     value: Value | None  # None if the row was rejected
     interval: tuple[float, float] | None = None  # 90%, if the method gives one
     probabilities: dict[Value, float] | None = None  # by class, if the method gives them
     warnings: tuple[str, ...] = ()
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.value, self.interval, self.probabilities))
+
+    def __getitem__(self, index: int) -> Any:
+        return tuple(self)[index]
 
     def to_dict(self) -> dict[str, object]:
         """The form that HTTP and MQTT send as JSON."""
