@@ -18,7 +18,7 @@ SOURCES = {
 LAYERS = [
     {"v1", "backoff", "errors", "limits", "arrays", "stateful", "stored"},
     {"schema", "wire"},
-    {"model"},
+    {"model", "series"},
     {"learners"},
     {"replication"},
     {"member"},
@@ -31,7 +31,7 @@ LAYERS = [
     {"__main__"},
 ]
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
-CORE = {"schema", "model", "wire", "learners", "replication", "member"}
+CORE = {"schema", "model", "series", "wire", "learners", "replication", "member"}
 IO_MODULES = {"asyncio", "grpc", "logging", "os", "pathlib", "random", "socket", "sqlite3", "time"}
 
 

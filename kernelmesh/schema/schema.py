@@ -2,9 +2,16 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from itertools import product
 
 from kernelmesh.errors import InputError
-from kernelmesh.limits import MAX_CATEGORIES, MAX_CLASSES, MAX_INPUTS
+from kernelmesh.limits import (
+    MAX_CATEGORIES,
+    MAX_CLASSES,
+    MAX_INPUTS,
+    MAX_OUTPUTS,
+    MAX_SERIES_INPUTS,
+)
 from kernelmesh.v1 import model_pb2
 
 # The reserved key by which a label that comes late finds its sample.
@@ -44,6 +51,7 @@ class Schema:
     site: str = ""  # the key that holds the name of a sample's site
     step_s: float = 0.0  # between a series' readings, or the period that one label covers
     horizons: tuple[str, ...] = ()  # how far ahead to forecast, as typed: "1h", "6h"
+    other_targets: tuple[str, ...] = ()  # numbers to predict too; they travel among the inputs
 
     def __post_init__(self) -> None:
         _check_size(len(self.inputs), MAX_INPUTS, "inputs")
@@ -54,10 +62,33 @@ class Schema:
             if name in taken:
                 raise InputError(f"the name {name!r} is reserved or used twice; rename it")
             taken.add(name)
+        numbers = {each.name for each in self.inputs if each.kind == Kind.NUMBER}
+        if self.other_targets and (self.classes or not numbers.issuperset(self.other_targets)):
+            raise InputError("with several targets, each must be a column of numbers")
+        if self.job != Job.CALIBRATE:
+            _check_size(len(self.inputs), MAX_SERIES_INPUTS, f"inputs to {self.job} with")
+        outputs = len(self.targets) * max(1, len(self.horizons))
+        _check_size(outputs, MAX_OUTPUTS, "targets and horizons to predict")
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(each.name for each in self.inputs)
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        return (self.target, *self.other_targets) if self.target else ()
+
+    @property
+    def predictors(self) -> tuple[str, ...]:
+        """The inputs that are not targets."""
+        return tuple(name for name in self.names if name not in self.other_targets)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """Names for what is predicted, such as "6h" or "no2_6h". Empty if it is just the target."""
+        targets = self.targets if self.other_targets else ("",)
+        pairs = product(targets, self.horizons or ("",))
+        return tuple(name for pair in pairs if (name := "_".join(filter(None, pair))))
 
     @property
     def job(self) -> Job:
@@ -87,6 +118,7 @@ class Schema:
             site=self.site,
             step_s=self.step_s,
             horizons=self.horizons,
+            other_targets=self.other_targets,
         )
 
     @classmethod
@@ -101,6 +133,7 @@ class Schema:
             message.site,
             message.step_s,
             tuple(message.horizons),
+            tuple(message.other_targets),
         )
 
 

@@ -24,7 +24,7 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19kernelmesh/v1/model.proto\x12\rkernelmesh.v1\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"7\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x12\n\ncategories\x18\x03 \x03(\t\"\xa4\x01\n\x06Schema\x12$\n\x06inputs\x18\x01 \x03(\x0b\x32\x14.kernelmesh.v1.Input\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12\x15\n\rmissing_codes\x18\x04 \x03(\t\x12\x0c\n\x04time\x18\x05 \x01(\t\x12\x0c\n\x04site\x18\x06 \x01(\t\x12\x0e\n\x06step_s\x18\x07 \x01(\x01\x12\x10\n\x08horizons\x18\x08 \x03(\t\"?\n\nNamedArray\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05\x61rray\x18\x02 \x01(\x0b\x32\x14.kernelmesh.v1.Array\"{\n\x05Model\x12%\n\x06schema\x18\x01 \x01(\x0b\x32\x15.kernelmesh.v1.Schema\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x10\n\x08settings\x18\x03 \x01(\t\x12)\n\x06\x61rrays\x18\x04 \x03(\x0b\x32\x19.kernelmesh.v1.NamedArrayb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x19kernelmesh/v1/model.proto\x12\rkernelmesh.v1\"3\n\x05\x41rray\x12\r\n\x05\x64type\x18\x01 \x01(\t\x12\r\n\x05shape\x18\x02 \x03(\r\x12\x0c\n\x04\x64\x61ta\x18\x03 \x01(\x0c\"7\n\x05Input\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0c\n\x04kind\x18\x02 \x01(\t\x12\x12\n\ncategories\x18\x03 \x03(\t\"\xbb\x01\n\x06Schema\x12$\n\x06inputs\x18\x01 \x03(\x0b\x32\x14.kernelmesh.v1.Input\x12\x0e\n\x06target\x18\x02 \x01(\t\x12\x0f\n\x07\x63lasses\x18\x03 \x03(\t\x12\x15\n\rmissing_codes\x18\x04 \x03(\t\x12\x0c\n\x04time\x18\x05 \x01(\t\x12\x0c\n\x04site\x18\x06 \x01(\t\x12\x0e\n\x06step_s\x18\x07 \x01(\x01\x12\x10\n\x08horizons\x18\x08 \x03(\t\x12\x15\n\rother_targets\x18\t \x03(\t\"?\n\nNamedArray\x12\x0c\n\x04name\x18\x01 \x01(\t\x12#\n\x05\x61rray\x18\x02 \x01(\x0b\x32\x14.kernelmesh.v1.Array\"{\n\x05Model\x12%\n\x06schema\x18\x01 \x01(\x0b\x32\x15.kernelmesh.v1.Schema\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x10\n\x08settings\x18\x03 \x01(\t\x12)\n\x06\x61rrays\x18\x04 \x03(\x0b\x32\x19.kernelmesh.v1.NamedArrayb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,9 +36,9 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_INPUT']._serialized_start=97
   _globals['_INPUT']._serialized_end=152
   _globals['_SCHEMA']._serialized_start=155
-  _globals['_SCHEMA']._serialized_end=319
-  _globals['_NAMEDARRAY']._serialized_start=321
-  _globals['_NAMEDARRAY']._serialized_end=384
-  _globals['_MODEL']._serialized_start=386
-  _globals['_MODEL']._serialized_end=509
+  _globals['_SCHEMA']._serialized_end=342
+  _globals['_NAMEDARRAY']._serialized_start=344
+  _globals['_NAMEDARRAY']._serialized_end=407
+  _globals['_MODEL']._serialized_start=409
+  _globals['_MODEL']._serialized_end=532
 # @@protoc_insertion_point(module_scope)

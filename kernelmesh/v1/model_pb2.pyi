@@ -27,7 +27,7 @@ class Input(_message.Message):
     def __init__(self, name: _Optional[str] = ..., kind: _Optional[str] = ..., categories: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Schema(_message.Message):
-    __slots__ = ("inputs", "target", "classes", "missing_codes", "time", "site", "step_s", "horizons")
+    __slots__ = ("inputs", "target", "classes", "missing_codes", "time", "site", "step_s", "horizons", "other_targets")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
     CLASSES_FIELD_NUMBER: _ClassVar[int]
@@ -36,6 +36,7 @@ class Schema(_message.Message):
     SITE_FIELD_NUMBER: _ClassVar[int]
     STEP_S_FIELD_NUMBER: _ClassVar[int]
     HORIZONS_FIELD_NUMBER: _ClassVar[int]
+    OTHER_TARGETS_FIELD_NUMBER: _ClassVar[int]
     inputs: _containers.RepeatedCompositeFieldContainer[Input]
     target: str
     classes: _containers.RepeatedScalarFieldContainer[str]
@@ -44,7 +45,8 @@ class Schema(_message.Message):
     site: str
     step_s: float
     horizons: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., target: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., missing_codes: _Optional[_Iterable[str]] = ..., time: _Optional[str] = ..., site: _Optional[str] = ..., step_s: _Optional[float] = ..., horizons: _Optional[_Iterable[str]] = ...) -> None: ...
+    other_targets: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, inputs: _Optional[_Iterable[_Union[Input, _Mapping]]] = ..., target: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., missing_codes: _Optional[_Iterable[str]] = ..., time: _Optional[str] = ..., site: _Optional[str] = ..., step_s: _Optional[float] = ..., horizons: _Optional[_Iterable[str]] = ..., other_targets: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class NamedArray(_message.Message):
     __slots__ = ("name", "array")

@@ -1,0 +1,184 @@
+"""What a forecast is made from: a site's recent values and its profiles, in its own scale.
+
+Every feature is a difference from the present value, divided by the site's usual change from one
+day to the next. So a building of 3 kWh and one of 900 teach the same shared model. Features depend
+only on a window of history, so they can be made again when their label arrives.
+
+A *profile* is a weighted mean of the past five weeks' days. Each gives three features: its value at
+the horizon, its value now, and how far the last day has run above it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelmesh.arrays import Floats, Integers, Reals
+from kernelmesh.series.steps import DAY_S
+
+_WEEKS = 5
+_DAYS = 7 * _WEEKS
+# Bounds a site's memory. Steps of under ten minutes then keep fewer than five weeks.
+_LONGEST_REACH_STEPS = 6144
+# With more steps than this to a day, too few days fit, and a nominal short day is used.
+_LONGEST_DAY_STEPS = 1440
+_NOMINAL_DAY_STEPS = 24
+_LONGEST_INPUT_SPAN_STEPS = 96
+# In units of the scale. Beyond it a value is a spike, and says no more than one at the limit.
+_LIMIT = 30.0
+
+_PROFILES = ("yesterday", "daily", "weekly", "like_weekday", "like_level", "like_shape")
+_OF_TARGET = (
+    *("lag_1", "lag_2", "day_mean", "week_mean"),
+    *(f"{name}_{part}" for part in ("ahead", "now", "error") for name in _PROFILES),
+    *("unusual_ahead", "unusual_now", "weekly_trust", "trusted_ahead", "trusted_now"),
+)
+_OF_INPUT = ("step_change", "day_change", "level")
+
+
+def feature_names(inputs: int) -> list[str]:
+    return [*_OF_TARGET, *(f"input_{at}_{name}" for at in range(inputs) for name in _OF_INPUT)]
+
+
+class Origins(NamedTuple):
+    """The moments that forecasts are made at. A forecast is `level + scale * output`."""
+
+    features: Floats  # (rows, features), all finite
+    level: Floats  # the newest known value, or NaN if there is none
+    scale: Floats  # 0 if the series has never moved
+    is_seasoned: np.typing.NDArray[np.bool_]  # whether there is history enough to learn from
+
+
+class Horizon:
+    """Makes the features for one horizon from windows of (rows, steps), newest step first."""
+
+    def __init__(self, steps: int, step_s: float) -> None:
+        self.steps = steps
+        day = max(1.0, DAY_S / step_s)
+        self.day = day = day if day <= _LONGEST_DAY_STEPS else _NOMINAL_DAY_STEPS
+        # How many days ago each past day was. The first is the latest to have reached the horizon.
+        self._ages = int(np.ceil(steps / day - 1e-9)) + np.arange(_DAYS)
+        self._same_weekday = int(np.argmax(self._ages % 7 == 0))
+        self._recent = np.union1d(np.arange(4), _lags(0, day, max(1.0, day / 12)))
+        self._past = np.rint(self._ages[:, None] * day).astype(int) + np.r_[-steps, self._recent]
+        self._fortnight = _lags(0, 14 * day, max(1.0, day / 24))
+        self._span = min(round(day), _LONGEST_INPUT_SPAN_STEPS)
+        self.target_reach = min(int(self._past.max()) + 2, _LONGEST_REACH_STEPS)
+        self.input_reach = max(self._span, _NOMINAL_DAY_STEPS) + 1
+
+    def origins(self, target: Floats, inputs: list[Floats]) -> Origins:
+        """The windows are `target_reach` and `input_reach` steps long."""
+        with np.errstate(all="ignore"):
+            level = _newest_known(target)
+            # The last step is made NaN, and stands for every lag that the window does not reach.
+            window = target - level[:, None]
+            window[:, -1] = np.nan
+            scale, is_seasoned = self._scale(window)
+            window = (window / scale[:, None]).astype(np.float32)
+            parts = [self._of_target(window), *map(self._of_input, inputs)]
+        features = np.hstack(parts, dtype=float).clip(-_LIMIT, _LIMIT)
+        features[np.isnan(features)] = 0.0
+        return Origins(features, level, scale, is_seasoned)
+
+    def labels(self, origins: Origins, outcomes: Floats) -> Floats:
+        """What the shared model should have output, or NaN where there is nothing to learn."""
+        with np.errstate(all="ignore"):
+            labels = ((outcomes - origins.level) / origins.scale).clip(-_LIMIT, _LIMIT)
+        return np.where(origins.is_seasoned & (origins.scale > 0), labels, np.nan)
+
+    def _scale(self, window: Floats) -> tuple[Floats, np.typing.NDArray[np.bool_]]:
+        """The mean change over a day, or until that is known, the mean distance from the level."""
+        changes = np.abs(self._changes(window, round(self.day)))
+        is_seasoned = np.count_nonzero(changes > 0, axis=1) >= 8
+        distances = np.abs(window.take(self._fortnight, axis=1, mode="clip"))
+        sizes = np.where(is_seasoned[:, None], changes, distances)
+        tamed = _mean(np.minimum(sizes, 3 * _quantile(np.where(sizes > 0, sizes, np.nan), 0.9)))
+        return np.where(tamed > 0, tamed, 0.0), is_seasoned
+
+    def _changes(self, window: Reals, lag: int) -> Reals:
+        later = window.take(self._fortnight, axis=1, mode="clip")
+        return later - window.take(self._fortnight + lag, axis=1, mode="clip")
+
+    def _of_target(self, window: Reals) -> Reals:
+        fortnight = window.take(self._fortnight, axis=1, mode="clip")
+        recent = window.take(self._recent, axis=1, mode="clip").clip(-_LIMIT, _LIMIT)
+        # (rows, days, times): each past day at the horizon, now, and at the other recent times.
+        days = window.take(self._past, axis=1, mode="clip")
+        low, high = _quantile(fortnight, 0.02)[..., None], _quantile(fortnight, 0.98)[..., None]
+        days = days.clip(2 * low - high - 3, 2 * high - low + 3)  # so a spike spoils no profile
+        weekdays = _mean(days.reshape(len(days), _WEEKS, 7, -1), axis=1)
+        weights = self._weights(days[:, :, 1:] - recent[:, None], weekdays[:, :, 0])
+        is_known = ~np.isnan(days)
+        profiles = (weights @ np.where(is_known, days, 0)) / (weights @ is_known.astype(np.float32))
+        errors = _mean(recent[:, None] - profiles[:, :, 1:])
+
+        unusual = days[:, 0, :2] - weekdays[:, 0, :2]
+        # Near 1 where last week has been a better guide than yesterday, whose error is the scale.
+        weekly_error = _mean(np.abs(self._changes(window, round(7 * self.day))))[:, None]
+        trust = np.where(np.isnan(weekly_error), 0.3, 1 / (1 + weekly_error**4))
+        daily, weekly = profiles[:, 1, :2], profiles[:, 2, :2]
+        day, week = (
+            np.array_split(fortnight, 14, axis=1)[0],
+            np.array_split(fortnight, 2, axis=1)[0],
+        )
+        means = np.stack([_mean(each.clip(-_LIMIT, _LIMIT)) for each in (day, week)], axis=1)
+        by_profile = [profiles[:, :, 0], profiles[:, :, 1], errors]
+        return np.hstack(
+            [recent[:, 1:3], means, *by_profile, unusual, trust, trust * (weekly - daily)]
+        )
+
+    def _weights(self, misfits: Reals, weekdays_ahead: Reals) -> Reals:
+        """(rows, profiles, days), in the order of _PROFILES.
+
+        `misfits` is how each past day differed from the last, at the recent times.
+        """
+        age = np.arange(_DAYS, dtype=np.float32)
+        is_same_weekday = (self._ages % 7 == 0).astype(np.float32)
+        # A weekday is alike if it usually looks like the horizon's weekday at that time of day.
+        apart = np.abs(weekdays_ahead - weekdays_ahead[:, self._same_weekday, None])
+        alike = np.tile(np.where(np.isnan(apart), 0.5, 1 / (1 + (2 * apart) ** 3)), _WEEKS)
+        same_level = _closeness(misfits)
+        same_shape = _closeness(misfits - _mean(misfits)[..., None])
+        weights = (
+            0.1**age,
+            0.8**age,
+            is_same_weekday * 0.95**age + 1e-6 * 0.8**age,  # the daily one, in the first week
+            alike * 0.6**age,
+            alike * same_level**2 * 0.9**age,
+            same_shape**4 * (1 + 3 * is_same_weekday) * 0.95**age,
+        )
+        return np.stack(np.broadcast_arrays(*weights), axis=1)
+
+    def _of_input(self, window: Floats) -> Floats:
+        """Another column's latest changes and level, in units of its recent spread."""
+        departures = window - _mean(window)[:, None]
+        now = _newest_known(departures)
+        changes = [now - departures[:, 1], now - departures[:, self._span], now]
+        return np.stack(changes, axis=1) / _mean(np.abs(departures))[:, None]
+
+
+def _lags(start: float, end: float, spacing: float) -> Integers:
+    return np.rint(np.arange(start, end - 1e-9, spacing)).astype(int)
+
+
+def _closeness(misfits: Reals) -> Reals:
+    """(rows, days): 1 for the day that fits best, and toward 0 for worse ones."""
+    distances = _mean(np.abs(misfits)) + 0.05
+    distances[np.isnan(distances)] = 1e3
+    return distances.min(axis=1, keepdims=True) / distances
+
+
+def _newest_known(window: Floats) -> Floats:
+    return window[np.arange(len(window)), np.argmin(np.isnan(window), axis=1)]
+
+
+def _mean(values: Reals, axis: int = -1) -> Reals:
+    """Of the values that are known. It is several times as fast as `nanmean`, and never warns."""
+    is_known = ~np.isnan(values)
+    return np.where(is_known, values, 0).sum(axis) / is_known.sum(axis, dtype=values.dtype)
+
+
+def _quantile(values: Reals, share: float) -> Reals:
+    """(rows, 1), of the values that are known."""
+    known = np.count_nonzero(~np.isnan(values), axis=1)
+    places = np.rint(share * (known - 1)).astype(int)
+    return np.sort(values, axis=1)[np.arange(len(values)), places, None]
