@@ -8,11 +8,12 @@ from kernelmesh.cli.streaming import open_chunks, report_skipped, streaming_opti
 from kernelmesh.client import Client
 from kernelmesh.errors import InputError, KernelmeshError
 from kernelmesh.service.transports.address import Address
+from kernelmesh.tables.reading import Dialect
 
 
 @click.command("feed")
 @streaming_options
-def command(data: Path, node: Address, tls: Path | None, retry: float) -> None:
+def command(data: Path, dialect: Dialect, node: Address, tls: Path | None, retry: float) -> None:
     """Send the labelled rows of DATA to a node, and print how many were accepted.
 
     DATA is CSV or JSON Lines, perhaps gzipped, and its columns match the model's by name. With -
@@ -23,7 +24,7 @@ def command(data: Path, node: Address, tls: Path | None, retry: float) -> None:
     try:
         with (
             Client(node, tls, retry_s=retry) as client,
-            open_chunks(data, client.schema(), labels=True) as chunks,
+            open_chunks(data, client.schema(), dialect, labels=True) as chunks,
         ):
             for chunk in chunks:
                 receipt = client.learn(chunk.encoded, skip_bad=True)

@@ -15,7 +15,9 @@ from kernelmesh.cli.model_options import (
     model_options,
     read_dataset,
     report_dataset,
+    target_option,
 )
+from kernelmesh.embedded import Learner
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import live_method
@@ -36,7 +38,7 @@ _FEW_ROWS = 30
 @click.argument(
     "sample", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
-@click.option("--target", metavar="COL", help="The column to predict.")
+@target_option
 @click.option(
     "-o",
     "--output",
@@ -61,8 +63,8 @@ def command(
 ) -> None:
     """Make the model file that every node of a fleet starts from.
 
-    SAMPLE is a CSV or JSON Lines file of typical readings; a few hundred rows are enough. It sets
-    the inputs and their scales, and is not learned. With no readings yet, give a .toml file:
+    SAMPLE is a few hundred typical rows of CSV, JSON Lines, a workbook or Parquet. It sets the
+    inputs and their scales, and is not learned. With no readings yet, give a .toml file:
 
     \b
       target = "no2"
@@ -93,6 +95,7 @@ def command(
     if dataset.times is not None:
         batch = batch[np.argsort(dataset.times, kind="stable")]
     model = chosen.build_model(schema, batch, settings)
+    Learner.from_model(model)  # which refuses what a node would
     data = model.to_bytes()
     verb = "Wrote" if _save(output, data, force) else "Unchanged:"
     click.echo(

@@ -1,13 +1,11 @@
 """What the commands that build a model from a file have in common."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import fields
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
 import click
 
+from kernelmesh.cli.dialect_options import dialect_options, gather
 from kernelmesh.cli.display import progress_bar
 from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS
 from kernelmesh.schema.inference import TASKS
@@ -30,29 +28,21 @@ def _read_settings(
     return settings
 
 
-def _gather(kind: type[Any], parameter: str) -> Callable[[Any], Any]:
-    """Hand a command one dataclass in place of the options that are its fields."""
+def _only_one(
+    context: click.Context, option: click.Parameter, names: tuple[str, ...]
+) -> str | None:
+    if len(set(names)) > 1:
+        raise click.BadParameter("a model has one target; make a model file for each")
+    return names[0] if names else None
 
-    def decorate(command: Callable[..., None]) -> Callable[..., None]:
-        @wraps(command)
-        def gathered(**options: Any) -> None:
-            value = kind(**{field.name: options.pop(field.name) for field in fields(kind)})
-            command(**{parameter: value}, **options)
 
-        return gathered
-
-    return decorate
-
+target_option = click.option(
+    "--target", multiple=True, metavar="COL", callback=_only_one, help="The column to predict."
+)
 
 # Adds the parameters `reading` and `settings`.
 model_options = combine(
     click.option("--ignore", multiple=True, metavar="COL", help="Leave out a column. Repeatable."),
-    click.option(
-        "--missing",
-        multiple=True,
-        metavar="CODE",
-        help="A value that stands for no reading, such as -200. Repeatable.",
-    ),
     click.option(
         "--task",
         type=click.Choice(TASKS),
@@ -63,7 +53,8 @@ model_options = combine(
         metavar="COL",
         help="Take the rows in the order of this column, or of two, as in date,clock.",
     ),
-    _gather(Reading, "reading"),
+    dialect_options,
+    gather(Reading, "reading"),
     click.option(
         "--set",
         "settings",
@@ -79,25 +70,13 @@ live_method_option = click.option(
 )
 
 
-def read_dataset(
-    path: Path,
-    target: str | None,
-    reading: Reading,
-    *,
-    keep: Sequence[str] = (),
-    unlabelled: bool = False,
-) -> Dataset:
+def read_dataset(path: Path, target: str | None, reading: Reading, **options: Any) -> Dataset:
     """`load_dataset`, with a progress bar."""
-    if target is None:
+    if target is None and not options.get("as_series"):
         raise click.UsageError("name the column to predict with --target")
     with progress_bar(1) as show:
         return load_dataset(
-            path,
-            target,
-            reading,
-            keep=keep,
-            unlabelled=unlabelled,
-            on_progress=lambda done: show(done, "reading"),
+            path, target, reading, on_progress=lambda done: show(done, "reading"), **options
         )
 
 

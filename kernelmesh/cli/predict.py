@@ -12,6 +12,7 @@ from kernelmesh.cli.streaming import open_chunks, report_skipped, streaming_opti
 from kernelmesh.client import Client, Prediction, Predictions
 from kernelmesh.errors import InputError
 from kernelmesh.service.transports.address import Address
+from kernelmesh.tables.reading import Dialect
 
 _FORMULA = re.compile(r"[\t\r]|\s*[=+\-@＝＋－＠].", re.DOTALL)
 _NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
@@ -24,7 +25,9 @@ _NUMBER = re.compile(r"[+-](\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?")
     is_flag=True,
     help="Add a 90% interval as `lower` and `upper`, or a `probability_CLASS` for each class.",
 )
-def command(data: Path, node: Address, tls: Path | None, retry: float, uncertainty: bool) -> None:
+def command(
+    data: Path, dialect: Dialect, node: Address, tls: Path | None, retry: float, uncertainty: bool
+) -> None:
     """Ask a node to predict each row of DATA, and print CSV with the column `prediction`.
 
     DATA is CSV or JSON Lines, perhaps gzipped, or - for standard input. The node learns nothing.
@@ -38,7 +41,9 @@ def command(data: Path, node: Address, tls: Path | None, retry: float, uncertain
         schema = client.schema()
         extras = [f"probability_{each}" for each in schema.classes] or ["lower", "upper"]
         header = ["prediction", *(extras if uncertainty else ())]
-        with open_chunks(data, schema, labels=False, show_progress=not output.isatty()) as chunks:
+        with open_chunks(
+            data, schema, dialect, labels=False, show_progress=not output.isatty()
+        ) as chunks:
             for index, chunk in enumerate(chunks):
                 predictions = client.predict(chunk.encoded, skip_bad=True)
                 report_skipped(chunk, predictions.rejections)

@@ -7,11 +7,13 @@ from pathlib import Path
 
 import click
 
+from kernelmesh.cli.dialect_options import dialect_options, gather
 from kernelmesh.cli.display import progress_bar
 from kernelmesh.client.session import RETRY_S
 from kernelmesh.schema.encoding import Rejection
 from kernelmesh.schema.schema import Schema
 from kernelmesh.service.options import client_options, combine, option
+from kernelmesh.tables.reading import Dialect
 from kernelmesh.tables.rows import Chunk, read_rows
 
 streaming_options = combine(
@@ -19,6 +21,8 @@ streaming_options = combine(
         "data", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
     ),
     client_options,
+    dialect_options,
+    gather(Dialect, "dialect"),
     option(
         "--retry",
         type=click.FloatRange(0),
@@ -31,12 +35,12 @@ streaming_options = combine(
 
 @contextmanager
 def open_chunks(
-    data: Path, schema: Schema, labels: bool, show_progress: bool = True
+    data: Path, schema: Schema, dialect: Dialect, labels: bool, show_progress: bool = True
 ) -> Iterator[Iterator[Chunk]]:
     def chunks(stack: ExitStack) -> Iterator[Chunk]:
         update, rows = None, 0
         for chunk in read_rows(
-            sys.stdin.buffer if data == Path("-") else data, schema, labels=labels
+            sys.stdin.buffer if data == Path("-") else data, schema, dialect, labels=labels
         ):
             for note in chunk.notes:
                 click.echo(f"note: {note}", err=True)

@@ -9,12 +9,16 @@ import numpy as np
 
 from kernelmesh.arrays import Floats
 from kernelmesh.limits import MAX_CATEGORIES
+from kernelmesh.schema.names import fold_name
 from kernelmesh.schema.schema import Kind
-from kernelmesh.schema.times import time_from_number
+from kernelmesh.schema.times import DAY_SECONDS, time_from_number
 from kernelmesh.schema.values import Column, Values, as_numbers, fold, show
 
 _ID_NAME = re.compile(r"(.*[ _.-])?(id|index|idx|row|seq)|no\.?|nr\.?|#|unnamed: \d+")
-_TIME_NAME = re.compile(r"time|date|epoch|stamp|\b(ts|day)\b")
+_TIME_NAME = re.compile(
+    r"(?<!life)(?<!up)(?<!run)time|(?<!up)dat(e|um)|epoch|stamp|unix|zeit"
+    r"|\b(t|ts|dt|day|utc|when|created|updated|changed)\b|\wed at$"
+)
 _CALENDAR_NAME = re.compile(r"minute|hour|day|week|month|year")
 _WITH_UNIT = re.compile(r"[$€£]? ?[-+]?\d+([.,]\d+)? ?[^\d\s]{0,6}\d?")
 # From 1990 to 2100. Other numbers rise too, but seldom within this range.
@@ -58,6 +62,9 @@ class Contents:
         are_readings = len(distinct) > 10 or bool(np.any(distinct % 1))
         return are_readings and len(self.numbers) >= 0.2 * len(self)
 
+    def spells_times(self, values: Values) -> bool:
+        return _share_of_times(self.words, values) * self.words.total() > len(self) / 2
+
     def has_units(self) -> bool:
         """Readings such as 21.5 °C, and too many of them to be categories."""
         matches = sum(bool(_WITH_UNIT.fullmatch(word)) for word in self.words)
@@ -72,19 +79,20 @@ class Unusable:
 
 
 COUNTER = Unusable("it numbers the rows, or only counts up")
+MAYBE_EPOCHS = Unusable("it only counts up; if it holds times, add --time-format COL=epoch")
 
 
 def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
     if not contents:
         return Unusable("it has no values")
-    if _share_of_times(contents.words, values) * contents.words.total() > len(contents) / 2:
+    if contents.spells_times(values):
         return Kind.TIME
     if contents.is_numeric():
         return _judge_numbers(fold(name), contents.numbers)
     distinct = len(contents.words) + len(np.unique(contents.numbers))
     example = show(next(iter(contents.words)))
     if contents.has_units():
-        return Unusable(f"its numbers have units, as in {example}; remove them to use it")
+        return Unusable(f"its numbers have units that differ, as in {example}")
     if distinct > max(4, 0.6 * len(contents)):
         return Unusable(f"it holds names or free text, such as {example}")
     if distinct > MAX_CATEGORIES:
@@ -95,11 +103,11 @@ def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
 def are_serial_dates(name: str, numbers: Floats) -> bool:
     low, high = _SERIAL_DATES
     are_within = np.any(numbers > low) and not np.any((numbers <= low) | (numbers >= high))
-    return _is_named_time(name) and bool(are_within)
+    return is_named_time(name) and bool(are_within)
 
 
-def _is_named_time(name: str) -> bool:
-    return bool(_TIME_NAME.search(fold(name).replace("_", " ")))
+def is_named_time(name: str) -> bool:
+    return bool(_TIME_NAME.search(fold_name(name)))
 
 
 def suspect_codes(numbers: Floats) -> list[float]:
@@ -126,18 +134,32 @@ def _share_of_times(words: Counter[str], values: Values) -> float:
 
 
 def _judge_numbers(name: str, numbers: Floats) -> Kind | Unusable:
-    if _are_epochs(numbers) and (_is_named_time(name) or _is_ordered(numbers)):
+    if is_named_time(name) and are_epochs(numbers):
         return Kind.TIME
     if are_serial_dates(name, numbers) and _is_ordered(numbers):
-        return Unusable("it holds a spreadsheet's serial numbers; format them as dates to use it")
+        return Unusable(
+            "it may hold a spreadsheet's serial dates; if so, add --time-format COL=serial"
+        )
     # In a short sample, the hour of the day counts up just as a row number does.
     comes_round = _CALENDAR_NAME.search(name) and numbers.max() <= 60
     if not comes_round and is_counter(numbers, bool(_ID_NAME.fullmatch(name))):
-        return COUNTER
+        return MAYBE_EPOCHS if are_epochs(numbers) else COUNTER
     return Kind.NUMBER
 
 
-def _are_epochs(numbers: Floats) -> bool:
+def ticks_like_a_clock(numbers: Floats) -> bool:
+    """Epoch counts that keep one step. A meter's total rises too, but unevenly."""
+    if len(numbers) < 2 or not are_epochs(numbers) or not _is_ordered(numbers):
+        return False
+    try:
+        seconds = np.array([time_from_number(each) for each in np.unique(numbers)[:1000].tolist()])
+    except ValueError:
+        return False
+    step, count = Counter(np.round(np.diff(seconds)).tolist()).most_common(1)[0]
+    return step <= DAY_SECONDS and count >= (len(seconds) - 1) / 2
+
+
+def are_epochs(numbers: Floats) -> bool:
     low, high = _EPOCH_SECONDS
     try:
         # Not the extremes, as a clock may read 1970 until it is set.

@@ -49,7 +49,7 @@ class Encoder:
         self.schema = schema
         self._values = Values(schema.missing_codes)
         self._names = Names(schema)
-        self.with_paths = self._names.with_paths
+        self.with_paths, self.make_a_sample = self._names.with_paths, self._names.make_a_sample
         self._target = len(schema.inputs)
         self._fields = (*schema.names, schema.target, schema.time, SAMPLE_ID, schema.site)
         self._blanks = [*[math.nan] * (self._target + 2), "", ""]
@@ -133,7 +133,7 @@ class Encoder:
         others: list[Any] = [[blank] * count for blank in self._blanks[self._target :]]
         refused: dict[int, Rejection] = {}
         unlisted: list[int] = []
-        if not self._names.make_a_sample(keys := self.match(columns, labels)):
+        if not self.make_a_sample(keys := self.match(columns, labels)):
             keys, refused = {}, {row: Rejection(row, "", self._no_inputs) for row in range(count)}
         for name, key in keys.items():
             for slot in self._slots[name]:
@@ -189,7 +189,7 @@ class Encoder:
         if plain := self.plain_inputs(record):
             others = self.match(filterfalse(self._input_names.__contains__, record), labels)
             keys = {name: key for name, key in others.items() if name not in self._input_names}
-        elif not self._names.make_a_sample(keys := self.match(record, labels)):
+        elif not self.make_a_sample(keys := self.match(record, labels)):
             return Rejection(row, "", self._no_inputs)
         cells = [*plain, *self._blanks[len(plain) :]]
         for name, key in keys.items():

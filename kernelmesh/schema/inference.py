@@ -1,19 +1,29 @@
 """Deciding a schema from a table of samples."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from kernelmesh.arrays import Integers
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_CLASSES
-from kernelmesh.schema.columns import COUNTER, Contents, Unusable, judge, suspect_codes
+from kernelmesh.schema.columns import (
+    COUNTER,
+    Contents,
+    Unusable,
+    judge,
+    suspect_codes,
+    ticks_like_a_clock,
+)
 from kernelmesh.schema.encoding import Encoder
 from kernelmesh.schema.schema import SAMPLE_ID, Input, Kind, Schema
 from kernelmesh.schema.values import Column, Values, fold, show, show_all, spell
 
 TASKS = ("regression", "classification")
+_WORDS_TRIED = 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -34,22 +44,32 @@ def infer_schema(
     """`columns` are of one length and include the target, unless that is "". Cells are hashable."""
     values = Values(missing)
     verdicts: dict[str, Kind | Unusable] = {}
-    suspects: defaultdict[float, list[str]] = defaultdict(list)
-    untidy = []
+    suspects: defaultdict[str, list[str]] = defaultdict(list)
+    untidy, clocks = [], []
+    labelled = np.flatnonzero(_are_present(columns[target], values)) if target else None
     for name, column in columns.items():
         contents = Contents.of(column, values)
         if name == target:
             verdict: Kind | Unusable = _target_kind(target, contents, task)
         elif fold(name) == SAMPLE_ID:
             verdict = Unusable("the name is reserved for matching late labels")
+        elif contents and labelled is not None and not _has_any(column, labelled, values):
+            verdict = Unusable("it has no values on the rows that have a label")
         else:
             verdict = judge(name, contents, values)
+            clocks += (
+                [name] if contents.is_numeric() and ticks_like_a_clock(contents.numbers) else []
+            )
         verdicts[name] = verdict
         if verdict == Kind.NUMBER:
             for code in suspect_codes(contents.numbers):
-                suspects[code].append(name)
+                suspects[f"{code:.10g}"].append(name)
         if verdict in (Kind.NUMBER, Kind.TIME) and contents.words:
             untidy.append(Input(name, Kind(verdict)))
+            if word := _commonest_bad_word(contents, verdict, values):
+                suspects[word].append(name)
+    if Kind.TIME not in verdicts.values():
+        verdicts |= dict.fromkeys(clocks[:1], Kind.TIME)
     target_kind = verdicts.pop(target, None)
     kinds = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Kind)}
     if not kinds and needs_inputs:
@@ -69,11 +89,31 @@ def infer_schema(
         n: v.reason for n, v in verdicts.items() if isinstance(v, Unusable) and n not in kinds
     }
     notes = [
-        f"{code:.10g} in {show_all(names, 4)} looks like a missing-value code; "
-        f"if it is, add --missing {code:.10g}"
+        f"{code} in {show_all(names, 4)} looks like a missing-value code; "
+        f"if it is, add --missing {code}"
         for code, names in suspects.items()
     ]
     return Inference(schema, left_out, notes + _likely_typos(counts | {target: classes}))
+
+
+def _are_present(column: Column, values: Values) -> list[bool]:
+    is_present = {cell: values.key(cell) is not None for cell in set(column) if cell == cell}
+    return [is_present.get(cell, False) for cell in column]
+
+
+def _has_any(column: Column, rows: Integers, values: Values) -> bool:
+    return not len(rows) or any(values.key(column[row]) is not None for row in rows)
+
+
+def _commonest_bad_word(contents: Contents, kind: Kind | Unusable, values: Values) -> str | None:
+    """What a logger writes again and again in place of a reading, quoted for a shell."""
+    read = values.time if kind == Kind.TIME else values.number
+    for word, count in contents.words.most_common(_WORDS_TRIED):
+        try:
+            read(word)
+        except ValueError:
+            return shlex.quote(word) if count > 1 and word.isprintable() else None
+    return None
 
 
 def _likely_typos(counts: Mapping[str, Counter[str]]) -> list[str]:
@@ -96,8 +136,8 @@ def _target_kind(target: str, contents: Contents, task: str | None) -> Kind:
         raise never_varies(target, [*distinct, *contents.words][0])
     if task is None and not contents.is_numeric() and contents.has_units():
         raise InputError(
-            f"the target {target!r} has units, as in {show(next(iter(contents.words)))}; "
-            "remove them, or add --task classification"
+            f"the target {target!r} has units that differ, as in "
+            f"{show(next(iter(contents.words)))}; convert them to one, or add --task classification"
         )
     if task == "regression":
         if not len(distinct) and not contents.words.keys() <= {"true", "false"}:

@@ -8,6 +8,11 @@ from kernelmesh.schema.schema import SAMPLE_ID, Job, Schema
 from kernelmesh.schema.values import fold
 
 
+def fold_name(name: str) -> str:
+    """The form in which names are compared: `Temp C` is `temp_c`."""
+    return fold(name.replace("_", " "))
+
+
 class Names:
     """A key matches exactly, or else but for case and spacing if that leaves no doubt."""
 
@@ -15,8 +20,8 @@ class Names:
         self._schema = schema
         self._inputs = frozenset(schema.names)
         self._all = self._inputs | {schema.target, SAMPLE_ID, schema.time, schema.site} - {""}
-        folded = Counter(map(fold, self._all))
-        self._folded = {fold(name): name for name in self._all if folded[fold(name)] == 1}
+        folded = Counter(map(fold_name, self._all))
+        self._folded = {fold_name(name): name for name in self._all if folded[fold_name(name)] == 1}
         self._has_paths = any("." in name for name in self._all)
 
     def match(self, keys: Iterable[str], labels: bool) -> dict[str, str]:
@@ -25,7 +30,7 @@ class Names:
         for key in keys:
             if key in self._all:
                 found[key] = key
-            elif (name := self._folded.get(fold(str(key)))) is not None:
+            elif (name := self._folded.get(fold_name(str(key)))) is not None:
                 found.setdefault(name, key)
         if not labels and not self._schema.horizons:
             found.pop(self._schema.target, None)
@@ -36,7 +41,8 @@ class Names:
         if not self._inputs.isdisjoint(names):
             return True
         finds_sample = SAMPLE_ID in names or self._schema.time in names
-        return self._schema.target in names and (finds_sample or self._schema.job == Job.FORECAST)
+        is_series = self._schema.job == Job.FORECAST or not self._inputs
+        return self._schema.target in names and (finds_sample or is_series)
 
     def with_paths(self, record: Mapping[str, object]) -> Mapping[str, object]:
         """A model made from nested JSON has names such as `fields.co2`, and finds them there."""

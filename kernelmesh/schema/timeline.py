@@ -7,9 +7,9 @@ import numpy as np
 
 from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError
-from kernelmesh.schema.columns import Contents, are_serial_dates, judge
+from kernelmesh.schema.columns import Contents, are_epochs, judge
 from kernelmesh.schema.schema import Kind
-from kernelmesh.schema.times import DAY_SECONDS, from_serial_date
+from kernelmesh.schema.times import DAY_SECONDS
 from kernelmesh.schema.values import Column, Values, show, show_all
 
 
@@ -26,10 +26,24 @@ def read_timeline(columns: Mapping[str, Column], values: Values) -> Floats:
     return times
 
 
+def find_times(columns: Mapping[str, Column], values: Values) -> list[str]:
+    """The column of times that varies most, with the column of clocks if it has only dates."""
+    found = {
+        name: _read_column(name, column, values)
+        for name, column in columns.items()
+        if judge(name, Contents.of(column, values), values) == Kind.TIME
+    }
+    clocks = [name for name, times in found.items() if not np.any(abs(times) > 2 * DAY_SECONDS)]
+    dates = [name for name in found if name not in clocks]
+    if not dates:
+        return clocks[:1]
+    finest = max(dates, key=lambda name: len(np.unique(found[name])))
+    return [finest] if np.any(found[finest] % DAY_SECONDS > 0) else [finest, *clocks[:1]]
+
+
 def _read_column(name: str, column: Column, values: Values) -> Floats:
     contents = Contents.of(column, values)
-    # As it is named for the purpose, numbers need not be in order to count as times.
-    if judge("time", contents, values) == Kind.TIME:
+    if contents.spells_times(values) or (len(contents.numbers) and are_epochs(contents.numbers)):
         read = values.instant
     elif contents.is_numeric():
         read = values.number
@@ -42,5 +56,4 @@ def _read_column(name: str, column: Column, values: Values) -> Floats:
             seconds[cell] = read(cell)
         except ValueError:
             seconds[cell] = math.nan
-    times = np.array([seconds.get(cell, math.nan) for cell in column])
-    return from_serial_date(times) if are_serial_dates(name, contents.numbers) else times
+    return np.array([seconds.get(cell, math.nan) for cell in column])

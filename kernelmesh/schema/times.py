@@ -8,8 +8,6 @@ import re
 from contextlib import suppress
 from datetime import date, datetime
 
-from kernelmesh.arrays import Floats
-
 DAY_SECONDS = 86_400
 _EPOCH = datetime(1970, 1, 1)
 _FIRST_DAY = _EPOCH.toordinal()
@@ -29,11 +27,11 @@ _CLOCK = re.compile(
     r"(?:^|(?<=\d)t|,? (?:at |- )?|_)(?P<hour>\d\d?)"
     r"(?::(?P<minute>\d\d)(?::(?P<second>\d\d(?:[.,]\d+)?))?"
     r"|\.(?P<dotted_minute>\d\d)\.(?P<dotted_second>\d\d)|(?= ?[ap]\.?m))"
-    rf"(?: ?(?P<half>[ap])\.?m\.?)?{_ZONE}(?P<year> \d{{4}})?$"
+    rf"(?: ?(?P<half>[ap])(?:\.?m\.?)?)?{_ZONE}(?P<year> \d{{4}})?$"
 )
 # What most loggers write. The library reads it several times as fast as the patterns below do.
 _ISO = re.compile(r"(\d{4}-\d\d-\d\d[t ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)(?:z|[+-]\d\d:\d\d)?")
-_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t_ -]?(\d\d):?(\d\d):?(\d\d)z?)?")
+_COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t_ -]?(\d\d):?(\d\d)(?::?(\d\d))?z?)?")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
 # Day and month in either order.
 YEAR_LAST = re.compile(r"(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)(?!\d)")
@@ -48,16 +46,19 @@ _ZONE_HOURS = (
     | {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
     | {"aest": 10, "aedt": 11, "nzst": 12, "nzdt": 13}
 )
-_SERIAL_DATE_OF_1970 = 25_569
 _NOT_A_TIME = "is not a time such as 2026-03-14 09:26:53"
 
 
 def time_from_number(count: float) -> float:
     """Read seconds, milliseconds, microseconds or nanoseconds by their size, or 20260314."""
-    # As counts, these would fall in August 1970 or after the year 2590.
-    if 19700101 <= count < 21000000 or 19700101e6 <= count < 21000000e6:
+    # As counts, these would fall in 1970, in 1976 or after the year 2590.
+    if any(19700101 * size <= count < 21000000 * size for size in (1, 1e4, 1e6)):
         with suppress(ValueError):
             return parse_time(f"{count:.0f}")
+    return count_to_seconds(count)
+
+
+def count_to_seconds(count: float) -> float:
     for unit in (1.0, 1e3, 1e6, 1e9):
         if abs(count) < _LARGEST_EPOCH * unit:
             return count / unit
@@ -90,11 +91,6 @@ def utc_offset(text: str) -> float:
         return int(sign + "1") * (3600.0 * int(hours) + 60 * int(minutes))
     name = _ZONE_NAME.search(text)
     return 3600.0 * _ZONE_HOURS.get(name[1], 0) if name else 0.0
-
-
-def from_serial_date(days: Floats) -> Floats:
-    """A spreadsheet counts days from the end of 1899."""
-    return (days - _SERIAL_DATE_OF_1970) * DAY_SECONDS
 
 
 def _could_be_dotted_clock(clock: re.Match[str]) -> bool:

@@ -5,6 +5,7 @@ finish the sentence "'x' is 'abc', which ...".
 """
 
 import math
+import re
 import reprlib
 import unicodedata
 from collections.abc import Iterable, Sequence
@@ -24,9 +25,11 @@ Column = Sequence[object] | NDArray[Any]
 LARGEST = float(np.finfo(np.float32).max)
 _MISSING_WORDS = frozenset(
     {"", "null", "none", "nil", "undefined", "unknown", "unavailable", "missing", "\\n"}
-    | {"nan", "nat", "na", "n/a", "n.a.", "<na>", "?", ".", "-", "--", "–", "—"}
+    | {"nan", "nat", "na", "n/a", "n.a.", "<na>"}
     | {"#n/a", "#div/0!", "#value!", "#num!", "#ref!", "#null!", "#name?"}
 )
+# What a display shows for no reading: ---, --.-, ? or ####.
+_NO_READING = re.compile(r"[-–—.:?#]+")
 _CONTAINERS = (list, tuple, dict, np.ndarray)
 # Much else turns into a float, and yet is no reading or fails to match a code, as a Decimal may.
 _PLAIN_NUMBERS = frozenset({float, int, bool, np.float64, np.float32, np.int64, np.int32})
@@ -86,9 +89,13 @@ def as_numbers(column: Column) -> Floats | None:
         with suppress(ValueError):
             return np.array(texts, np.float64)
         with suppress(ValueError):
-            blanked = ["nan" if text.strip().lower() in _MISSING_WORDS else text for text in texts]
-            return np.array(blanked, np.float64)
+            blanks = {text for text in set(texts) if _is_blank(text.strip().lower())}
+            return np.array(["nan" if text in blanks else text for text in texts], np.float64)
     return None
+
+
+def _is_blank(word: str) -> bool:
+    return word in _MISSING_WORDS or bool(_NO_READING.fullmatch(word))
 
 
 def spell(value: object) -> str:
@@ -113,7 +120,7 @@ class Values:
     """Reads values under one list of missing-value codes."""
 
     def __init__(self, missing_codes: Sequence[str] = ()) -> None:
-        self._words = _MISSING_WORDS | set(map(fold, missing_codes))
+        self._words = set(map(fold, missing_codes))
         numbers = (as_number(code.replace(",", ".")) for code in missing_codes)
         self._codes = frozenset(number for number in numbers if number is not None)
 
@@ -125,7 +132,7 @@ class Values:
         if number is not None:
             return number if abs(number) < LARGEST and number not in self._codes else None
         word = fold(str(value))
-        return None if word in self._words else word
+        return None if word in self._words or _is_blank(word) else word
 
     def number(self, value: object) -> float:
         if (

@@ -4,25 +4,22 @@ from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
 from kernelmesh.errors import InputError
-from kernelmesh.limits import MAX_INPUTS
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoder
 from kernelmesh.schema.inference import infer_schema, never_varies
 from kernelmesh.schema.schema import Schema
 from kernelmesh.schema.timeline import read_timeline
 from kernelmesh.schema.values import Column, Values, show_all, spell
-from kernelmesh.tables.block import Block, SkippedRow, check_width
-from kernelmesh.tables.header import find_name, no_such_columns
+from kernelmesh.tables.block import SkippedRow
+from kernelmesh.tables.long import refuse_pooling
 from kernelmesh.tables.reading import DEFAULT_READING, Reading
-from kernelmesh.tables.table import Table, open_table
-
-_BLOCK_ROWS = 4096
+from kernelmesh.tables.table import BLOCK_ROWS, open_table
+from kernelmesh.tables.whole import WholeTable, no_rows
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,166 +40,108 @@ class Dataset:
 
 def load_dataset(
     path: Path,
-    target: str,
+    target: str | None,
     reading: Reading = DEFAULT_READING,
     *,
     keep: Sequence[str] = (),
+    site: str | None = None,
     unlabelled: bool = False,
+    as_series: bool = False,
     on_progress: Callable[[float], object] | None = None,
 ) -> Dataset:
-    """Read CSV or JSON Lines. Columns named in `keep` are not inputs.
+    """Columns named in `keep` are not inputs, nor is `site`, which gives `batch.sites`.
 
-    A row with no label is skipped, unless `unlabelled` keeps it with the label NaN.
+    A row with no label is skipped, unless `unlabelled` keeps it with the label NaN. `as_series`
+    keeps it too, and gives a schema that names the time and site. Its time is not an input, and
+    it needs no input if it has a target.
     """
-    with open_table(path, [target]) as table:
-        store = _Store(table, target, reading, keep)
-        for block in table.blocks(_BLOCK_ROWS):
-            store.add(block)
+    keep = [*keep, site] if site else keep
+    with open_table(path, [target] if target else [], reading) as table:
+        table.pivot_if_long(target or "")
+        whole = WholeTable(table, target, reading, keep)
+        for block in table.blocks:
+            whole.add(block)
             if on_progress:
                 on_progress(table.lines.progress or 0.0)
-    columns, kept, timing, target = store.finish()
-    inference = infer_schema(columns, target, missing=reading.missing, task=reading.task)
-    times = read_timeline(timing, Values(reading.missing)) if timing else None
-    batch, rows, refused = _encode(columns, inference.schema, times, unlabelled)
-    skipped = sorted(store.faults + [SkippedRow(store.lines[row], why) for row, why in refused])
-    labels = batch.labels[~np.isnan(batch.labels)]
-    if not len(labels):
-        raise _no_rows(path.name, skipped)
-    if np.ptp(labels) == 0:
-        label, classes = labels[0], inference.schema.classes
-        raise never_varies(target, classes[int(label)] if classes else label)
-    kept = {name: [cells[row] for row in rows.tolist()] for name, cells in kept.items()}
-    left_out = store.unnamed | inference.left_out
-    notes = _left_out_notes(left_out) + inference.notes
-    batch = replace(batch, times=None if times is None else times[rows])
-    return Dataset(inference.schema, batch, store.places()[rows], skipped, kept, notes, left_out)
+    columns, named = whole.finish()
+    spare = {*named.kept, *named.ignored, *(named.times if as_series else ())} - {named.target}
+    candidates = {name: column for name, column in columns.items() if name not in spare}
+    inference = infer_schema(
+        candidates,
+        named.target,
+        missing=reading.missing,
+        task=reading.task,
+        needs_inputs=not (as_series and target),
+    )
+    refuse_pooling(candidates, inference.schema)
+    schema = replace(inference.schema, site=named.kept[-1] if site else "")
+
+    times = None
+    if named.times:
+        times = read_timeline({n: columns[n] for n in named.times}, Values(reading.missing))
+    batch, rows, refused = _encode(columns, schema, times, unlabelled or as_series or not target)
+    skipped = sorted(whole.faults + [SkippedRow(whole.lines[row], why) for row, why in refused])
+    _check_labels(batch, schema, path.name, skipped)
+    kept = {
+        asked: [
+            "" if (cell := columns[name][row]) is None else spell(cell) for row in rows.tolist()
+        ]
+        for asked, name in zip(keep, named.kept, strict=True)
+    }
+    left_out = whole.left_out | inference.left_out
+    notes = table.lines.notes + _left_out_notes(left_out) + inference.notes
+    schema = replace(schema, time=_only(named.times)) if as_series else inference.schema
+    return Dataset(schema, batch, whole.places()[rows], skipped, kept, notes, left_out)
 
 
-class _Store:
-    """Gathers blocks into whole columns."""
-
-    def __init__(self, table: Table, target: str, reading: Reading, keep: Sequence[str]) -> None:
-        self._table, self._target, self._keep = table, target, keep
-        self._ignore, self._time = reading.ignore, reading.time
-        self._names = dict.fromkeys(table.header or ())
-        self._parts: defaultdict[str, list[tuple[int, Column]]] = defaultdict(list)
-        self.unnamed: dict[str, str] = {}
-        self.lines: list[int] = []
-        self.faults: list[SkippedRow] = []
-        self._empty_lines: list[int] = []
-        if table.header:
-            self._check_names()
-            spare = {"", *self._find([target, *self._ignore, *keep])}
-            if (count := len(self._names.keys() - spare)) > MAX_INPUTS:
-                raise InputError(f"there are {count:,} inputs, and the limit is {MAX_INPUTS:,}")
-
-    def add(self, block: Block) -> None:
-        self._names |= dict.fromkeys(block.names)
-        check_width(len(self._names), self._table.lines.name)
-        target, kept = self._find([self._target]), self._find(self._keep)
-        unread = {"", *self._find(self._ignore)} - {*target, *kept, *self._find(self._timing())}
-        names = [name for name in block.names if name not in unread]
-        columns = self._table.columns(block, names, as_text=[*target, *kept])
-        for name, column in columns.items():
-            self._parts[name].append((len(self.lines), _compact(column)))
-        for at, name in enumerate(block.names):
-            if not name and any(map(spell, block.cells(at))):
-                self.unnamed[f"column {at + 1}"] = "it has no name"
-        self.lines += block.lines
-        self.faults += block.faults
-        self._empty_lines += block.empty_lines
-
-    def places(self) -> Integers:
-        """Where each well-formed row stands among all rows, the bad and the empty included."""
-        others = sorted(self._empty_lines + [fault.line for fault in self.faults])
-        return np.arange(len(self.lines)) + np.searchsorted(others, self.lines)
-
-    def finish(self) -> tuple[dict[str, Column], dict[str, list[str]], dict[str, Column], str]:
-        """The columns to infer from, those kept, those of times, and the target's own name."""
-        if not self.lines:
-            raise _no_rows(self._table.lines.name, self.faults)
-        self._check_names()
-        (target,), names = self._find([self._target]), self._find(self._keep)
-        columns = {name: _join(self._parts.pop(name), len(self.lines)) for name in [*self._parts]}
-        kept = {
-            asked: ["" if cell is None else spell(cell) for cell in columns[name]]
-            for asked, name in zip(self._keep, names, strict=True)
-        }
-        timing = {name: columns[name] for name in self._find(self._timing())}
-        spare = {*names, *self._find(self._ignore)} - {target}
-        return {n: c for n, c in columns.items() if n not in spare}, kept, timing, target
-
-    def _timing(self) -> list[str]:
-        if self._time is None:
-            return []
-        return [self._time] if self._find([self._time]) else self._time.split(",")
-
-    def _find(self, asked: Sequence[str]) -> list[str]:
-        """The file's own names for those asked for, leaving out any that it lacks."""
-        return [name for each in asked if (name := find_name(each, self._names))]
-
-    def _check_names(self) -> None:
-        for name in (self._target, *self._ignore, *self._keep, *self._timing()):
-            if not self._find([name]):
-                raise no_such_columns(self._table.lines.name, [name], [*self._names])
-        if self._find([self._target])[0] in self._find(self._ignore):
-            raise InputError(f"the target {self._target!r} cannot also be ignored")
-
-
-def _compact(column: Column) -> Column:
-    """The same values in less memory, to be held until the whole file has been seen."""
-    if not isinstance(column, np.ndarray):
-        shared: dict[object, object] = {}
-        return [shared.setdefault(cell, cell) if type(cell) is str else cell for cell in column]
-    column = column.copy()  # so that it does not keep its block alive
-    with np.errstate(invalid="ignore"):
-        small = column.astype(np.int16)
-    return small if np.array_equal(small, column) else column
-
-
-def _join(parts: Sequence[tuple[int, Column]], count: int) -> Column:
-    """Lay parts out from their first rows. A JSON key may be absent from whole blocks."""
-    arrays = [part for _, part in parts if isinstance(part, np.ndarray)]
-    if sum(map(len, arrays)) == count:
-        return np.concatenate(arrays)
-    cells: list[Any] = [None] * count
-    for start, part in parts:
-        cells[start : start + len(part)] = part.tolist() if isinstance(part, np.ndarray) else part
-    return cells
+def _only(times: Sequence[str]) -> str:
+    if len(times) > 1:
+        raise InputError(f"a series needs its time in one column; join {show_all(times)}")
+    return times[0] if times else ""
 
 
 def _encode(
     columns: Mapping[str, Column], schema: Schema, times: Floats | None, unlabelled: bool
 ) -> tuple[Batch, Integers, list[tuple[int, str]]]:
     """The good rows, their positions, and the others with reasons. Holds one full copy."""
-    encoder, count = Encoder(schema), len(columns[schema.target])
+    names = [name for name in (*schema.names, schema.target, schema.site) if name]
+    encoder, count = Encoder(schema), len(columns[names[0]])
     inputs, labels = np.empty((count, len(schema.inputs))), np.empty(count)
-    rows = np.empty(count, np.int64)
+    rows, sites = list[int](), list[str]()
     refused: list[tuple[int, str]] = []
-    no_label = f"the target {schema.target!r} is missing"
-    filled = 0
-    for start in range(0, count, _BLOCK_ROWS):
-        names = (*schema.names, schema.target)
-        encoded = encoder.columns({n: columns[n][start : start + _BLOCK_ROWS] for n in names})
-        lacks_label = np.isnan(encoded.batch.labels) & (not unlabelled)
-        lacks_time = np.zeros_like(lacks_label)
-        if times is not None:
-            lacks_time = np.isnan(times[start + encoded.rows]) & ~lacks_label
+    for start in range(0, count, BLOCK_ROWS):
+        encoded = encoder.columns({n: columns[n][start : start + BLOCK_ROWS] for n in names})
         refused += [(start + each.row, each.reason) for each in encoded.rejections]
-        refused += [(start + row, no_label) for row in encoded.rows[lacks_label].tolist()]
-        refused += [(start + row, "it has no time") for row in encoded.rows[lacks_time].tolist()]
-        good = np.flatnonzero(~lacks_label & ~lacks_time)
-        place = slice(filled, filled + len(good))
-        inputs[place], labels[place] = encoded.batch.inputs[good], encoded.batch.labels[good]
-        rows[place] = start + encoded.rows[good]
-        filled += len(good)
-    return Batch(inputs[:filled], labels[:filled]), rows[:filled], refused
+        places, is_good = start + encoded.rows, np.ones(len(encoded.rows), bool)
+        needs = (
+            {} if unlabelled else {f"the target {schema.target!r} is missing": encoded.batch.labels}
+        )
+        needs |= {} if times is None else {"it has no time": times[places]}
+        for reason, needed in needs.items():
+            refused += [(row, reason) for row in places[is_good & np.isnan(needed)].tolist()]
+            is_good &= ~np.isnan(needed)
+        good = encoded.batch[np.flatnonzero(is_good)]
+        place = slice(len(rows), len(rows) + len(good))
+        inputs[place], labels[place] = good.inputs, good.labels
+        rows += places[is_good].tolist()
+        sites += good.sites or [""] * len(good)
+    kept = np.array(rows, np.int64)
+    batch = Batch(
+        inputs[: len(rows)],
+        labels[: len(rows)],
+        times=None if times is None else times[kept],
+        sites=tuple(sites) if schema.site else (),
+    )
+    return batch, kept, refused
 
 
-def _no_rows(file: str, skipped: Sequence[SkippedRow]) -> InputError:
-    if not skipped:
-        return InputError(f"{file} has a header and no rows")
-    return InputError(f"{file} has no usable row; on line {skipped[0].line}, {skipped[0].reason}")
+def _check_labels(batch: Batch, schema: Schema, file: str, skipped: list[SkippedRow]) -> None:
+    labels = batch.labels[~np.isnan(batch.labels)]
+    if not len(labels if schema.target else batch):
+        raise no_rows(file, skipped)
+    if len(labels) and np.ptp(labels) == 0:
+        classes = schema.classes
+        raise never_varies(schema.target, classes[int(labels[0])] if classes else labels[0])
 
 
 def _left_out_notes(left_out: Mapping[str, str]) -> list[str]:

@@ -2,20 +2,21 @@
 
 import csv
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
+from kernelmesh.errors import InputError
+from kernelmesh.schema.names import fold_name
 from kernelmesh.schema.values import Values, as_number, fold
-from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow
+from kernelmesh.tables.block import NOT_TEXT, Block, SkippedRow
 from kernelmesh.tables.lines import UNDECODABLE, Lines
 
 # A quote that is still open after this many lines is a stray one.
 LINES_IN_A_ROW = 20
-_ROWS_TO_SPOT_NAMES = 20
+_ROWS_TO_COMPARE = 20
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
 
@@ -33,32 +34,39 @@ class Delimited:
     """Reads the rows below a header."""
 
     def __init__(
-        self, lines: Lines, delimiter: str, names: Sequence[str], expected: Sequence[str]
+        self,
+        lines: Lines,
+        delimiter: str,
+        names: Sequence[str],
+        expected: Sequence[str],
+        extra_cell: str | None,
     ) -> None:
         self._lines = lines
         self.delimiter = delimiter
         self.names = list(names)
         while self.names and not self.names[-1]:
             self.names.pop()
-        if self._has_row_names():
-            self.names.insert(0, "")
-        wanted = set(map(fold, expected))
-        self._expected = [at for at, name in enumerate(self.names) if fold(name) in wanted]
+        self._place_extra_cell(extra_cell)
+        self._words = {name.lower() for name in self.names if name and as_number(name) is None}
+        wanted = set(map(fold_name, expected))
+        self._expected = [at for at, name in enumerate(self.names) if fold_name(name) in wanted]
         self._empty_lines: list[int] = []  # of bare delimiters, with no row after them yet
         self._has_rows = False
         self._totals = set(_TOTALS)  # less those that have turned out to be categories
 
-    def _has_row_names(self) -> bool:
-        """R writes a name before each row, and nothing above it in the header."""
-        texts = [text for text in self._lines.peek(_ROWS_TO_SPOT_NAMES) if text.strip()]
+    def _place_extra_cell(self, extra_cell: str | None) -> None:
+        """R puts a row's name before it, and a logger may add a column and keep its header."""
+        texts = [text for text in self._lines.peek(_ROWS_TO_COMPARE) if text.strip()]
         rows = [split(text, self.delimiter) for text in texts]
-        if {len(row) for row in rows} != {len(self.names) + 1} or not any(r[-1] for r in rows):
-            return False
-        firsts = [row[0] for row in rows]
-        if all(first.isdecimal() and len(first) < 20 for first in firsts) and len(rows) > 1:
-            return all(int(b) == int(a) + 1 for a, b in pairwise(firsts)) or texts[0][0] == '"'
-        is_text = texts[0][0] == '"' or all(as_number(first) is None for first in firsts)
-        return is_text and len(set(firsts)) == len(firsts)
+        width = len(self.names)
+        longer = [row for row in rows if len(row) > width and row[width].strip()]
+        if extra_cell:
+            self.names.insert(0 if extra_cell == "first" else width, "")
+        elif longer and all(len(row) == len(longer[0]) for row in rows):
+            raise InputError(
+                f"the rows of {self._lines.name} have more cells than its header has names; "
+                "say which cell has no name with --extra-cell first or --extra-cell last"
+            )
 
     def read_block(self, rows: int, plain_numbers: bool) -> Block | None:
         """`plain_numbers` allows the fast path, on which 1.234 has a decimal point."""
@@ -105,8 +113,8 @@ class Delimited:
         columns = [cells[at::width] for at in range(width)]
         if not any(all(map(str.strip, column)) for column in columns):
             return None  # a row may be empty
-        if all(name in column for name, column in zip(self.names, columns, strict=True)):
-            return None  # a row may repeat the header
+        if self._has_names(text.lower().split(delimiter)):
+            return None  # a row may be a header
         if not self._has_rows and self._are_blank_units(cells[:width]):
             return None
         return self._block(columns, list(range(first, first + len(texts))), [])
@@ -124,7 +132,7 @@ class Delimited:
                     self._empty_lines.append(first + at)
             else:
                 is_first = not (self._has_rows or rows or faults)
-                if fault := self._fault(cells, is_first):
+                if fault := self._fault(cells, first + at, is_first):
                     faults.append(SkippedRow(first + at, fault))
                 else:
                     rows.append(cells[: len(self.names)])
@@ -153,19 +161,38 @@ class Delimited:
                 return (cells, span) if is_whole else None
         return None
 
-    def _fault(self, cells: list[str], is_first: bool) -> str:
+    def _fault(self, cells: list[str], line: int, is_first: bool) -> str:
         width = len(self.names)
         if UNDECODABLE in "".join(cells):
-            return NOT_UTF8
+            return NOT_TEXT
         if cells[-1].endswith("\n"):
             return "the row has a quote that is never closed"
+        if self._has_names(map(str.lower, cells)) and self._is_header(cells, line):
+            return "the row repeats the header"
         if len(cells) < width or any(map(str.strip, cells[width:])):
             return f"the header has {width} cells, and this row has {len(cells)}"
-        if cells[0] == self.names[0] and cells[:width] == self.names:
-            return "the row repeats the header"
         if is_first and self._are_blank_units(cells):
             return "the row under the header has no readings, and is taken for units"
         return ""
+
+    def _has_names(self, cells: Iterable[str]) -> bool:
+        """Whether lower-case cells include enough of the header's names to be a header."""
+        found = self._words.intersection(map(str.strip, cells))
+        return len(found) >= min(len(self._words), max(2, len(self._words) / 2)) > 0
+
+    def _is_header(self, cells: list[str], line: int) -> bool:
+        """One that differs from the first is refused, as the rows below it would be misread."""
+        names, first = (
+            [fold_name(each) for each in row if each.strip()] for row in (cells, self.names)
+        )
+        if any(as_number(name) is not None and name not in first for name in names):
+            return False
+        if names != first:
+            raise InputError(
+                f"line {line} of {self._lines.name} is a second header, with other columns or "
+                "another order; split the file there"
+            )
+        return True
 
     def _are_blank_units(self, cells: list[str]) -> bool:
         """Units such as "-" and "n/a" would pass for a sample whose values are all missing."""

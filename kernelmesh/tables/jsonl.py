@@ -5,7 +5,7 @@ import json
 from kernelmesh.errors import InputError
 from kernelmesh.schema.payload import flatten, parse_json
 from kernelmesh.schema.values import spell
-from kernelmesh.tables.block import NOT_UTF8, Block, SkippedRow, check_width
+from kernelmesh.tables.block import NOT_TEXT, Block, SkippedRow, check_width
 from kernelmesh.tables.lines import UNDECODABLE, Lines
 
 
@@ -29,7 +29,7 @@ def read_block(lines: Lines, rows: int) -> Block | None:
 
 def _parse(text: str) -> dict[str, object]:
     if UNDECODABLE in text:
-        raise InputError(NOT_UTF8)
+        raise InputError(NOT_TEXT)
     record = parse_json(text)
     if not isinstance(record, dict):
         raise InputError("the row is not a JSON object")
@@ -37,7 +37,7 @@ def _parse(text: str) -> dict[str, object]:
         try:
             json.dumps(record, ensure_ascii=False).encode()
         except UnicodeError:  # half a surrogate pair
-            raise InputError(NOT_UTF8) from None
+            raise InputError(NOT_TEXT) from None
     return {name: _as_cell(value) for name, value in flatten(record)}
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from kernelmesh.errors import InputError
 from kernelmesh.schema.ranges import sample_from_ranges
 from kernelmesh.schema.values import spell
+from kernelmesh.tables.charset import detect_encoding
 from kernelmesh.tables.dataset import Dataset
 from kernelmesh.tables.header import find_name, no_such_columns
 from kernelmesh.tables.reading import Reading
@@ -23,11 +24,13 @@ class _RangesFile(msgspec.Struct, forbid_unknown_fields=True):
 
 def load_ranges(path: Path, target: str | None, reading: Reading) -> Dataset:
     """The dataset's rows are drawn, not measured. `target` overrides the file's own."""
+    data = path.read_bytes()
     try:
-        file = msgspec.convert(tomllib.loads(path.read_text("utf-8-sig")), _RangesFile)
+        text = data.decode(reading.encoding or detect_encoding(data))
+        file = msgspec.convert(tomllib.loads(text.removeprefix("\ufeff")), _RangesFile)
     except (ValueError, msgspec.ValidationError) as error:
         raise InputError(
-            f"{path.name} must be UTF-8 TOML with a target and a [columns] table: {error}"
+            f"{path.name} must be TOML with a target and a [columns] table: {error}"
         ) from error
 
     def find(asked: str) -> str:

@@ -1,20 +1,19 @@
 """Streaming a file or a pipe against a schema, in constant memory."""
 
-from bisect import bisect_left
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
 import numpy as np
 
 from kernelmesh.errors import InputError
-from kernelmesh.schema.columns import are_serial_dates
 from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
 from kernelmesh.schema.schema import SAMPLE_ID, Kind, Schema
-from kernelmesh.schema.values import Column, as_numbers, show_all
+from kernelmesh.schema.values import as_number, show_all
 from kernelmesh.tables.block import Block, SkippedRow
 from kernelmesh.tables.header import no_such_columns
+from kernelmesh.tables.reading import DEFAULT_READING, Dialect
 from kernelmesh.tables.table import Table, open_table
 
 
@@ -27,33 +26,34 @@ class Chunk:
 
 
 def read_rows(
-    source: Path | BinaryIO, schema: Schema, *, labels: bool = True, chunk_rows: int = 1000
+    source: Path | BinaryIO,
+    schema: Schema,
+    dialect: Dialect = DEFAULT_READING,
+    *,
+    labels: bool = True,
+    chunk_rows: int = 1000,
 ) -> Iterator[Chunk]:
     """Yield up to `chunk_rows` rows at a time, and from a pipe whatever has arrived.
 
     Empty lines are not rows. With `labels` false the target is not read.
     """
-    encoder = Encoder(schema)
-    with open_table(source, (*schema.names, schema.target) if labels else schema.names) as table:
+    dialect = replace(dialect, missing=(*schema.missing_codes, *dialect.missing))
+    encoder = Encoder(replace(schema, missing_codes=dialect.missing))
+    target = schema.target if labels or schema.horizons else ""
+    expected = [*schema.names, target] if target else schema.names
+    with open_table(source, expected, dialect, chunk_rows) as table:
+        table.pivot_if_long(target)
         notes = _check_names(table, table.header, encoder, labels) if table.header else []
-        is_checked, is_first, noted_categories = bool(table.header), True, False
-        for block in table.blocks(chunk_rows):
-            if table.header:
-                encoded, columns = _encode_columns(table, block, encoder, labels)
-            else:
-                encoded, columns = _encode_records(table, block, encoder, labels)
+        is_checked, is_first, noted = bool(table.header), True, set[str]()
+        for block in table.blocks:
+            encoded = _encode(table, block, encoder, labels)
             # A script may print JSON of its own, such as a greeting, before its first sample.
             if not is_checked and (len(encoded.rows) or (block.lines and not table.lines.is_live)):
                 notes += _check_names(table, block.names, encoder, labels)
                 is_checked = True
-            if is_first:
-                notes += _serial_dates(columns, encoder)
-            if encoded.unknown_categories and not noted_categories:
-                notes.append(
-                    f"{table.lines.name} has categories that the model file does not list, "
-                    "which will count as missing"
-                )
-                noted_categories = True
+            latest = (*table.lines.notes, *_notes(encoded, table.lines.name))
+            notes += [note for note in latest if note not in noted]
+            noted.update(notes)
             if not labels:
                 # Predictions are matched to their rows by position, so every row must have one.
                 block.faults.extend(SkippedRow(at, "the row is empty") for at in block.empty_lines)
@@ -63,27 +63,39 @@ def read_rows(
             raise InputError(f"{table.lines.name} has a header and no rows")
 
 
-def _encode_columns(
-    table: Table, block: Block, encoder: Encoder, labels: bool
-) -> tuple[Encoded, dict[str, Column]]:
-    schema, keys = encoder.schema, encoder.match(block.names, labels)
-    spelled = {SAMPLE_ID, *(each.name for each in schema.inputs if each.kind == Kind.CATEGORY)}
-    spelled |= {schema.target} if schema.classes else set()
-    columns = table.columns(block, [*keys.values()], {keys[name] for name in spelled & keys.keys()})
-    return encoder.columns(columns, labels), columns
-
-
-def _encode_records(
-    table: Table, block: Block, encoder: Encoder, labels: bool
-) -> tuple[Encoded, dict[str, Column]]:
-    """Each JSON record has its own keys, in its own letter case."""
-    keys = [key for key in block.names if encoder.match([key], labels)]
-    columns = table.columns(block, keys, as_text=set(keys))
+def _encode(table: Table, block: Block, encoder: Encoder, labels: bool) -> Encoded:
+    schema = encoder.schema
+    if table.header:
+        names = {key: name for name, key in encoder.match(block.names, labels).items()}
+    else:  # Each JSON record has its own keys, in its own letter case.
+        names = {key: name for key in block.names for name in encoder.match([key], labels)}
+    listed = {each.name: each.categories for each in schema.inputs} | {
+        schema.target: schema.classes
+    }
+    worded = {n for n, texts in listed.items() if any(as_number(each) is None for each in texts)}
+    worded |= {SAMPLE_ID, schema.site}
+    timed = {schema.time, *(each.name for each in schema.inputs if each.kind == Kind.TIME)}
+    columns = table.columns(
+        block,
+        [*names],
+        as_text=[key for key, name in names.items() if listed.get(name) or not table.header],
+        verbatim=[key for key, name in names.items() if name in worded],
+        times=[key for key, name in names.items() if name in timed],
+    )
+    if table.header:
+        return encoder.columns(columns, labels)
     records = [
         {key: cell for key, column in columns.items() if (cell := column[row]) is not None}
         for row in range(len(block.lines))
     ]
-    return encoder.records(records, labels), columns
+    return encoder.records(records, labels)
+
+
+def _notes(encoded: Encoded, file: str) -> Iterator[str]:
+    if encoded.unknown_categories:
+        yield f"{file} has categories that the model file does not list; they count as missing"
+    if any(rejection.field for rejection in encoded.rejections):
+        yield "if a cell that is refused stands for no reading, name it with --missing"
 
 
 def _check_names(table: Table, names: Sequence[str], encoder: Encoder, labels: bool) -> list[str]:
@@ -91,35 +103,30 @@ def _check_names(table: Table, names: Sequence[str], encoder: Encoder, labels: b
     found = encoder.match(names)
     lacking = [name for name in schema.names if name not in found]
     if len(lacking) == len(schema.names):
-        if labels and schema.target in found and SAMPLE_ID in found:
+        if not encoder.make_a_sample(encoder.match(names, labels)):
+            raise no_such_columns(file, schema.names or [schema.target], names)
+        if not schema.horizons:
             return []  # labels that come late
-        raise no_such_columns(file, schema.names, names)
     notes = []
     if lacking:
         notes.append(f"{file} lacks {show_all(lacking)}, which will count as missing")
-    if labels and schema.target not in found:
+    if labels and schema.target and schema.target not in found:
         notes.append(f"{file} lacks the target {schema.target!r}, so its rows are not learned")
     return notes
-
-
-def _serial_dates(columns: Mapping[str, Column], encoder: Encoder) -> list[str]:
-    keys = encoder.match(columns)
-    return [
-        f"{each.name!r} is read as times on 1 January 1970; if it holds a spreadsheet's serial "
-        "numbers, format them as dates"
-        for each in encoder.schema.inputs
-        if each.kind == Kind.TIME and each.name in keys
-        if (numbers := as_numbers(columns[keys[each.name]])) is not None
-        if are_serial_dates("time", numbers)
-    ]
 
 
 def _add_faults(encoded: Encoded, block: Block) -> tuple[Encoded, list[int]]:
     """Number the rows again, with the malformed ones among them."""
     if not block.faults:
         return encoded, block.lines
-    lines = sorted(block.lines + [fault.line for fault in block.faults])
-    places = np.searchsorted(lines, block.lines)
-    rejections = [each._replace(row=int(places[each.row])) for each in encoded.rejections]
-    rejections += [Rejection(bisect_left(lines, line), "", why) for line, why in block.faults]
-    return encoded._replace(rows=places[encoded.rows], rejections=sorted(rejections)), lines
+    lines = block.lines + [fault.line for fault in block.faults]
+    # A pivoted block's lines are in time order, and its faults belong to no row.
+    order = np.argsort(lines) if block.lines == sorted(block.lines) else np.arange(len(lines))
+    places = np.argsort(order).tolist()
+    rejections = [each._replace(row=places[each.row]) for each in encoded.rejections]
+    rejections += [
+        Rejection(row, "", fault.reason)
+        for row, fault in zip(places[len(block.lines) :], block.faults, strict=True)
+    ]
+    rows = np.array(places, np.int64)[encoded.rows]
+    return encoded._replace(rows=rows, rejections=sorted(rejections)), [lines[at] for at in order]

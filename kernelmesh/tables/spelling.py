@@ -4,7 +4,6 @@ A cell such as 2,6 or 31/01/2026 can be read only one way, and so settles how to
 01/02/2026. Its own column is asked first, then the rest of the file.
 """
 
-import os
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,21 +12,31 @@ from typing import NamedTuple
 from kernelmesh.errors import InputError
 from kernelmesh.schema.times import YEAR_LAST, full_year
 from kernelmesh.schema.values import Values, show
+from kernelmesh.tables.reading import Dialect
 
 
 class Question(NamedTuple):
     answers: tuple[str, str]
-    variable: str  # answers it for a whole file; "" if each column has its own answer
     doubt: str
+    fix: str
 
 
 DECIMAL = Question(
-    ("point", "comma"), "KERNELMESH_DECIMAL", "could have a decimal mark or a thousands mark"
+    ("point", "comma"),
+    "could have a decimal mark or a thousands mark",
+    "--decimal point or --decimal comma",
 )
 DATE_ORDER = Question(
-    ("day-first", "month-first"), "KERNELMESH_DATE_ORDER", "could have the day or the month first"
+    ("day-first", "month-first"),
+    "could have the day or the month first",
+    "--date-order day-first or --date-order month-first",
 )
-DOTTED = Question(("date", "clock"), "", "could be a date or a time of day")
+# Unlike the others, each column has its own answer.
+DOTTED = Question(
+    ("date", "clock"),
+    "could be a date or a time of day",
+    '--time-format "{name}=%d.%m.%y" or --time-format "{name}=%H.%M.%S"',
+)
 _QUESTIONS = (DECIMAL, DATE_ORDER, DOTTED)
 Readings = dict[str, tuple[Question, dict[str, str]]]
 
@@ -78,17 +87,13 @@ def _is_text(cells: Sequence[object], readings: Readings) -> bool:
 class Spelling:
     """What one file's cells have shown so far."""
 
-    def __init__(self, file: str, semicolons: bool) -> None:
+    def __init__(self, file: str, semicolons: bool, dialect: Dialect) -> None:
         self._file = file
         self._semicolons = semicolons
         self._in_column: defaultdict[str, set[str]] = defaultdict(set)
         self._in_file: set[str] = set()
-        self._told: dict[Question, set[str]] = {}
-        for question in (DECIMAL, DATE_ORDER):
-            if answer := os.environ.get(question.variable):
-                if answer not in question.answers:
-                    raise InputError(f"{question.variable} must be {' or '.join(question.answers)}")
-                self._told[question] = {answer}
+        told = {DECIMAL: dialect.decimal, DATE_ORDER: dialect.date_order}
+        self._told = {question: {answer} for question, answer in told.items() if answer}
 
     @property
     def is_plain(self) -> bool:
@@ -137,7 +142,7 @@ class Spelling:
 
     def _answers(self, name: str, question: Question) -> set[str]:
         own = self._in_column[name].intersection(question.answers)
-        others = self._in_file.intersection(question.answers) if question.variable else set()
+        others = self._in_file.intersection(question.answers) if question is not DOTTED else set()
         return self._told.get(question) or own or others
 
     def _answers_for_points(self, name: str, cells: Sequence[object]) -> set[str]:
@@ -153,9 +158,8 @@ class Spelling:
         return {"point"}
 
     def _undecided(self, name: str, cell: object, line: int, question: Question) -> UndecidedError:
-        fix = "write dates as 2026-03-14 and times as 09:26:53"
-        if question.variable:
-            fix = "set " + " or ".join(f"{question.variable}={each}" for each in question.answers)
+        fix = question.fix.format(name=name)
         return UndecidedError(
-            f"line {line} of {self._file}: {name!r} is {show(cell)}, which {question.doubt}; {fix}"
+            f"line {line} of {self._file}: {name!r} is {show(cell)}, "
+            f"which {question.doubt}; add {fix}"
         )

@@ -147,3 +147,29 @@ def test_time_puts_the_sample_in_order():
     Path("shuffled.csv").write_text("\n".join([header, *shuffled]))
     init("sample.csv --target no2")
     assert "Unchanged" in init("shuffled.csv --target no2 --time when").stdout
+
+
+def test_two_targets_are_refused():
+    result = init("sample.csv --target no2 --target temp")
+    assert (result.exit_code, "one target" in result.stderr) == (2, True)
+
+
+def test_a_setting_that_a_node_would_refuse_writes_nothing():
+    with pytest.raises(InputError, match="bytes_per_hour=500"):
+        init("sample.csv --target no2 --set bytes_per_hour=500")
+    assert not Path("model.km").exists()
+
+
+def test_a_doubt_is_settled_by_a_flag_or_its_variable(monkeypatch):
+    Path("days.csv").write_text("day,y\n01/02/2026,1\n03/02/2026,2\n01/02/2026,4\n")
+    assert "2026-02-01" in init("days.csv --target y --date-order day-first").stdout
+    assert "2026-02-01" in init("days.csv --target y --time-format day=%d/%m/%Y").stdout
+    monkeypatch.setenv("KERNELMESH_DATE_ORDER", "month-first")
+    assert "2026-01-02" in init("days.csv --target y --force").stdout
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_ranges_may_be_saved_by_windows(encoding):
+    Path("ranges.toml").write_text('[columns]\r\n"°C" = [0, 9]\r\ny = [0, 1]', encoding)
+    init("ranges.toml --target y")
+    assert model().schema.names == ("°C",)

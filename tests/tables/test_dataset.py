@@ -7,6 +7,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from kernelmesh.errors import InputError
+from kernelmesh.tables.block import NOT_TEXT
 from kernelmesh.tables.dataset import load_dataset
 from kernelmesh.tables.reading import Reading
 from kernelmesh.tables.rows import read_rows
@@ -51,7 +52,20 @@ SAVED_AS = {
     "other case": PLAIN.replace(HEADER, HEADER.upper().replace(",", " ,")),
     "numpy header": "# " + PLAIN,
     "pandas index": each_line(lambda row, number: f"{number or ''},{row}"),
-    "R row names": each_line(lambda row, number: f'"{number}",{row}', HEADER),
+    "windows-1252": PLAIN.encode("cp1252"),
+    "utf-16": PLAIN.replace(",", "\t").replace("\n", "\r\n").encode("utf-16"),
+    "utf-16, big-endian": ("\ufeff" + PLAIN).encode("utf-16-be"),
+    "units": each_line(lambda row, _: "{},{},{} °C,{}ppm,${}".format(*row.split(",")), HEADER),
+    "units and commas": EUROPEAN.replace(";412", " °C;412")
+    .replace(";1234", " °C;1234")
+    .replace(";980", " °C;980"),
+    "spaced signs": PLAIN.replace("-2.5", "- 2.5").replace("21.25", "+ 21.25"),
+    "brackets": PLAIN.replace("-2.5", "(2.5)"),
+    "trailing minus": PLAIN.replace("-2.5", "2.5-"),
+    "repeated spare names": each_line(lambda row, n: row + (",R,R" if n else ",status,status")),
+    "date and hour": dates("202603{:02}00"),
+    "date and minute": dates("202603{:02}0000"),
+    "a for am": dates("3/{}/26 12:00 a"),
     "wrapped heading": each_line(lambda row, number: ("," if number else '"A\nB",') + row),
     "day first": dates("{:02}/03/2026"),
     "month first": dates("3/{}/26"),
@@ -61,21 +75,12 @@ SAVED_AS = {
 }
 
 
-@pytest.fixture
-def load(tmp_path):
-    def load(content, target="y", keep=(), unlabelled=False, **reading):
-        path = tmp_path / "data.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return load_dataset(path, target, Reading(**reading), keep=keep, unlabelled=unlabelled)
-
-    return load
-
-
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
 @pytest.mark.parametrize("form", SAVED_AS)
 def test_a_table_reads_the_same_however_it_was_saved(load, tmp_path, form, pack):
     schema = load(PLAIN).schema
-    dataset = load(pack(SAVED_AS[form].encode()))
+    content = SAVED_AS[form]
+    dataset = load(pack(content.encode() if isinstance(content, str) else content))
     (chunk,) = read_rows(tmp_path / "data.csv", schema)
     for batch in (dataset.batch, chunk.encoded.batch):
         assert (batch.inputs.tolist(), batch.labels.tolist()) == (INPUTS, LABELS)
@@ -96,7 +101,7 @@ def test_bad_rows_are_skipped_with_their_lines(load):
         (7, "the row has a quote that is never closed"),
         (38, "the row repeats the header"),
         (39, "the target 'y' is missing"),
-        (40, "the row is not UTF-8 text; save the file as UTF-8"),
+        (40, NOT_TEXT),
         (41, "the header has 3 cells, and this row has 4"),
         (42, "the row is a 'Total' row"),
     ]
@@ -152,19 +157,18 @@ def test_a_column_settles_its_own_doubts(load, cells, expected):
 
 
 @pytest.mark.parametrize(
-    ("text", "variable", "answer", "first"),
+    ("text", "flag", "answer", "first"),
     [
-        ("x,y\n01/02/1970,1\n03/02/1970,2\n", "KERNELMESH_DATE_ORDER", "month-first", 86400),
-        ('x,y\n"1,234",1\n980,2\n', "KERNELMESH_DECIMAL", "point", 1234),
-        ("x;y\n1.234;1\n980;2\n", "KERNELMESH_DECIMAL", "comma", 1234),
-        ('x,y\n21.345,1\n"2,5",2\n', "KERNELMESH_DECIMAL", "point", 21.345),
+        ("x,y\n01/02/1970,1\n03/02/1970,2\n", "date-order", "month-first", 86400),
+        ('x,y\n"1,234",1\n980,2\n', "decimal", "point", 1234),
+        ("x;y\n1.234;1\n980;2\n", "decimal", "comma", 1234),
+        ('x,y\n21.345,1\n"2,5",2\n', "decimal", "point", 21.345),
     ],
 )
-def test_ambiguity_is_refused_until_told(load, monkeypatch, text, variable, answer, first):
-    with pytest.raises(InputError, match=f"line 2 of data.csv: 'x' is '.*{variable}={answer}"):
+def test_ambiguity_is_refused_until_told(load, text, flag, answer, first):
+    with pytest.raises(InputError, match=f"line 2 of data.csv: 'x' is '.*--{flag} {answer}"):
         load(text)
-    monkeypatch.setenv(variable, answer)
-    assert load(text).batch.inputs[0, 0] == first
+    assert load(text, **{flag.replace("-", "_"): answer}).batch.inputs[0, 0] == first
 
 
 @pytest.mark.parametrize(
@@ -179,11 +183,16 @@ def test_ambiguity_is_refused_until_told(load, monkeypatch, text, variable, answ
         ("x,y\n1,5\n2,5\n", "never varies"),
         ("x,y\n1\n", "no usable row; on line 2"),
         ("y\n1\n2\n", "no column is left"),
-        ("x,x,y\n1,2,3\n", "two columns 'x'"),
+        ("x,y,y\n1,2,3\n", "two columns 'y'"),
         ('[{"x": 1, "y": 2}]', "one object on each line"),
-        (b"PK\x03\x04\xff", "save the table as CSV"),
-        (PLAIN.encode("utf-16"), "not UTF-8"),
-        ("°C,y\n1,2\n".encode("cp1252"), "not UTF-8"),
+        (b"PK\x03\x04\xff", "cannot be read as a workbook"),
+        (b"PAR1 cut short", "cannot be read as Parquet"),
+        ("x,y\n1,2\n".encode("utf-16-le"), "--encoding"),
+        ("x,ю\n1,2\n".encode("cp1251"), "no column 'y'.*--encoding"),
+        ("x,y\n1,2,0\n2,4,1\n", "--extra-cell"),
+        ("x,z,y\n1,2,3\nZ, x,y\n2,1,4\n", "line 3 of data.csv is a second header"),
+        ("x,z,y\n1,2,3\nx,w,y\n2,1,4\n", "second header"),
+        ("x,z,y\n1,2,3\nx,w,z,y\n2,0,1,4\n", "second header"),
         (gzip.compress(PLAIN.encode(), mtime=0)[:-9], "damaged or incomplete"),
         pytest.param("x" * (5 << 20), "longer than the limit", id="long line"),
         pytest.param(",".join(f"x{i}" for i in range(2049)) + ",y", "2,049 inputs", id="wide"),
@@ -215,7 +224,7 @@ def test_rows_are_numbered_among_all_data_rows_and_may_lack_a_label(load):
         ["25-10-2026 00:30", "25-10-2026 01:00", "25-10-2026 01:30"],
         [1792888200000, 1792890000000, 1792891800000],
         [20_000_001 - 1800, 20_000_001, 20_000_001 + 1800],
-        [46320.0, 46320 + 1 / 48, 46320 + 2 / 48],
+        [202610250030, 202610250100, 202610250130],
     ],
 )
 def test_times_are_true_seconds_across_zones_and_summer_time(load, cells):
@@ -237,3 +246,90 @@ def test_a_clock_needs_its_date(load):
     with pytest.raises(InputError, match="--time date,clock"):
         load(text, time="clock")
     assert (load(text, time="date,clock").times / 3600).tolist() == [119, 121]
+
+
+@pytest.mark.parametrize(("side", "labels"), [("first", [7, 9]), ("last", [5, 6])])
+def test_an_extra_cell_goes_where_it_is_told(load, side, labels):
+    assert (
+        load("x,y\n1,5,7\n2,6,9\n", extra_cell=side, task="regression").batch.labels.tolist()
+        == labels
+    )
+
+
+def test_a_replacement_character_is_text_like_any_other(load):
+    dataset = load("site,y\nPe\ufffdon,1\nQuay,2\nQuay,3\n")
+    assert (dataset.schema.inputs[0].categories, dataset.skipped) == (("Pe\ufffdon", "Quay"), [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+@pytest.mark.parametrize("word", ["Küche", "€", "ÄÖÜ", "µg/m³"])
+def test_the_first_accent_may_come_late(load, encoding, word):
+    text = "room,y\n" + f"{'lab':<100},1\n" * 3000 + f"{word},2\n"
+    assert set(load(text.encode(encoding)).schema.inputs[0].categories) == {"lab", word}
+
+
+def test_another_code_page_is_read_when_named(load):
+    assert load("ток,y\n1,2\n3,5\n".encode("cp1251"), encoding="cp1251").schema.names == ("ток",)
+
+
+@pytest.mark.parametrize(
+    ("cells", "form", "hours"),
+    [
+        (["1970010123", "1970010124", "1970010201"], None, [23, 24, 25]),
+        (["2026031318", "2026034918"], None, [2026031318 / 3600, 2026034918 / 3600]),
+        (["25569.5", "25570"], "serial", [12, 24]),
+        (["700102", "700103"], "%y%m%d", [24, 48]),
+        (["01.02.00", "02.02.00"], "%H.%M.%S", [62 / 60, 122 / 60]),
+        (["3600", "7200"], "epoch", [1, 2]),
+    ],
+)
+def test_times_written_as_numbers(load, cells, form, hours):
+    text = "time,y\n" + "".join(f"{cell},{row}\n" for row, cell in enumerate(cells))
+    dataset = load(text, time_format=[("TIME", form)] if form else [])
+    assert dataset.schema.inputs[0].kind == "time"
+    assert dataset.batch.inputs[:, 0] / 3600 == pytest.approx(hours)
+
+
+def test_an_even_count_is_no_clock_beside_a_real_one(load):
+    rows = [f"2026-03-14 09:{row:02},{1_700_000_000 + 500 * row},{row % 3}" for row in range(30)]
+    assert load("\n".join(["when,pulses,y", *rows])).schema.names == ("when",)
+
+
+def test_a_cell_in_another_unit_is_not_taken_at_face_value(load):
+    rows = [f"{row % 9} W,{row}" for row in range(20)]
+    dataset = load("\n".join(["power,y", *rows, "1.2 kW,5"]))
+    assert dataset.skipped == [(22, "'power' is '1.2 kW', which is not a number")]
+
+
+def test_codes_that_look_like_units_stay_categories(load):
+    dataset = load("flat,y\n" + "1a,1\n1b,2\n2a,3\n" * 3)
+    assert dataset.schema.inputs[0].categories == ("1a", "1b", "2a")
+
+
+@pytest.mark.parametrize("blank", ["---", "--.-", "####"])
+def test_a_blank_display_is_a_missing_value(load, blank):
+    assert_array_equal(load(f"x,y\n1,1\n{blank},2\n").batch.inputs[:, 0], [1, math.nan])
+
+
+def test_an_unset_clock_gets_the_flag_that_keeps_its_rows(load):
+    unset = "2165/165/165 165:165:85"
+    text = f"time,y\n{unset},1\n{unset},2\n" + "2026-03-14 09:00,3\n2026-03-14 10:00,4\n" * 2
+    assert f"--missing '{unset}'" in load(text).notes[0]
+    assert len(load(text, missing=[unset]).batch) == 6
+
+
+def test_a_column_with_values_only_on_unlabelled_rows_is_left_out(load):
+    dataset = load("x,event,y\n4,,1\n,start,\n2,,3\n")
+    assert dataset.schema.names == ("x",)
+    assert "rows that have a label" in dataset.notes[0]
+
+
+@pytest.mark.parametrize(("target", "inputs"), [("kwh", ()), (None, ("kwh",))])
+def test_a_series_names_its_time_and_site(tmp_path, target, inputs):
+    path = tmp_path / "meters.csv"
+    path.write_text("Time,Site,kwh\n1970-01-02,Roof,3\n1970-01-03,shed,\n1970-01-04,roof,5\n")
+    dataset = load_dataset(path, target, Reading(time="time"), site="site", as_series=True)
+    schema = dataset.schema
+    assert (schema.names, schema.time, schema.site) == (inputs, "Time", "Site")
+    assert dataset.batch.sites == ("roof", "shed", "roof")
+    assert (dataset.times / 86400).tolist() == [1, 2, 3]

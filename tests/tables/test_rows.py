@@ -10,6 +10,7 @@ from numpy.testing import assert_array_equal
 from kernelmesh.errors import InputError
 from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh.tables.delimited import Delimited
+from kernelmesh.tables.reading import Dialect
 from kernelmesh.tables.rows import read_rows
 
 SCHEMA = Schema((Input("a"), Input("b")), "y")
@@ -17,7 +18,7 @@ DATED = Schema((Input("day", Kind.TIME),), "y")
 
 
 def read(text, schema=SCHEMA, **options):
-    return list(read_rows(io.BytesIO(text.encode()), schema, **options))
+    return list(read_rows(io.BytesIO(text.encode(errors="surrogateescape")), schema, **options))
 
 
 def test_every_row_is_accounted_for_by_its_line():
@@ -85,7 +86,8 @@ def test_a_later_date_settles_the_first_chunk(tmp_path):
 
 
 def test_serial_dates_are_pointed_out():
-    assert "serial numbers" in read("day,y\n46095.5,1\n", DATED)[0].notes[0]
+    with pytest.raises(InputError, match="day=serial"):
+        read("day,y\n46095.5,1\n", DATED)
 
 
 @pytest.mark.parametrize(
@@ -171,7 +173,7 @@ def test_earlier_plain_rows_settle_a_doubt_in_a_stream():
 
 def test_splitting_lines_together_gives_what_splitting_each_does(monkeypatch):
     rows = ["lab,1,2", "hall,,3", ",4,", " , ,", "", "a,1", "b,1,2,3", "name,a,y", "name,1,y"]
-    rows += ["-,-,-", "Total,5,6", '"p,q",7,8', "l\ufffdb,9,0"]
+    rows += ["-,-,-", "Total,5,6", '"p,q",7,8', "l\udc81b,9,0"]
     rng = random.Random(0)
     texts = ["\n".join(["name,a,y", *rng.choices(rows, k=4)]) for _ in range(300)]
 
@@ -189,5 +191,24 @@ def test_splitting_lines_together_gives_what_splitting_each_does(monkeypatch):
 
 
 def test_a_bad_byte_spoils_its_row_on_any_of_its_lines():
-    (chunk,) = read('a,note\n1,"x\ny\ufffd"\n2,z\n')
-    assert [each.row for each in chunk.encoded.rejections] == [0]
+    (chunk,) = read('a,note\n0,é\n1,"x\ny\udcff"\n2,z\n')
+    assert [each.row for each in chunk.encoded.rejections] == [1]
+
+
+def test_a_stream_can_name_more_missing_codes():
+    (chunk,) = read("a,b\nERR,2\n")
+    assert "--missing" in chunk.notes[-1]
+    (chunk,) = read("a,b\nERR,2\n", dialect=Dialect(missing=("err",)))
+    assert_array_equal(chunk.encoded.batch.inputs, [[math.nan, 2]])
+
+
+def test_a_category_keeps_what_looks_like_a_unit():
+    schema = Schema((Input("supply", Kind.CATEGORY, ("12 V", "5 V")),), "y")
+    (chunk,) = read("supply,y\n5 V,1 A\n5 V,2 A\n", schema)
+    batch = chunk.encoded.batch
+    assert (batch.inputs.tolist(), batch.labels.tolist()) == ([[1], [1]], [1, 2])
+
+
+def test_a_space_in_a_name_matches_an_underscore():
+    (chunk,) = read("Temp C\n4\n", Schema((Input("temp_c"),), "y"))
+    assert chunk.encoded.batch.inputs.tolist() == [[4]]
