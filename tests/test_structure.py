@@ -17,7 +17,7 @@ SOURCES = {
 # Each layer may import only from itself and those before it.
 LAYERS = [
     {"v1", "backoff", "errors", "limits", "arrays", "stateful", "stored"},
-    {"schema", "wire"},
+    {"schema", "wire", "envelope"},
     {"model", "series"},
     {"learners"},
     {"replication"},

@@ -13,11 +13,10 @@ import grpc
 import psutil
 import uvloop
 
-from kernelmesh.service.storage.store import FileStore
-from kernelmesh.service.storage.worker import Worker
+from kernelmesh.service.storage.database import Database
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.channels import open_channel, open_server
-from kernelmesh.service.transports.door import Door
+from kernelmesh.service.transports.requests import LenientDecoder
 
 
 async def measure(nodes: int, rounds: int, message: bytes) -> tuple[float, float]:
@@ -55,15 +54,20 @@ async def measure(nodes: int, rounds: int, message: bytes) -> tuple[float, float
 
 
 async def _serve(state: Path) -> None:
-    store, worker = FileStore(state), Worker()
-    store.load()
+    state.touch()
+    database = Database(state)
+    database.create()
+
+    def commit(message: bytes) -> None:
+        with database.transaction():
+            database.run("INSERT INTO archive (value) VALUES (?)", message)
 
     async def echo(_: object, context: grpc.aio.ServicerContext) -> None:
         while (message := await context.read()) is not grpc.aio.EOF:
-            await worker.run(store.append, [message])
+            await asyncio.to_thread(commit, message)
             await context.write(message)
 
-    server, address = open_server(Address("127.0.0.1", 0), None, Door())
+    server, address = open_server(Address("127.0.0.1", 0), None, LenientDecoder())
     handlers = {"Echo": grpc.stream_stream_rpc_method_handler(echo)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Floor", handlers)])
     await server.start()

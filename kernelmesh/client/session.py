@@ -151,11 +151,10 @@ class Session:
         estimates, refused, repeated = [], dict[int, str](), False
         with self._producer() as places:
             for start in range(0, max(1, len(batch)), size):
-                request = api.Samples(
-                    packed=batch[start : start + size].pack(),
-                    return_predictions=with_predictions,
-                    **(progress or next(places))._asdict(),
-                )
+                part = batch[start : start + size].pack()
+                request = api.Samples(packed=part, return_predictions=with_predictions)
+                if method == "Learn" and (progress or len(batch)):
+                    request.producer, request.sequence, request.bookmark = progress or next(places)
                 request.packed.model_digest = model_digest
                 reply = yield from self._call(Call(method, request, () if start else metadata))
                 repeated |= reply.duplicate

@@ -21,12 +21,11 @@ from kernelmesh.member.node import Node
 from kernelmesh.model.file import Model
 from kernelmesh.predictions import Predictions, Value, typed_classes
 from kernelmesh.samples import RejectedError, Samples, encode
-from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
+from kernelmesh.schema.encoding import Encoded, Encoder
 from kernelmesh.schema.payload import is_flat
 from kernelmesh.schema.schema import SAMPLE_ID
 from kernelmesh.schema.values import Values
 from kernelmesh.service.storage.model_file import read_model
-from kernelmesh.v1.state_pb2 import Snapshot
 
 Row = Mapping[Any, Any]
 
@@ -99,10 +98,8 @@ class Learner:
         if labels is not None:
             self._note_classes(labels)
         outcome = self._node.learn(batch, self._now)
-        if outcome.unmatched:
-            reason = f"no sample with its {SAMPLE_ID} is waiting for a label"
-            unmatched = [Rejection(row, SAMPLE_ID, reason) for row in outcome.unmatched]
-            raise RejectedError(unmatched, "the other rows were learned")
+        if outcome.rejections:
+            raise RejectedError(outcome.rejections, "the other rows were learned")
         return Predictions(outcome.estimate, rows, [], tuple(self._classes))
 
     def predict_many(self, samples: Samples) -> NDArray[Any]:
@@ -119,10 +116,7 @@ class Learner:
         return _restore, (self._saved(),)
 
     def _saved(self) -> Saved:
-        snapshot = self._node.save().SerializeToString()
-        return Saved(
-            self.model.to_bytes(), snapshot, self._classes, not self._node.replica.settling
-        )
+        return Saved.of(self._node, self._classes)
 
     def _inputs(self, x: Row) -> Floats:
         # A row is most often learned just after it was predicted.
@@ -232,8 +226,6 @@ class Classifier(Learner):
 
 def _restore(saved: Saved) -> Regressor | Classifier:
     learner = Learner.from_model(Model.from_bytes(saved.model))
-    learner._node.load(Snapshot.FromString(saved.snapshot))
-    if not saved.is_settled:
-        learner._node.replica.restart(0.0)  # which leaves `settle` work to do
+    saved.restore(learner._node)
     learner._classes = list(saved.classes)
     return learner

@@ -6,13 +6,11 @@ from typing import Any
 from kernelmesh.learners.base import Pooling
 from kernelmesh.learners.settings import Settings, settings_of
 from kernelmesh.member.aggregator import Aggregator
-from kernelmesh.member.snapshot import read_snapshot, write_snapshot
 from kernelmesh.model.file import Model
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.replication.link.timing import Timing
 from kernelmesh.replication.replica import Replica
 from kernelmesh.v1.link_pb2 import ROLE_CENTRE
-from kernelmesh.v1.state_pb2 import Snapshot
 
 
 class Centre:
@@ -28,9 +26,3 @@ class Centre:
     @property
     def problems(self) -> list[str]:
         return self.replica.problems
-
-    def save(self) -> Snapshot:
-        return write_snapshot(self.replica, {})
-
-    def load(self, snapshot: Snapshot) -> None:
-        read_snapshot(snapshot, self.replica)

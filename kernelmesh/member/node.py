@@ -1,38 +1,44 @@
 """One node: a replica, a learner on its first stream, and the samples that come in."""
 
 import math
-from typing import Any, NamedTuple
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
+from msgspec import Struct
 
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Estimate, Learner, Method, NodeContext, Pooling
 from kernelmesh.learners.settings import Settings, settings_of
+from kernelmesh.member.history import Events
+from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.participant import Participant
-from kernelmesh.member.pending import Pending
-from kernelmesh.member.producers import Producers
+from kernelmesh.member.pending import Pending, Windows
 from kernelmesh.member.rehearsal import check_model
 from kernelmesh.member.score import Score
-from kernelmesh.member.snapshot import read_snapshot, write_snapshot
 from kernelmesh.model.file import Model
 from kernelmesh.replication.ledger.names import check_node_name
 from kernelmesh.replication.link.timing import Timing
 from kernelmesh.replication.replica import Replica
 from kernelmesh.schema.batch import Batch
-from kernelmesh.stateful import Stateful
+from kernelmesh.schema.encoding import Rejection
+from kernelmesh.schema.schema import SAMPLE_ID
 from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE
-from kernelmesh.v1.state_pb2 import Snapshot
+
+# A long batch is worked through in slices. That bounds its working memory, and lets a service
+# answer other calls in between.
+_SLICE_ROWS, _SLICE_VALUES = 500, 1 << 19
 
 
-class Outcome(NamedTuple):
-    estimate: Estimate  # for every row, made before its label was seen
-    learned: int
-    unmatched: tuple[int, ...] = ()  # rows with only a label, whose sample is not waiting
+class Snapshot(Struct):
+    """What a node has made of its samples. Its replica and its waiting samples are kept apart."""
+
+    learners: list[bytes]  # one for each stream
+    rows: list[int]  # that each has seen
+    score: bytes
 
 
-class Node(Stateful):
-    STATE = ("learner", "score", "pending")
-
+class Node:
     def __init__(
         self,
         model: Model,
@@ -60,9 +66,11 @@ class Node(Stateful):
         self.ledger = self.replica.ledger
         self.pooling = pooling or (method.pooling(model) if method.pooling else None)
         self.participant = Participant(method.learner(model, context), self.pooling, self.replica)
+        self.participants = [self.participant]  # by stream
         self.score = Score(model)
-        self.pending = Pending()
-        self.producers = Producers()
+        self.pending = Pending(model.schema)
+        columns = sum(1 + len(each.categories) for each in model.schema.inputs)
+        self._slice_rows = min(_SLICE_ROWS, 1 + _SLICE_VALUES // (1 + columns))
 
     @property
     def learner(self) -> Learner:
@@ -71,7 +79,7 @@ class Node(Stateful):
     @property
     def problems(self) -> list[str]:
         replica = self.replica
-        problems = replica.problems
+        problems = [*replica.problems, *self.learner.problems()]
         if replica.awaits_acknowledgement() and not (replica.neighbours or replica.origin.silenced):
             problems.append(
                 f"{self.model.method} takes no further step until this node has a link; give it "
@@ -79,21 +87,32 @@ class Node(Stateful):
             )
         return problems
 
-    def predict(self, inputs: Floats) -> Estimate:
-        return self.participant.predict(inputs)
+    def slices(self, rows: int) -> list[slice]:
+        """Cut a batch's rows. There is at least one slice."""
+        size = self._slice_rows
+        return [slice(start, start + size) for start in range(0, max(1, rows), size)]
 
-    def learn(self, batch: Batch, now: float) -> Outcome:
-        """Predict every row, and learn in order from those that have a label."""
-        if not batch.ids:
-            return self._learn_labelled(batch, now)
-        estimates, learned, unmatched, row = [], 0, list[int](), 0
-        for part in self.pending.split(batch):
-            outcome = self._learn_part(part, now)
-            estimates.append(outcome.estimate)
-            learned += outcome.learned
-            unmatched += [row] * len(outcome.unmatched)
-            row += len(part)
-        return Outcome(Estimate.join(estimates), learned, tuple(unmatched))
+    def predict(self, inputs: Floats) -> Estimate:
+        predict = self.participant.predict
+        return Estimate.join([predict(inputs[rows]) for rows in self.slices(len(inputs))])
+
+    def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
+        """Predict every row in order, and learn from those that have a label."""
+        if not len(batch):
+            return Outcome(self.predict(batch.inputs))
+        if not batch.ids and windows is None:
+            return self._learn_new(batch, now)
+        joining = set(self.pending.rows_to_join(batch, windows))
+        cuts = sorted({0, len(batch), *joining, *(row + 1 for row in joining)})
+        outcomes = []
+        for start, end in pairwise(cuts):
+            part, its_windows = batch[start:end], None if windows is None else windows[start:end]
+            outcome = self._join(part, its_windows, now) if start in joining else None
+            if outcome is None:
+                outcome = self._learn_new(part, now)
+                self.pending.add(part, its_windows, outcome.estimate)
+            outcomes.append(outcome)
+        return Outcome.join(outcomes)
 
     def predict_value(self, row: Floats) -> float:
         """`predict` for one (inputs,) row and its value alone."""
@@ -104,41 +123,67 @@ class Node(Stateful):
         self.participant.learn_row(row, label, now)
 
     def save(self) -> Snapshot:
-        snapshot = write_snapshot(self.replica, self.snapshot())
-        snapshot.producers.extend(self.producers.save())
-        return snapshot
+        learners = [each.learner.save() for each in self.participants]
+        rows = [each.history.rows for each in self.participants]
+        return Snapshot(learners, rows, self.score.save())
 
     def load(self, snapshot: Snapshot) -> None:
-        """Restore a new node. Replay its journal next, and then restart its replica."""
-        self.restore(read_snapshot(snapshot, self.replica))
-        self.producers = Producers(snapshot.producers)
+        """Restore a new node."""
+        for each, state, rows in zip(
+            self.participants, snapshot.learners, snapshot.rows, strict=True
+        ):
+            each.learner.load(state)
+            each.history.rows = rows
+        self.score.load(snapshot.score)
 
-    def _learn_part(self, part: Batch, now: float) -> Outcome:
-        """A part is one late label, or holds none."""
-        if part.ids[0] and not math.isnan(part.labels[0]):
-            if part.ids[0] in self.pending:
-                inputs, served = self.pending.take(part.ids[0])
-                return Outcome(self._learn(inputs, part.labels, now, served), 1)
-            if np.isnan(part.inputs[0]).all():
-                return Outcome(self.predict(part.inputs), 0, unmatched=(0,))
-        outcome = self._learn_labelled(part, now)
-        self.pending.add(part, outcome.estimate)
-        return outcome
+    def take_history(self) -> list[Events]:
+        return [each.history.take() for each in self.participants]
 
-    def _learn_labelled(self, batch: Batch, now: float) -> Outcome:
-        unlabelled = np.isnan(batch.labels)
-        if len(unlabelled) and not np.count_nonzero(unlabelled):
-            return Outcome(self._learn(batch.inputs, batch.labels, now), len(unlabelled))
-        rows, others = np.flatnonzero(~unlabelled), np.flatnonzero(unlabelled)
-        estimates = [self.predict(batch.inputs[others])]
-        if len(rows):
-            estimates.append(self._learn(batch.inputs[rows], batch.labels[rows], now))
-        order = np.argsort(np.concatenate([others, rows]))
-        return Outcome(Estimate.join(estimates)[order], len(rows))
+    def _learn_new(self, batch: Batch, now: float) -> Outcome:
+        """Take samples that come for the first time, in runs with labels and without."""
+        inputs, labels, participant = batch.inputs, batch.labels, self.participant
+        is_unlabelled = np.isnan(labels)
+        if not np.count_nonzero(is_unlabelled):
+            return self._scored(participant.learn(inputs, labels, now), labels)
+        changes = np.flatnonzero(is_unlabelled[1:] != is_unlabelled[:-1]) + 1
+        estimate = Estimate.join(
+            [
+                participant.observe(inputs[start:end], now)
+                if is_unlabelled[start]
+                else participant.learn(inputs[start:end], labels[start:end], now)
+                for start, end in pairwise([0, *changes.tolist(), len(labels)])
+            ]
+        )
+        labelled = np.flatnonzero(~is_unlabelled)
+        return self._scored(estimate[labelled], labels[labelled])._replace(estimate=estimate)
 
-    def _learn(
-        self, inputs: Floats, labels: Floats, now: float, served: Estimate | None = None
-    ) -> Estimate:
-        estimate = self.participant.learn(inputs, labels, now, served)
-        self.score.add(estimate, labels)
-        return estimate
+    def _join(self, row: Batch, window: Windows | None, now: float) -> Outcome | None:
+        """Take one row that may refer to a waiting sample. Returns None if it is a new sample."""
+        sample_id, has_label = "".join(row.ids), not math.isnan(row.labels[0])
+        if sample_id or window is None:
+            sample, name = self.pending.get(sample_id), f"with {SAMPLE_ID} {sample_id!r}"
+        else:
+            sample, name = self.pending.latest(*window[0]), "from the label's time"
+        is_missing = np.isnan(row.inputs)
+        if sample is None:
+            if has_label and is_missing.all():
+                return self._rejected(row, f"no sample {name} is waiting for a label")
+            return None
+        inputs, served = sample.unpack()
+        # A label may come with some inputs, such as its own time. All of them make a sample.
+        is_sample = not has_label or not is_missing.any()
+        if is_sample and not np.array_equal(row.inputs, inputs, equal_nan=True):
+            return self._rejected(row, f"another sample {name} is still waiting for its label")
+        if not has_label:
+            return Outcome(served, served_earlier=(0,))
+        if sample_id:
+            self.pending.remove(sample_id)
+        self.participant.learn(inputs, row.labels, now, served)
+        return self._scored(served, row.labels)._replace(served_earlier=(0,))
+
+    def _scored(self, estimate: Estimate, labels: Floats) -> Outcome:
+        self.score.add(estimate, labels, self.learner)
+        return Outcome(estimate, len(labels))
+
+    def _rejected(self, row: Batch, reason: str) -> Outcome:
+        return Outcome(self.predict(row.inputs[:0]), 0, (Rejection(0, SAMPLE_ID, reason),))

@@ -5,6 +5,7 @@ from typing import Any
 
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Estimate, Learner, Pooling
+from kernelmesh.member.history import History, Proposed
 from kernelmesh.member.pauses import Pauses
 from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM
 from kernelmesh.replication.replica import Replica, Subscriber
@@ -22,6 +23,7 @@ class Participant(Subscriber):
         self.learner = learner
         self.pooling = pooling
         self.stream = stream
+        self.history = History(replica, stream)
         self._replica = replica
         self._followed_revision = -1
         self._has_news = False  # the learner has learned since it last had a chance to publish
@@ -38,9 +40,13 @@ class Participant(Subscriber):
         self.follow()
         return self.learner.predict_value(row)
 
-    def observe(self, inputs: Floats) -> Estimate:
+    def observe(self, inputs: Floats, now: float) -> Estimate:
         self.follow()
-        return self.learner.observe(inputs)
+        estimate = self.learner.observe(inputs)
+        self.history.rows += len(inputs)
+        if self.history.is_replaying:
+            self.act(now)
+        return estimate
 
     def learn(
         self, inputs: Floats, labels: Floats, now: float, served: Estimate | None = None
@@ -53,6 +59,7 @@ class Participant(Subscriber):
             rows = slice(start, start + self.learner.stride())
             estimates.append(self.learner.learn(inputs[rows], labels[rows], served))
             start += len(estimates[-1].values)
+            self.history.rows += len(estimates[-1].values)
             self.note_learned(now)
         return served or Estimate.join(estimates)
 
@@ -73,6 +80,7 @@ class Participant(Subscriber):
         if self._followed_revision == revision or self.pooling is None:
             return
         self._followed_revision = revision
+        self.history.note_followed()
         origins = ledger.contributors(self.stream)
         if CENTRE in origins:
             [total] = ledger.contributions([CENTRE], self.stream)
@@ -90,6 +98,9 @@ class Participant(Subscriber):
             self.due_at = math.inf
             for to, body in self.learner.speak():
                 replica.send_note(self.stream, to, body, now)
+            return
+        if self.history.is_replaying:
+            self._replay(now)
             return
         paused = now >= self._pauses.begins_at
         self.due_at = math.inf if paused else self._pauses.begins_at
@@ -114,9 +125,16 @@ class Participant(Subscriber):
     def _revision(self) -> int:
         return self._replica.ledger.revision
 
+    def _replay(self, now: float) -> None:
+        for event in self.history.due():
+            self.follow()
+            if isinstance(event, Proposed):
+                self._propose(now, event.paused)
+
     def _propose(self, now: float, paused: bool) -> None:
         replica = self._replica
         self.follow()
+        self.history.note_proposed(paused)
         self._has_news = False
         if paused:
             self._settled_revision = self._revision()

@@ -1,69 +1,142 @@
 """Samples that were predicted, and whose labels may still come."""
 
-import json
 import math
+from bisect import bisect_right, insort
 from collections import OrderedDict
-from itertools import pairwise
+from collections.abc import Mapping
 
 import numpy as np
+from msgspec import Struct
 
-from kernelmesh.arrays import Arrays, Floats
-from kernelmesh.learners.base import Estimate
-from kernelmesh.limits import MAX_PENDING_LABELS
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.base import Doubt, Estimate, no_doubts
+from kernelmesh.limits import MAX_WAITING_BYTES
 from kernelmesh.schema.batch import Batch
-from kernelmesh.stateful import Stateful, pack_json
+from kernelmesh.schema.schema import Schema
 
-_PARTS = ("values", "shared_values", "interval", "probabilities")
+# A sample waits under its id until its label comes. It may also wait under a time, and there it
+# stays for any number of labels.
+Key = str | float
+# Each row's first and last time, or NaN. A sample waits under the last, and a label is for the
+# latest sample between the two.
+Windows = Floats  # (rows, 2)
 
 
-class Pending(Stateful):
-    """Past its limit the oldest sample gives way, since most samples may never get a label."""
+class Waiting(Struct, array_like=True, gc=False):
+    """A sample's inputs, and the prediction that was served for it. Bytes hold float64."""
 
-    def __init__(self) -> None:
-        self._rows: OrderedDict[str, tuple[Floats, Estimate]] = OrderedDict()
+    inputs: bytes
+    value: float
+    shared_value: float
+    interval: bytes
+    probabilities: bytes
+    doubts: tuple[Doubt, ...]
+
+    @classmethod
+    def of(cls, inputs: Floats, served: Estimate, row: int) -> "Waiting":
+        interval, probabilities = (
+            b"" if part is None else part[row].astype(float).tobytes()
+            for part in (served.interval, served.probabilities)
+        )
+        values = served.values.item(row), served.shared_values.item(row)
+        doubts = () if served.doubts is None else served.doubts[row]
+        return cls(inputs[row].tobytes(), *values, interval, probabilities, doubts)
+
+    def unpack(self) -> tuple[Floats, Estimate]:
+        """As a batch of one row."""
+        interval, probabilities = (
+            np.frombuffer(part)[None] if part else None
+            for part in (self.interval, self.probabilities)
+        )
+        doubts = None
+        if self.doubts:
+            doubts = no_doubts(1)
+            doubts[0] = self.doubts
+        values = np.array([self.value], float), np.array([self.shared_value], float)
+        return np.frombuffer(self.inputs)[None], Estimate(*values, interval, probabilities, doubts)
+
+
+def waiting_bytes(schema: Schema) -> int:
+    """About what one waiting sample takes, in memory or on disk."""
+    return 8 * (len(schema.inputs) + len(schema.classes)) + 256
+
+
+class Pending:
+    """Alone, it holds every sample, and past its limit the oldest gives way.
+
+    A service instead moves `changes` to disk at each snapshot, long before the limit, and lets it
+    `recall` the samples that a batch names.
+    """
+
+    def __init__(self, schema: Schema) -> None:
+        self.changes: OrderedDict[Key, Waiting | None] = OrderedDict()  # None: the label came
+        self.count = 0  # of those that wait under an id, on disk too
+        self.expired = 0  # and of those that gave way before their labels came
+        self._limit = MAX_WAITING_BYTES // waiting_bytes(schema)
+        self._recalled: dict[Key, Waiting] = {}
+        self._times: list[float] = []  # the keys in memory that are times, in order
 
     def __len__(self) -> int:
-        return len(self._rows)
+        return self.count
 
-    def __contains__(self, sample_id: str) -> bool:
-        return sample_id in self._rows
+    @property
+    def in_memory(self) -> int:
+        return len(self.changes) + len(self._recalled)
 
-    def split(self, batch: Batch) -> list[Batch]:
-        """Cut a batch, in order, so that each row that may be a late label stands alone."""
-        has_label = ~np.isnan(batch.labels)
-        is_blank = np.count_nonzero(~np.isnan(batch.inputs), axis=1) == 0
-        cuts, unlabelled = {0, len(batch)}, set()
+    def get(self, key: Key) -> Waiting | None:
+        return self.changes[key] if key in self.changes else self._recalled.get(key)
+
+    def latest(self, since: float, until: float) -> Waiting | None:
+        index = bisect_right(self._times, until) - 1
+        return self.get(self._times[index]) if index >= 0 and self._times[index] >= since else None
+
+    def rows_to_join(self, batch: Batch, windows: Windows | None) -> list[int]:
+        """The rows that may refer to an earlier sample, be it in this batch."""
+        is_bare = ~np.isnan(batch.labels) & np.isnan(batch.inputs).all(axis=1)
+        is_timed = np.zeros(len(batch), bool) if windows is None else ~np.isnan(windows[:, 1])
+        rows, earlier = np.flatnonzero(is_bare & is_timed).tolist(), set()
         for row, sample_id in enumerate(batch.ids):
-            if not has_label[row]:
-                unlabelled.add(sample_id)
-            elif sample_id and (is_blank[row] or sample_id in self or sample_id in unlabelled):
-                cuts |= {row, row + 1}
-        return [batch[start:end] for start, end in pairwise(sorted(cuts))]
+            if sample_id and (is_bare[row] or sample_id in earlier or self.get(sample_id)):
+                rows.append(row)
+            earlier.add(sample_id)
+        return rows
 
-    def add(self, batch: Batch, estimate: Estimate) -> None:
-        """Keep the rows that have an id and no label."""
-        for row, sample_id in enumerate(batch.ids):
-            if sample_id and math.isnan(batch.labels[row]):
-                # Indexing by array copies, so one row does not keep its whole batch alive.
-                place = np.array([row])
-                self._rows[sample_id] = batch.inputs[place], estimate[place]
-                self._rows.move_to_end(sample_id)
-        while len(self._rows) > MAX_PENDING_LABELS:
-            self._rows.popitem(last=False)
+    def add(self, batch: Batch, windows: Windows | None, served: Estimate) -> None:
+        """Keep new samples: by id if they have no label, and by time if they have a window."""
+        for row, (sample_id, label) in enumerate(zip(batch.ids, batch.labels, strict=False)):
+            if sample_id and math.isnan(label):
+                self.put(sample_id, Waiting.of(batch.inputs, served, row))
+        for row, until in enumerate(() if windows is None else windows[:, 1].tolist()):
+            if not math.isnan(until):
+                self.put(until, Waiting.of(batch.inputs, served, row))
 
-    def take(self, sample_id: str) -> tuple[Floats, Estimate]:
-        return self._rows.pop(sample_id)
+    def put(self, key: Key, sample: Waiting) -> None:
+        self._index(key)
+        self.count += isinstance(key, str)
+        self.changes[key] = sample
+        if len(self.changes) > self._limit:
+            oldest, _ = self.changes.popitem(last=False)
+            self.note_expired(isinstance(oldest, str))
 
-    def snapshot(self) -> Arrays:
-        if not self._rows:
-            return {}
-        inputs, estimates = zip(*self._rows.values(), strict=True)
-        parts = zip(_PARTS, Estimate.join(estimates).parts(), strict=False)
-        arrays = {name: part for name, part in parts if part is not None}
-        return arrays | {"ids": pack_json(list(self._rows)), "inputs": np.concatenate(inputs)}
+    def remove(self, sample_id: str) -> None:
+        self.count -= 1
+        if sample_id in self._recalled:
+            self.changes[sample_id] = None
+        else:
+            del self.changes[sample_id]
 
-    def restore(self, arrays: Arrays) -> None:
-        if arrays:
-            ids = tuple(json.loads(arrays["ids"].tobytes()))
-            estimate = Estimate(**{name: arrays[name] for name in _PARTS if name in arrays})
-            self.add(Batch(arrays["inputs"], np.full(len(ids), np.nan), ids), estimate)
+    def recall(self, samples: Mapping[Key, Waiting]) -> None:
+        for key, sample in samples.items():
+            self._index(key)
+            self._recalled[key] = sample
+
+    def note_saved(self) -> None:
+        self.changes, self._recalled, self._times = OrderedDict(), {}, []
+
+    def note_expired(self, count: int) -> None:
+        self.count -= count
+        self.expired += count
+
+    def _index(self, key: Key) -> None:
+        if not isinstance(key, str) and not self.get(key):
+            insort(self._times, key)

@@ -1,38 +1,57 @@
-"""Which numbered messages have been learned, so that a retry is not learned again."""
+"""Which of a producer's numbered messages a node has taken, so that a retry is not learned."""
 
-from collections.abc import Iterable
+from enum import Enum
 
-from kernelmesh.limits import MAX_PRODUCERS
-from kernelmesh.v1.state_pb2 import ProducerState
+from msgspec import Struct
 
-# Concurrent calls may overtake each other by less than this.
-_WINDOW = 64
+from kernelmesh.limits import MAX_SEQUENCE_GAPS
 
 
-class Producers:
-    def __init__(self, states: Iterable[ProducerState] = ()) -> None:
-        # Least recently heard first. Bit i of a window stands for the highest number less i.
-        self._seen = {state.producer: (state.sequence, state.window) for state in states}
+class Verdict(Enum):
+    """What a message's number says of it. A value that is a sentence is a reason to refuse it."""
 
-    def has(self, producer: str, sequence: int) -> bool:
-        if producer not in self._seen:
-            return False
-        highest, window = self._seen[producer]
-        age = highest - sequence
-        return age >= _WINDOW or (age >= 0 and bool(window >> age & 1))
+    NEW = 1
+    UNVERIFIED = 2  # from a producer that is new, or has been forgotten
+    REPEAT = 3
+    REUSED = "its producer has sent other rows under this sequence number; use a new producer name"
+    TOO_OLD = (
+        "its sequence number is so far behind that the node cannot tell whether it has had it; "
+        "to learn it all the same, give it a new one"
+    )
 
-    def add(self, producer: str, sequence: int) -> None:
-        if not producer or self.has(producer, sequence):
-            return
-        highest, window = self._seen.pop(producer, (sequence, 0))
-        if sequence > highest:
-            highest, window = sequence, window << min(sequence - highest, _WINDOW)
-        self._seen[producer] = highest, (window | 1 << highest - sequence) % (1 << _WINDOW)
-        if len(self._seen) > MAX_PRODUCERS:
-            del self._seen[next(iter(self._seen))]
+    @property
+    def is_taken(self) -> bool:
+        return self in (Verdict.NEW, Verdict.UNVERIFIED)
 
-    def save(self) -> list[ProducerState]:
-        return [
-            ProducerState(producer=producer, sequence=highest, window=window)
-            for producer, (highest, window) in self._seen.items()
-        ]
+
+class Producer(Struct, array_like=True):
+    runs: list[tuple[int, int]] = []  # the first and last of each run of numbers taken, in order
+    forgotten_below: int = 0  # nothing is known of lower numbers
+    # Of the message with the highest number.
+    checksum: int | None = None
+    bookmark: bytes = b""
+    rejected_rows: list[int] = []
+
+    @property
+    def highest(self) -> int:
+        return self.runs[-1][1] if self.runs else 0
+
+    def judge(self, sequence: int, checksum: int) -> Verdict:
+        if sequence < self.forgotten_below:
+            return Verdict.TOO_OLD
+        if sequence == self.highest and self.checksum not in (None, checksum):
+            return Verdict.REUSED
+        is_taken = any(first <= sequence <= last for first, last in self.runs)
+        return Verdict.REPEAT if is_taken else Verdict.NEW
+
+    def take(self, sequence: int, checksum: int | None = None, bookmark: bytes = b"") -> None:
+        if sequence > self.highest:
+            self.checksum, self.bookmark, self.rejected_rows = checksum, bookmark, []
+        runs: list[tuple[int, int]] = []
+        for first, last in sorted([*self.runs, (sequence, sequence)]):
+            if runs and first == runs[-1][1] + 1:
+                first, _ = runs.pop()
+            runs.append((first, last))
+        if len(runs) > MAX_SEQUENCE_GAPS + 1:
+            self.forgotten_below = runs.pop(0)[1] + 1
+        self.runs = runs

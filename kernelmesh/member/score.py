@@ -1,14 +1,16 @@
 """The error of predictions that were made before their labels were known."""
 
 import math
-from typing import ClassVar
 
 import numpy as np
+from msgspec import Struct
+from msgspec.structs import astuple
 
+from kernelmesh import stored
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import TARGET_RANGE, Estimate
+from kernelmesh.learners.base import TARGET_RANGE, Estimate, Gauge, Learner
+from kernelmesh.limits import PUBLIC_BLOCK_LABELS
 from kernelmesh.model.file import Model
-from kernelmesh.stateful import Stateful
 
 # In widths of the target's range. One wild label would otherwise make a running total so large that
 # adding ordinary errors to it changed nothing.
@@ -20,21 +22,52 @@ def losses(values: Floats, labels: Floats, classifying: bool) -> Floats:
     return (values != labels).astype(float) if classifying else (values - labels) ** 2
 
 
-class Score(Stateful):
-    STATE: ClassVar[tuple[str, ...]] = ("samples", "loss", "network_loss")
+class Totals(Struct, frozen=True):
+    samples: int = 0
+    loss: float = 0.0
+    network_loss: float = 0.0
+
+
+class ScoreState(Struct):
+    exact: Totals
+    public: Totals
+    public_gauges: list[Gauge]
+
+
+class Score:
+    """Given the prediction, the change in a total gives away a label.
+
+    So those who may only look are shown the `public` figures, which move in blocks of labels.
+    """
 
     def __init__(self, model: Model) -> None:
         self.samples = 0
         self.loss = 0.0
         self.network_loss = 0.0
+        self.public = Totals()
+        self.public_gauges: list[Gauge] = []
         self._classifying = bool(model.schema.classes)
         lowest, highest = model.arrays[TARGET_RANGE].tolist()
         self._largest_loss = (_LARGEST_ERROR * (highest - lowest)) ** 2 or math.inf
 
-    def add(self, estimate: Estimate, labels: Floats) -> None:
+    @property
+    def exact(self) -> Totals:
+        return Totals(self.samples, self.loss, self.network_loss)
+
+    def add(self, estimate: Estimate, labels: Floats, learner: Learner) -> None:
         self.samples += len(labels)
         self.loss += self._total(estimate.values, labels)
         self.network_loss += self._total(estimate.shared_values, labels)
+        if self.samples >= self.public.samples + PUBLIC_BLOCK_LABELS:
+            self.public, self.public_gauges = self.exact, learner.gauges()
+
+    def save(self) -> bytes:
+        return stored.encode(ScoreState(self.exact, self.public, self.public_gauges))
+
+    def load(self, data: bytes) -> None:
+        state = stored.decode(data, ScoreState)
+        self.samples, self.loss, self.network_loss = astuple(state.exact)
+        self.public, self.public_gauges = state.public, state.public_gauges
 
     def _total(self, values: Floats, labels: Floats) -> float:
         """The sum of `losses`, in the fewest numpy calls, since a single row pays for each."""

@@ -6,34 +6,35 @@ import logging
 import signal
 import sys
 import time
-from collections.abc import Callable, Coroutine, Iterable, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from kernelmesh.errors import InputError, StorageError
-from kernelmesh.member.journal import recover
 from kernelmesh.member.member import Member
 from kernelmesh.service.heap import trim_heap
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.observe.metrics import Metric, counter, gauge, status_metrics
 from kernelmesh.service.observe.status import describe
 from kernelmesh.service.security.tls import (
+    ROLES,
     Action,
     Credentials,
     ForbiddenError,
     Identity,
     require_tls_off_loopback,
 )
-from kernelmesh.service.storage.keeper import Keeper
-from kernelmesh.service.storage.store import FileStore
+from kernelmesh.service.storage.directory import StateDirectory
+from kernelmesh.service.storage.retention import Retention
+from kernelmesh.service.storage.writer import Writer
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.channels import open_server
 from kernelmesh.service.transports.dialler import Dialler
-from kernelmesh.service.transports.door import Door
 from kernelmesh.service.transports.driver import Driver
 from kernelmesh.service.transports.meter import WireMeter
+from kernelmesh.service.transports.requests import LenientDecoder
 from kernelmesh.v1 import node_pb2
 
 log = logging.getLogger(__name__)
@@ -52,6 +53,7 @@ class Config:
     credentials: Credentials | None = None
     dial: tuple[Address, ...] = ()
     stop_with_stdin: bool = False
+    retention: Retention = Retention()  # noqa: RUF009 (it is immutable)
 
 
 class Service:
@@ -61,14 +63,14 @@ class Service:
         _check(member, config)
         self.member = member
         self.config = config
-        self._store = FileStore(config.state)
-        self.door = Door()
-        self.server, self.address = open_server(config.listen, config.credentials, self.door)
-        self.keeper = Keeper(member, self._store)
+        self.directory = StateDirectory(config.state, member, config.retention)
+        self.server, self.address = open_server(config.listen, config.credentials, LenientDecoder())
+        self.writer = Writer(member, self.directory.store)
         self.driver = Driver(member, WireMeter(self.address.port), self._fail)
-        # Other parts of the service add their metrics and their problems here.
+        # Other parts of the service add their metrics, problems and drops here.
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
         self.problem_sources: list[Callable[[], str]] = []
+        self.drop_sources: list[Callable[[], Mapping[str, int]]] = []
         self._diallers = [Dialler(self.driver, each, config.credentials) for each in config.dial]
         self._complaints = Complaints(log)
         self._stopping: asyncio.Future[None] = asyncio.Future()
@@ -77,9 +79,11 @@ class Service:
     async def run(self, *ways_in: AbstractAsyncContextManager[None]) -> None:
         """Open each way in once the state is recovered, and serve until a signal comes."""
         async with AsyncExitStack() as stack:
-            stack.enter_context(closing(self._store))
-            stack.enter_context(closing(self.keeper))
-            recover(self.member, self._store, time.monotonic())
+            stack.enter_context(closing(self.directory))
+            stack.enter_context(closing(self.writer))
+            self.directory.recover()
+            with suppress(OSError):  # a disk that cannot be written is reported next
+                self.directory.make_key()
             self._stop_on_signals()
             await self._save()
             if self.config.metrics:
@@ -121,10 +125,18 @@ class Service:
             self._complaints.warn(str(error), f"Refused a call: {error}.")
             raise
 
-    def status(self, brief: bool = False) -> node_pb2.Status:
-        status = describe(self.member, brief)
+    def status(self, brief: bool = False, caller: Identity | None = None) -> node_pb2.Status:
+        """Exact sums give labels away, so they are only for callers that may send samples."""
+        return self._describe(brief, exact=caller is None or Action.LEARN in ROLES[caller.role])
+
+    def _describe(self, brief: bool, exact: bool) -> node_pb2.Status:
+        status = describe(self.member, brief, exact)
+        status.state_bytes = self.directory.store.database.size
+        for source in self.drop_sources:
+            for cause, count in source().items():
+                status.dropped.add(cause=cause, count=count)
         status.wire_bytes = self.driver.meter.read()
-        problems = [*self.member.problems, self.keeper.problem]
+        problems = [*self.member.problems, self.writer.problem]
         problems += [dialler.problem for dialler in self._diallers]
         problems += [source() for source in self.problem_sources]
         status.problems.extend(filter(None, problems))
@@ -140,7 +152,7 @@ class Service:
         member.replica.retire(name, time.monotonic())
         self.driver.pump()
         try:
-            await self.keeper.checkpoint()
+            await self.writer.checkpoint()
         except StorageError as error:
             raise StorageError(f"{name} is retired, but that is not saved yet: {error}") from error
 
@@ -154,13 +166,13 @@ class Service:
             # A busy service would only take the memory again.
             if time.process_time() - cpu_s < _CHORE_PERIOD_S / 4:
                 trim_heap()
-            await self.keeper.checkpoint_if_due()
+            await self.writer.checkpoint_if_due()
 
     def _metrics(self) -> Iterator[Metric]:
-        yield from status_metrics(self.status())
+        yield from status_metrics(self._describe(brief=False, exact=False))
         failures = {cause: self.driver.failures[cause] for cause in Driver.FAILURES}
         yield counter("link_failures", "Links that ended badly.", failures, "cause")
-        yield gauge("storage_writable", "0 while writes fail.", not self.keeper.problem)
+        yield gauge("storage_writable", "0 while writes fail.", not self.writer.problem)
         silenced = bool(self.member.replica.origin.silenced)
         yield gauge("silenced", "1 if retired, or found to be a clone.", silenced)
         if credentials := self.config.credentials:
@@ -173,18 +185,18 @@ class Service:
         # With the lock held, no sample is between the journal and the learner.
         is_caught_up = False
         with suppress(TimeoutError):
-            is_caught_up = await asyncio.wait_for(self.keeper.lock.acquire(), _CATCH_UP_S)
+            is_caught_up = await asyncio.wait_for(self.writer.lock.acquire(), _CATCH_UP_S)
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         # Otherwise, and after a failure, the journal is the better record.
         if is_caught_up and self._stopping.done() and not self._stopping.exception():
-            self.keeper.lock.release()
+            self.writer.lock.release()
             await self._save()
 
     async def _save(self) -> None:
-        with suppress(StorageError):  # the keeper has logged it, and the journal still stands
-            await self.keeper.checkpoint()
+        with suppress(StorageError):  # the writer has logged it, and the journal still stands
+            await self.writer.checkpoint()
 
     def _stop_on_signals(self) -> None:
         loop = asyncio.get_running_loop()

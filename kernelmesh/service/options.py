@@ -7,6 +7,7 @@ from typing import Any, TypeVar
 import click
 
 from kernelmesh.errors import InputError
+from kernelmesh.service.storage.retention import Retention
 from kernelmesh.service.transports.address import DEFAULT_NODE, Address
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -80,4 +81,16 @@ service_options = combine(
     option("--log-level", type=click.Choice(["info", "warning", "error"]), default="info"),
     # Lets `demo` be sure that its nodes end with it, however it ends.
     option("--stop-with-stdin", is_flag=True, hidden=True),
+)
+
+retention_options = combine(
+    *(
+        option(f"--{name}", type=click.FloatRange(0, 1e9), default=default, help=meaning)
+        for name, default, meaning in (
+            ("archive-mb", Retention().archive_mb, "Keep the latest samples, up to this size."),
+            ("archive-days", Retention().archive_days, "And for this long."),
+            ("waiting-mb", Retention().waiting_mb, "Let samples wait for labels, up to this size."),
+            ("waiting-days", Retention().waiting_days, "And for this long."),
+        )
+    )
 )

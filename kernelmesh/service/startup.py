@@ -15,6 +15,7 @@ from kernelmesh.service.lifecycle import STOP_SIGNALS, Config
 from kernelmesh.service.observe.logs import configure_logging
 from kernelmesh.service.security.tls import Credentials
 from kernelmesh.service.storage.model_file import read_model
+from kernelmesh.service.storage.retention import Retention
 from kernelmesh.service.transports.address import Address
 
 
@@ -41,6 +42,7 @@ def start_up(
     stop_with_stdin: bool,
     dial: tuple[Address, ...] = (),
     has_centre: bool = False,
+    **retention: float,
 ) -> Startup:
     # Until a service has recovered its state it has nothing to save, however long that takes.
     for number in STOP_SIGNALS:
@@ -52,5 +54,7 @@ def start_up(
     if has_centre:
         method.pooling_for_centre()
     credentials = Credentials.load(tls) if tls else None
-    config = Config(state, listen, metrics, credentials, dial, stop_with_stdin)
+    config = Config(
+        state, listen, metrics, credentials, dial, stop_with_stdin, Retention(**retention)
+    )
     return Startup(loaded, method, Timing.with_heartbeat(heartbeat), config)

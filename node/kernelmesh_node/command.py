@@ -11,7 +11,7 @@ from kernelmesh.learners.base import NodeContext
 from kernelmesh.member.node import Node
 from kernelmesh.schema.values import check_position
 from kernelmesh.service.lifecycle import Config, Service
-from kernelmesh.service.options import AddressType, option, service_options
+from kernelmesh.service.options import AddressType, option, retention_options, service_options
 from kernelmesh.service.startup import fresh_rng, start_up
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.server import serving
@@ -46,6 +46,7 @@ def _parse_position(_: object, __: object, text: str | None) -> tuple[float, flo
 @option(
     "--position", metavar="LAT,LON", callback=_parse_position, help="Where this node is, for halk."
 )
+@retention_options
 @click.version_option(package_name="kernelmesh")
 def command(
     name: str,

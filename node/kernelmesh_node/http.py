@@ -11,7 +11,7 @@ from kernelmesh.schema.encoding import Encoded
 from kernelmesh.schema.payload import decode_text, parse_json
 from kernelmesh.service.security.tls import Action
 from kernelmesh.service.web.server import WebServer, reply
-from kernelmesh_node.intake import Answer, Intake, check_size
+from kernelmesh_node.intake import Answer, Intake
 
 _BODY_TIMEOUT_S = 60.0
 # Bodies that are still arriving may take this much memory between them.
@@ -56,7 +56,7 @@ class HttpGateway:
                     "the body must be a JSON object of named values, or an array of them"
                 )
             records = document if isinstance(document, list) else [document]
-            check_size(len(records))
+            self._intake.check_size(len(records))
         except InputError as error:
             self._intake.count_unreadable(error)
             raise

@@ -5,6 +5,7 @@ import asyncio
 import grpc
 
 from kernelmesh.errors import InputError
+from kernelmesh.member.producers import Producer
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoded
 from kernelmesh.service.lifecycle import Service
@@ -12,11 +13,12 @@ from kernelmesh.service.security.tls import Action
 from kernelmesh.service.transports.messages import LeftOut, pack_estimate
 from kernelmesh.service.transports.rpc import Context, MemberRpc, guarded
 from kernelmesh.v1 import node_pb2 as api
-from kernelmesh_node.intake import Answer, Intake, check_size
+from kernelmesh_node.intake import Answer, Intake, size_of
 
 # Keeps a receipt for a wholly bad batch within gRPC's message limit.
 _MAX_REASON_LENGTH = 300
-_MAX_UNANSWERED = 32
+# A stream reads this many messages ahead of its receipts, while they are this small.
+_MAX_UNANSWERED, _SMALL_BYTES = 32, 16 << 10
 
 # Each answer, with what `_receipt` must know of its request. None ends the stream.
 _Unanswered = asyncio.Queue[tuple[asyncio.Future[Answer], bool, bool] | None]
@@ -37,7 +39,7 @@ class NodeRpc(MemberRpc):
     @guarded(Action.LEARN)
     async def Learn(self, request: api.Samples, context: Context) -> api.Receipt:
         encoded = self._encode(request, labels=True)
-        answer = await self._intake.learn(encoded, request.producer, request.sequence)
+        answer = await self._learn(encoded, request)
         if not answer.duplicate:
             self._count_left_out(context)
         return self._receipt(answer, request.return_predictions, bool(request.records))
@@ -58,22 +60,33 @@ class NodeRpc(MemberRpc):
             while not unanswered.empty() and (message := unanswered.get_nowait()):
                 message[0].cancel()
 
+    @guarded(Action.LEARN)
+    async def GetProgress(self, request: api.ProgressRequest, context: Context) -> api.Progress:
+        writer = self.service.writer
+        producer = await writer.read(writer.store.producer, request.producer) or Producer()
+        return api.Progress(sequence=producer.highest, bookmark=producer.bookmark)
+
     async def _read_ahead(self, context: Context, unanswered: _Unanswered) -> None:
         """Queue messages without waiting for the disk, so that they can share a write."""
         caller, answer = self.caller(context), None
         while (request := await context.read()) is not grpc.aio.EOF:
             encoded = self._encode(request, labels=True)
-            if unanswered.qsize() >= _MAX_UNANSWERED or not self._intake.can_share_write(encoded):
+            if unanswered.qsize() >= _MAX_UNANSWERED or size_of(encoded) > _SMALL_BYTES:
                 await unanswered.join()
+            await self._intake.room()
             if answer and answer.done() and answer.exception():
                 return  # nothing may be learned after a refusal
             # A caller may be retired while its stream is open.
             self.service.authorise(caller, Action.LEARN)
-            answer = self._intake.learn(encoded, request.producer, request.sequence)
+            answer = self._learn(encoded, request)
             unanswered.put_nowait((answer, request.return_predictions, bool(request.records)))
 
+    def _learn(self, encoded: Encoded, request: api.Samples) -> asyncio.Future[Answer]:
+        producer, sequence = request.producer, request.sequence
+        return self._intake.learn(encoded, producer, sequence, bookmark=request.bookmark)
+
     def _count_left_out(self, context: Context) -> None:
-        self._intake.count_left_out(LeftOut.from_metadata(context.invocation_metadata() or ()))
+        self._intake.counts.add_left_out(LeftOut.from_metadata(context.invocation_metadata() or ()))
 
     def _encode(self, request: api.Samples, labels: bool) -> Encoded:
         try:
@@ -85,7 +98,7 @@ class NodeRpc(MemberRpc):
     def _read(self, request: api.Samples, labels: bool) -> Encoded:
         intake = self._intake
         if not request.HasField("packed"):
-            check_size(len(request.records))
+            intake.check_size(len(request.records))
             records = [dict(record.items()) for record in request.records]
             return intake.encoder.records(records, labels)
         packed = request.packed
@@ -99,12 +112,15 @@ class NodeRpc(MemberRpc):
         if not labels:
             packed.ClearField("labels")
         batch = Batch.unpack(packed, len(intake.schema.inputs))
-        check_size(len(batch))
+        intake.check_size(len(batch))
         return intake.encoder.check(batch)
 
     def _receipt(self, answer: Answer, with_predictions: bool, spelled: bool) -> api.Receipt:
         receipt = api.Receipt(
-            accepted=len(answer.rows), learned=answer.learned, duplicate=answer.duplicate
+            accepted=len(answer.rows),
+            learned=answer.learned,
+            duplicate=answer.duplicate,
+            unverified=answer.unverified,
         )
         for row, _, reason in answer.rejections:
             receipt.rejections.add(row=row, reason=reason[:_MAX_REASON_LENGTH])

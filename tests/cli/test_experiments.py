@@ -133,7 +133,7 @@ def test_the_demo_leaves_no_process_however_it_ends(tmp_path, how):
     # As a script's & starts it.
     command = ["sh", "-c", 'trap "" INT; exec "$@"', "sh", *command]
     with subprocess.Popen(command, env=environment, **pipes) as demo:
-        eventually(lambda: len(list(tmp_path.glob("*/*/state.log"))) == 2)
+        eventually(lambda: len(list(tmp_path.glob("*/*/state.db"))) == 2)
         nodes = psutil.Process(demo.pid).children()
         demo.send_signal(how)
         output = demo.communicate(timeout=60)[0]

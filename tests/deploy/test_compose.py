@@ -14,9 +14,11 @@ from packaging.requirements import Requirement
 from kernelmesh.cli.compose import command
 from kernelmesh.errors import InputError
 from kernelmesh.service.security.tls import Credentials
-from kernelmesh.service.storage.store import FileStore
+from kernelmesh.service.storage.directory import StateDirectory
+from kernelmesh.service.storage.retention import Retention
 from kernelmesh.sim.compose import NODES
 from kernelmesh.sim.compose.feeder import feed_nodes, simulated_row
+from tests.replication.bench import make_member
 from tests.support.fleet import make_batch, start_together
 
 ROOT = Path(__file__).parents[2]
@@ -82,7 +84,8 @@ def test_each_switch_has_its_own_state_and_switching_back_resumes(tmp_path):
 def test_a_file_edited_under_a_running_fleet_is_refused_until_it_stops(tmp_path):
     write_csv(tmp_path)
     set_up(tmp_path, **OWN_DATA)
-    held = FileStore(tmp_path / "fleet/node-05" / options_of(tmp_path, "node-05")["STATE"])
+    state = tmp_path / "fleet/node-05" / options_of(tmp_path, "node-05")["STATE"]
+    held = StateDirectory(state, make_member(), Retention())
     assert set_up(tmp_path, **OWN_DATA).startswith("Resuming")
     write_csv(tmp_path, seed=1)
     before = files_of(tmp_path)

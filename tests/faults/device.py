@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 from kernelmesh.errors import StorageError
 from kernelmesh.learners.base import NodeContext
 from kernelmesh.member.centre import Centre
-from kernelmesh.member.journal import Submission, recover
+from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.replication.link.link import Link
+from kernelmesh.service.storage.store import Checkpoint, StaleMemberError, Store
 from tests.faults.disk import Disk
 from tests.faults.samples import SAMPLES, Witness
 
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 
 class Device:
     member: Member  # of the latest process, even if that has stopped
+    store: Store
 
     def __init__(self, world: "World", name: str, disk: Disk) -> None:
         self.world = world
@@ -65,7 +67,7 @@ class Device:
             )
             self.member.score = Witness(world.model)
         self._started_at, self._timer_at, self.sent = world.now, math.inf, []
-        recover(self.member, self.disk, self.now)
+        self.store = self.disk.recover(self.member, self.now)
         self.running = True
         self.checkpoint()
         world.audit.check_samples(self)
@@ -85,7 +87,7 @@ class Device:
 
     def checkpoint(self) -> None:
         with suppress(StorageError):
-            self.disk.checkpoint(self.member.save().SerializeToString())
+            self.store.note_saved(self.store.checkpoint(Checkpoint.of(self.member)))
 
     def feed(self, rows: int = 1) -> None:
         self._submissions.append(self.world.take_samples(rows))
@@ -97,14 +99,18 @@ class Device:
         if sequence < 1 or not isinstance(node, Node):
             return
         rows = self._submissions[sequence - 1]
-        submission = Submission(SAMPLES[rows.start : rows.stop], repr(self), sequence)
-        if not submission.is_repeat(node):
-            try:
-                self.disk.append([submission.to_bytes()])
-            except StorageError:
-                return
-            node.learn(submission.batch, self.now)
-            submission.mark_learned(node)
+        entry = Entry(SAMPLES[rows.start : rows.stop], repr(self), sequence)
+        try:
+            [admission], _ = self.store.append([entry], node.take_history())
+        except StaleMemberError:
+            self.stop()
+            self.start()
+            self.submit_again(age)
+            return
+        except StorageError:
+            return
+        if admission.verdict.is_taken:
+            list(entry.learn(node, lambda: self.now))
         self.disk.acknowledged |= set(rows)
         self.world.audit.check_samples(self)
         self.pump()

@@ -4,8 +4,9 @@ from functools import cache
 
 import numpy as np
 
-from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Estimate, Method
+from kernelmesh import stored
+from kernelmesh.arrays import Floats, Integers
+from kernelmesh.learners.base import Estimate, Learner, Method
 from kernelmesh.learners.registry import live_method
 from kernelmesh.member.score import Score
 from kernelmesh.model.file import Model
@@ -23,15 +24,20 @@ _NUMBERS = {label: number for number, label in enumerate(_LABELS.tolist())}
 class Witness(Score):
     """Stands in for a node's score, so it sees what is learned and is saved with the learner."""
 
-    STATE = (*Score.STATE, "learned")
-
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self.learned = np.zeros(0, np.int64)  # places in SAMPLES
 
-    def add(self, estimate: Estimate, labels: Floats) -> None:
-        super().add(estimate, labels)
+    def add(self, estimate: Estimate, labels: Floats, learner: Learner) -> None:
+        super().add(estimate, labels, learner)
         self.learned = np.append(self.learned, [_NUMBERS[label] for label in labels.tolist()])
+
+    def save(self) -> bytes:
+        return stored.encode((super().save(), self.learned))
+
+    def load(self, data: bytes) -> None:
+        score, self.learned = stored.decode(data, tuple[bytes, Integers])
+        super().load(score)
 
 
 @cache

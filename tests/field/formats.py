@@ -6,7 +6,6 @@ and keep the older directories.
 
 import json
 import sys
-from contextlib import closing
 from pathlib import Path
 from random import Random
 
@@ -14,27 +13,24 @@ import numpy as np
 
 from kernelmesh.learners.base import NodeContext
 from kernelmesh.learners.registry import LIVE_METHODS, live_method
-from kernelmesh.member.journal import Submission, recover
 from kernelmesh.member.node import Node
 from kernelmesh.schema.batch import Batch
 from kernelmesh.service.storage.model_file import read_model
-from kernelmesh.service.storage.store import FileStore
 from tests.support.fleet import make_batch, make_model
+from tests.support.stored import checkpoint, opened, submit
 
 SMALL = {"consensus": {}, "omkl": {"frequencies": 8, "nodes": 1}, "halk": {"max_atoms": 16}}
 
 
-def open_node(directory, store):
+def new_node(directory):
     model = read_model(directory / "model.km")
-    node = Node(model, live_method(model.method), NodeContext("kept", Random(0)))
-    recover(node, store, now=0.0)
-    return node
+    return Node(model, live_method(model.method), NodeContext("kept", Random(0)))
 
 
 def observe(directory, inputs):
     """All that a node recovers from a directory."""
-    with closing(FileStore(directory / "state")) as store:
-        node = open_node(directory, store)
+    with opened(directory / "state", node := new_node(directory)) as store:
+        feeder = store.producer("feeder")
     estimate = node.predict(np.array(inputs))
     return {
         "inputs": inputs,
@@ -43,7 +39,7 @@ def observe(directory, inputs):
         "model_digest": node.model.digest.hex(),
         "samples": node.score.samples,
         "pending_labels": len(node.pending),
-        "sequences_learned": [each for each in range(1, 5) if node.producers.has("feeder", each)],
+        "sequences_learned": [n for first, last in feeder.runs for n in range(first, last + 1)],
         "retired": sorted(node.ledger.retired),
     }
 
@@ -52,14 +48,12 @@ def write(directory, method):
     directory.mkdir(parents=True)
     (directory / "model.km").write_bytes(make_model(method, **SMALL[method]).to_bytes())
     unlabelled = Batch(make_batch(1).inputs, np.array([np.nan]), ("waiting",))
-    with closing(FileStore(directory / "state")) as store:
-        node = open_node(directory, store)
+    with opened(directory / "state", node := new_node(directory)) as store:
         for sequence, batch in enumerate([make_batch(200, seed=1), unlabelled], 1):
-            node.learn(batch, now=0.0)
-            Submission(batch, "feeder", sequence).mark_learned(node)
+            submit(node, store, batch, "feeder", sequence)
         node.replica.retire("gone", now=0.0)
-        store.checkpoint(node.save().SerializeToString())
-        store.append([Submission(make_batch(20, seed=2), "feeder", 3).to_bytes()])
+        checkpoint(node, store)
+        submit(node, store, make_batch(20, seed=2), "feeder", 3)
     recorded = observe(directory, make_batch(8, seed=3).inputs.round(3).tolist())
     (directory / "recorded.json").write_text(json.dumps(recorded) + "\n")
 

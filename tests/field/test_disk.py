@@ -98,7 +98,7 @@ def test_a_new_node_on_a_full_or_read_only_disk_says_so_and_starts_once_it_can(f
     assert "Read-only file system" in failure_to_start(node, disk.prefix)
     disk.mount("-o", "remount,rw")
     disk.fill()
-    assert "No space left" in failure_to_start(node, disk.prefix)
+    assert "disk is full" in failure_to_start(node, disk.prefix)
     disk.free()
     assert node.start(prefix=disk.prefix).learn(make_batch(10)).learned == 10
 

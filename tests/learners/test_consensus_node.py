@@ -127,7 +127,7 @@ def test_memory_stays_flat_and_error_low_on_a_long_stream():
     for seed in range(30):
         batch = readings(10_000, seed)
         values = node.learn(batch, 0.0).estimate.values
-        sizes.append(node.save().ByteSize())
+        sizes.append(len(node.learner.save()))
     assert excess(values, batch) < 1.1
     assert max(sizes[15:]) < 1.2 * max(sizes[:15])
     assert node.learner.forgettings == 0

@@ -11,7 +11,6 @@ from hypothesis import strategies as st
 
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
-from kernelmesh.member.journal import recover
 from kernelmesh.member.node import Node
 from kernelmesh.replication.ledger.incarnation import LAST_INCARNATION, RETIRED
 from kernelmesh.replication.ledger.names import CENTRE
@@ -89,7 +88,7 @@ def check_sound(member, how, later):
     for link in list(member.replica.ready):
         member.replica.next_frame(link, 100.0)
     assert CENTRE not in member.ledger.retired
-    recover(make_member(**how), Disk(member.save().SerializeToString()), 0.0)
+    Disk.of(member).recover(make_member(**how))
     if not member.replica.origin.silenced:
         peer = make_member(**later, method=how["method"])
         try:

@@ -4,12 +4,13 @@ import math
 
 import pytest
 
-from kernelmesh.member.producers import Producers
+from kernelmesh.member.producers import Producer, Verdict
 from kernelmesh.replication.ledger.origin import Origin
 from kernelmesh.replication.link.budget import Budget
 from kernelmesh.replication.link.link import Link
 from kernelmesh.replication.link.links import Links
 from kernelmesh.replication.routes import Routes
+from kernelmesh.service.storage.store import Store
 from tests.faults.audit import BrokenPromiseError
 from tests.faults.trial import run_seed
 
@@ -37,8 +38,8 @@ def do_nothing(*_):
     pass
 
 
-def without_a_window(self, producer, sequence):
-    return sequence <= self._seen.get(producer, (0, 0))[0]
+def without_a_window(self, sequence, checksum):
+    return Verdict.REPEAT if sequence <= self.highest else Verdict.NEW
 
 
 def without_timers(self):
@@ -52,8 +53,8 @@ def give_way_to_anyone(self, rival, age):
 
 PLANTED = {
     "a restart keeps its incarnation": (Origin, "reincarnate", do_nothing, "share an identity"),
-    "a snapshot loses the producers": (Producers, "save", lambda _: [], "learned a sample twice"),
-    "an overtaken batch is a repeat": (Producers, "has", without_a_window, "lost a sample"),
+    "producers are not saved": (Store, "put_producer", do_nothing, "learned a sample twice"),
+    "an overtaken batch is a repeat": (Producer, "judge", without_a_window, "lost a sample"),
     "a lost source is kept": (Routes, "link_down", do_nothing, "do not agree|lacks"),
     "a mute is never lifted": (
         Link,

@@ -1,6 +1,7 @@
 """One real node, through gRPC."""
 
 import os
+import sys
 
 import grpc
 import numpy as np
@@ -110,24 +111,42 @@ def test_an_omkl_node_with_no_link_says_that_it_is_not_learning(fleet):
     assert "--set nodes=1" in node.status().problems[0]
 
 
-def test_predictions_are_answered_while_the_disk_hangs(fleet):
-    node = fleet.add("a")
+# Runs a node whose checkpoints wait for ever, once the pipe in its first argument exists.
+HANGING = """
+import os, runpy, sys
+from kernelmesh.service.storage.store import Store
+
+def checkpoint(*arguments, checkpoint=Store.checkpoint, pipe=sys.argv[1]):
+    if os.path.exists(pipe):
+        open(pipe).read()
+    return checkpoint(*arguments)
+
+Store.checkpoint, sys.argv = checkpoint, sys.argv[4:]
+runpy.run_module("kernelmesh_node", run_name="__main__")
+"""
+
+
+@pytest.fixture
+def hanging(fleet, tmp_path):
+    """A node that has learned something, and whose next checkpoint hangs."""
+    pipe = tmp_path / "pipe"
+    node = fleet.add("a", start=False).start(prefix=[sys.executable, "-c", HANGING, pipe])
     node.learn(make_batch(400))
-    # Opening a pipe waits for a reader, so the next snapshot hangs, and samples queue behind it.
-    pipe = node.state / "state.new"
     os.mkfifo(pipe)
+    return node
+
+
+def test_predictions_are_answered_while_the_disk_hangs(hanging):
+    node = hanging
     retiring = node.stub.Retire.future(api.RetireRequest(name="gone", force=True))
     eventually(lambda: any(each.retired for each in node.status().contributions))
     learning = node.stub.Learn.future(api.Samples(packed=make_batch(10).pack()))
     assert node.error_on(make_batch(200, seed=50)) < 0.1
     assert not retiring.done() and not learning.done()
-    assert pipe.read_bytes().startswith(b"kernelmesh state")
 
 
-def test_messages_that_wait_for_a_hanging_disk_are_bounded_by_all_that_they_hold(fleet):
-    node = fleet.add("a")
-    pipe = node.state / "state.new"
-    os.mkfifo(pipe)
+def test_messages_that_wait_for_a_hanging_disk_are_bounded_by_all_that_they_hold(hanging):
+    node = hanging
     retiring = node.stub.Retire.future(api.RetireRequest(name="gone", force=True))
     eventually(lambda: any(each.retired for each in node.status().contributions))
     # Their inputs alone are a tenth of the bound.
@@ -136,13 +155,11 @@ def test_messages_that_wait_for_a_hanging_disk_are_bounded_by_all_that_they_hold
     calls = [node.stub.Learn.future(api.Samples(packed=packed)) for _ in range(10)]
     eventually(lambda: any(call.done() for call in calls))
     assert "too many samples waiting" in next(each for each in calls if each.done()).details()
-    pipe.read_bytes()
-    retiring.exception()
+    assert not retiring.done()
 
 
-def test_a_batch_that_is_sliced_for_predictions_keeps_its_rows_in_place(fleet):
+def test_a_batch_that_is_sliced_keeps_its_rows_in_place(fleet):
     node = fleet.add("a")
-    node.predict(make_batch(1))
     rows = make_batch(3000)
     inputs, strays = rows.inputs.copy(), [5, 700, 2999]
     inputs[strays] = np.nan

@@ -11,6 +11,7 @@ import pytest
 from kernelmesh.errors import InputError
 from kernelmesh.service.security.authority import Authority
 from kernelmesh.service.security.tls import require_tls_off_loopback
+from kernelmesh.service.startup import fresh_rng
 from kernelmesh.service.transports.address import Address
 from kernelmesh.sim.ports import free_address
 from tests.field.kills import Producer, has_opened_state
@@ -89,3 +90,9 @@ def test_a_signal_stops_a_node_cleanly_under_load_and_while_it_recovers(fleet, h
         time.sleep(0.002)
     assert node.stop(how) == 0
     assert node.start().status().samples == sum(each.acknowledged for each in producers)
+
+
+def test_a_service_draws_only_from_the_entropy_that_the_kernel_waits_for(monkeypatch):
+    assert fresh_rng().random() != fresh_rng().random()
+    monkeypatch.setattr("os.urandom", bytes)
+    assert fresh_rng().random() == fresh_rng().random()

@@ -2,15 +2,16 @@
 
 import time
 
-import numpy as np
+from msgspec.structs import astuple
 
+from kernelmesh.learners.base import Gauge
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.v1.node_pb2 import ContributionStatus, PeerStatus, Status
 
 
-def describe(member: Member, brief: bool) -> Status:
+def describe(member: Member, brief: bool, exact: bool) -> Status:
     replica = member.replica
     origins = member.ledger.contributors()
     status = Status(
@@ -29,17 +30,23 @@ def describe(member: Member, brief: bool) -> Status:
     )
     if isinstance(member, Node):
         status.samples = member.score.samples
-        status.loss, status.network_loss = member.score.loss, member.score.network_loss
+        totals = member.score.exact if exact else member.score.public
+        status.scored, status.loss, status.network_loss = astuple(totals)
     if not brief:
         status.peers.extend(_peers(member))
         status.contributions.extend(_contributions(member))
         if isinstance(member, Node):
             status.gauges.add(name="pending_labels", value=len(member.pending))
-            # Predicting no rows brings the learner up to date with the ledger.
-            member.predict(np.empty((0, len(member.model.schema.inputs))))
-            for name, label, value in member.learner.gauges():
+            for name, label, value in _gauges(member, exact):
                 status.gauges.add(name=name, label=label, value=value)
     return status
+
+
+def _gauges(node: Node, exact: bool) -> list[Gauge]:
+    if not exact and node.score.samples > node.score.public.samples:
+        return node.score.public_gauges
+    node.participant.follow()
+    return node.learner.gauges()
 
 
 def _peers(member: Member) -> list[PeerStatus]:

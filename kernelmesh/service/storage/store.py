@@ -1,198 +1,236 @@
-"""A state directory: one file that starts with the snapshot, and grows by the journal."""
+"""A member's state: a checkpoint, and the journal of the samples that have come since."""
 
-import fcntl
-import os
-import re
-import struct
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
-from pathlib import Path
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple, TypeVar
 
-from kernelmesh.errors import StorageError
+from msgspec import Struct
+from msgspec.structs import replace
 
-FORMAT = 1
-FILE_NAME = "state.log"
-TALLY_NAME = "state.tally"
-_SIGNATURE = b"kernelmesh state %d\n"
-# A record is its number and size, a checksum of those and the data, and then the data. Numbers
-# rise by one over the life of the directory.
-_HEAD = struct.Struct("<QI")
-_CHECKSUM_BYTES = 4
-# The file grows by zeros in steps of this size. Syncing a write that changes a file's length
-# writes the file system's own records too, which takes time and wears an SD card.
-_STEP_BYTES = 32 << 10
+from kernelmesh.errors import KernelmeshError
+from kernelmesh.limits import MAX_PRODUCERS
+from kernelmesh.member.history import Events
+from kernelmesh.member.journal import Entry
+from kernelmesh.member.member import Member
+from kernelmesh.member.node import Node, Snapshot
+from kernelmesh.member.outcome import Outcome
+from kernelmesh.member.pending import Key, Waiting, waiting_bytes
+from kernelmesh.member.producers import Producer, Verdict
+from kernelmesh.replication.state import ReplicaState
+from kernelmesh.service.storage.archive import Archive
+from kernelmesh.service.storage.database import Database, pack
+from kernelmesh.service.storage.retention import Retention
+from kernelmesh.service.storage.waiting import WaitingTable
+
+T = TypeVar("T")
+
+# These bound what has come since the checkpoint, and so the time and memory that a replay takes.
+_MAX_ENTRIES = 4_000
+_MAX_ROWS = 100_000
+_MAX_BYTES = 16 << 20
+_MAX_WAITING_IN_MEMORY = 20_000
+_DAY_S = 86_400
 
 
-class FileStore:
-    """Calls block, and may come from any one thread at a time. The first is `load`."""
+class StaleMemberError(KernelmeshError):
+    """The disk holds more than the member, which must therefore stop."""
 
-    def __init__(self, directory: Path) -> None:
-        self._path = directory / FILE_NAME
-        self._tally = _Tally(directory / TALLY_NAME)
-        self._file: int | None = None
-        self._last_record = 0
-        self._end = self._size = 0  # of the records, and of the file with its zeros
-        # The journal holds raw samples.
-        directory.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._directory = os.open(directory, os.O_RDONLY)
-        try:
-            fcntl.flock(self._directory, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._directory)
-            raise StorageError(f"another process is using the state in {directory}") from None
 
-    def load(self) -> tuple[bytes | None, list[bytes]]:
-        """Changes nothing in a state that exists, so it works on a full or read-only disk."""
-        if not self._path.exists():
-            if self._tally.read():
-                raise self._damaged("it is missing")
-            self.checkpoint(b"")
-        content = self._path.read_bytes()
-        records = []
-        for number, data, end in _read_records(content, self._check_signature(content)):
-            records.append(data)
-            self._last_record, self._end = number, end
-        if not records:
-            raise self._damaged("its snapshot fails its checksum")
-        if (lost := self._tally.read() - self._last_record) > 0:
-            raise self._damaged(
-                f"its last {lost} writes are missing",
-                f"delete {TALLY_NAME} to carry on without them, ",
-            )
-        return records[0] or None, records[1:]
+class Head(Struct, frozen=True):
+    """Whose state it is, and where the checkpoint stands."""
 
-    def append(self, entries: Sequence[bytes]) -> None:
-        parts: list[bytes] = []
-        for number, entry in enumerate(entries, self._last_record + 1):
-            parts += _record(number, entry)
-        end = self._end + sum(map(len, parts))
-        try:
-            file = self._open()
-            if end > self._size:
-                parts.append(bytes(-end % _STEP_BYTES))
-                self._size = end + len(parts[-1])
-            _write(file, b"".join(parts), self._end)
-        except OSError as error:
-            # Opening it again cuts off what was refused.
-            self._close_files()
-            with suppress(OSError):
-                self._open()
-            raise self._unwritable(error) from error
-        self._last_record, self._end = self._last_record + len(entries), end
-        self._tally.write(self._last_record)
+    name: str
+    model_digest: bytes
+    last_entry: int = 0
+    uptime: float = 0.0
+    has_forgotten_producers: bool = False
 
-    def checkpoint(self, snapshot: bytes) -> None:
-        """The file appears whole or not at all, so a bad snapshot has been damaged since."""
-        parts = [_SIGNATURE % FORMAT, *_record(self._last_record + 1, snapshot)]
-        draft = self._path.with_suffix(".new")
-        self._close_files()
-        try:
-            draft.touch(mode=0o600)
-            with draft.open("wb") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self._path)
-            self._last_record, self._end = self._last_record + 1, sum(map(len, parts))
-            self._open()
-        except OSError as error:
-            with suppress(OSError):
-                draft.unlink()
-            raise self._unwritable(error) from error
-        self._tally.write(self._last_record)
 
-    def close(self) -> None:
-        self._close_files()
-        os.close(self._directory)
+class Checkpoint(NamedTuple):
+    replica: ReplicaState
+    snapshot: Snapshot | None = None  # a fusion centre has none
+    waiting: Mapping[Key, Waiting | None] = {}  # changes since the last one
 
-    def _open(self) -> int:
-        if self._file is None:
-            # No write is safe until the file's name is, and no record may follow a torn one.
-            os.fsync(self._directory)
-            os.truncate(self._path, self._end)
-            self._file, self._size = os.open(self._path, os.O_WRONLY | os.O_DSYNC), self._end
-        return self._file
+    @classmethod
+    def of(cls, member: Member) -> "Checkpoint":
+        if not isinstance(member, Node):
+            return cls(member.replica.save())
+        member.take_history()  # the snapshot has it all
+        return cls(member.replica.save(), member.save(), member.pending.changes)
 
-    def _close_files(self) -> None:
-        self._tally.close()
-        if self._file is not None:
-            os.close(self._file)
-            self._file = None
 
-    def _check_signature(self, content: bytes) -> int:
-        """Returns where the records start."""
-        if not (signature := re.match(rb"kernelmesh state (\d{1,9})\n", content)):
-            raise self._damaged("it is empty or is not a state file")
-        if int(signature[1]) > FORMAT:
-            raise StorageError(
-                f"{self._path} has format {int(signature[1])}, and this release reads {FORMAT}; "
-                "upgrade kernelmesh"
-            )
-        return signature.end()
+class JournalSize(NamedTuple):
+    entries: int = 0
+    rows: int = 0
+    bytes: int = 0
 
-    def _damaged(self, cause: str, remedy: str = "") -> StorageError:
-        return StorageError(
-            f"{self._path} is damaged ({cause}) and has been left as it is; {remedy}restore the "
-            "directory from a backup, or move it aside to start afresh under the same name"
+
+class Admission(NamedTuple):
+    verdict: Verdict
+    rejected_rows: Sequence[int] = ()  # of a repeat, when it first came
+
+
+class Store:
+    """A call that returns is on disk. One that fails is on disk whole, or not at all."""
+
+    def __init__(
+        self,
+        database: Database,
+        member: Member,
+        retention: Retention,
+        clock: Callable[[], float] = time.monotonic,
+    ) -> None:
+        self.database = database
+        self.archive = Archive(database)
+        self.waiting = WaitingTable(database)
+        self.head = Head(member.name, member.model.digest)
+        self.last_entry = 0
+        self.journal = JournalSize()  # what has come since the checkpoint
+        self._member = member
+        self._retention = retention
+        self._clock = clock
+        self._started_at = clock()
+
+    @property
+    def uptime(self) -> float:
+        return self._clock() - self._started_at
+
+    @property
+    def is_full(self) -> bool:
+        """Whether a checkpoint is due."""
+        if not isinstance(node := self._member, Node):
+            return False
+        history_bytes = sum(each.history.untaken_bytes for each in node.participants)
+        return (
+            self.journal.entries >= _MAX_ENTRIES
+            or self.journal.rows >= _MAX_ROWS
+            or self.journal.bytes + history_bytes >= _MAX_BYTES
+            or node.pending.in_memory >= _MAX_WAITING_IN_MEMORY
         )
 
-    def _unwritable(self, error: OSError) -> StorageError:
-        return StorageError(f"cannot write to {self._path}: {error.strerror}")
+    def create(self, checkpoint: Checkpoint) -> None:
+        self.database.create()
+        with self.database.transaction():
+            self.archive.add_schema(self._member.model.schema)
+        self.checkpoint(checkpoint)
 
+    def open(self) -> None:
+        self.database.check_format()
+        self.head = self.read("parts WHERE name = 'head'", Head, "its heading")
+        last_entry, uptime, _ = self.archive.end()
+        self.last_entry = max(last_entry, self.head.last_entry)
+        self._started_at = self._clock() - max(uptime, self.head.uptime)
 
-def _record(number: int, data: bytes) -> tuple[bytes, bytes]:
-    head = _HEAD.pack(number, len(data))
-    return head + zlib.crc32(data, zlib.crc32(head)).to_bytes(_CHECKSUM_BYTES, "little"), data
+    def read(self, source: str, kind: type[T], what: str) -> T:
+        [(value,)] = self.database.run(f"SELECT value FROM {source}")[:1] or [(None,)]
+        return self.database.unpack(value, kind, what)
 
+    def append(
+        self,
+        entries: Sequence[Entry],
+        history: Sequence[Events] = (),
+        gateway_state: Mapping[str, bytes] = {},
+    ) -> tuple[list[Admission], dict[Key, Waiting]]:
+        """Write the entries that are new, in one commit. Also finds the samples that they name."""
+        run, admissions, waiting = self.database.run, [], dict[Key, Waiting]()
+        number, rows, size = self.last_entry, 0, 0
+        with self.database.transaction():
+            if self.archive.end()[0] > number:
+                raise StaleMemberError(
+                    "a write that was reported as failed has reached the disk after all; start "
+                    "the node again, and it will learn those samples"
+                )
+            for entry in entries:
+                admissions.append(self._admit(entry, number + 1))
+                if admissions[-1].verdict.is_taken and len(entry.batch):
+                    number, rows = number + 1, rows + len(entry.batch)
+                    size += self.archive.add(number, entry, self.uptime)
+                    waiting |= self.waiting.find(entry)
+            if history:
+                run("INSERT INTO history VALUES (?)", value := pack(history))
+                size += len(value)
+            for key, value in gateway_state.items():
+                run("DELETE FROM gateway WHERE key = ?", key)
+                if value:
+                    run("INSERT INTO gateway VALUES (?, ?)", key, pack(value))
+        self.count(number - self.last_entry, rows, size)
+        self.last_entry = number
+        return admissions, waiting
 
-def _read_records(content: bytes, end: int) -> Iterator[tuple[int, bytes, int]]:
-    """Yield each record's number, data and end, up to the first that is torn or out of turn."""
-    expected = None
-    while (start := end + _HEAD.size + _CHECKSUM_BYTES) <= len(content):
-        number, size = _HEAD.unpack_from(content, end)
-        head, data = _record(expected or number, content[start : start + size])
-        if head != content[end:start]:
-            return
-        expected, end = number + 1, start + size
-        yield number, data, end
+    def count(self, entries: int, rows: int, size: int) -> None:
+        held = self.journal
+        self.journal = JournalSize(held.entries + entries, held.rows + rows, held.bytes + size)
 
+    def note_rejections(self, entry: Entry, outcome: Outcome) -> None:
+        """Keep which rows the node refused, so that the receipt for a retry says so too."""
+        producer = self.producer(entry.producer)
+        rows = [each.row for each in outcome.rejections]
+        if producer and producer.highest == entry.sequence and producer.rejected_rows != rows:
+            value = pack(replace(producer, rejected_rows=rows))
+            with self.database.transaction() as connection:
+                update = "UPDATE producers SET value = ? WHERE name = ?"
+                connection.execute(update, (value, entry.producer))
 
-def _write(file: int, data: bytes, offset: int) -> None:
-    # A disk that fills takes part of a write, and gives its reason at the next.
-    while (written := os.pwrite(file, data, offset)) < len(data):
-        data, offset = data[written:], offset + written
+    def checkpoint(self, checkpoint: Checkpoint, last_entry: int | None = None) -> int:
+        """Also deletes what is past its bounds. Returns the waiting samples that expired."""
+        run, uptime, keep = self.database.run, self.uptime, self._retention
+        last_entry = self.last_entry if last_entry is None else last_entry
+        with self.database.transaction():
+            for table in ("replica", "snapshot", "history", "parts WHERE name = 'spent'"):
+                run(f"DELETE FROM {table}")
+            run("INSERT INTO replica VALUES (?)", pack(checkpoint.replica))
+            run("INSERT INTO snapshot VALUES (?)", pack(checkpoint.snapshot))
+            self.waiting.update(checkpoint.waiting, uptime)
+            most_waiting = int(1e6 * keep.waiting_mb / waiting_bytes(self._member.model.schema))
+            expired = self.waiting.trim(most_waiting, uptime - _DAY_S * keep.waiting_days)
+            oldest_kept = uptime - _DAY_S * keep.archive_days
+            self.archive.trim(last_entry, 1e6 * keep.archive_mb, oldest_kept)
+            has_forgotten = self._trim_producers() or self.head.has_forgotten_producers
+            head = Head(self.head.name, self.head.model_digest, last_entry, uptime, has_forgotten)
+            run("REPLACE INTO parts VALUES ('head', ?)", pack(head))
+        self.head, self.journal = head, JournalSize()
+        return expired
 
+    def note_saved(self, expired: int) -> None:
+        """Tell the member that a checkpoint has its waiting samples. Call in its own thread."""
+        if isinstance(self._member, Node):
+            self._member.pending.note_saved()
+            self._member.pending.note_expired(expired)
 
-class _Tally:
-    """The number of the last record known to be on disk.
+    def save_spent(self, spent: list[int]) -> None:
+        """Save a budget's spending, which must outlast a crash, without the cost of a snapshot."""
+        with self.database.transaction():
+            self.database.run("REPLACE INTO parts VALUES ('spent', ?)", pack(spent))
 
-    A damaged journal looks like one whose last write was cut short, and the tally tells them apart.
-    It is never synced: after a power cut it may be low, but never high.
-    """
+    def producer(self, name: str) -> Producer | None:
+        found = self.database.run("SELECT value FROM producers WHERE name = ?", name)
+        return self.database.unpack(found[0][0], Producer, "a producer") if found else None
 
-    _FORM = struct.Struct("<qq")  # the number and its negative, so that damage here is harmless
+    def put_producer(self, name: str, producer: Producer, last_entry: int) -> None:
+        replacing = "REPLACE INTO producers VALUES (?, ?, ?)"
+        self.database.run(replacing, name, last_entry, pack(producer))
 
-    def __init__(self, path: Path) -> None:
-        self._path = path
-        self._file: int | None = None
+    def gateway_state(self) -> dict[str, bytes]:
+        rows = self.database.run("SELECT key, value FROM gateway")
+        return {key: self.database.unpack(value, bytes, "a gateway's state") for key, value in rows}
 
-    def read(self) -> int:
-        with suppress(OSError, struct.error):
-            number, negative = self._FORM.unpack(self._path.read_bytes())
-            return number if number == -negative else 0
-        return 0
+    def _admit(self, entry: Entry, number: int) -> Admission:
+        if not entry.producer:
+            return Admission(Verdict.NEW)
+        known, checksum = self.producer(entry.producer), entry.checksum()
+        producer = known or Producer()
+        verdict = producer.judge(entry.sequence, checksum)
+        if verdict is not Verdict.NEW:
+            is_latest = entry.sequence == producer.highest
+            return Admission(verdict, producer.rejected_rows if is_latest else ())
+        producer.take(entry.sequence, checksum, entry.bookmark)
+        self.put_producer(entry.producer, producer, number)
+        is_sure = known or not self.head.has_forgotten_producers
+        return Admission(Verdict.NEW if is_sure else Verdict.UNVERIFIED)
 
-    def write(self, number: int) -> None:
-        # Truncating would make the file system write at once, and wear an SD card.
-        try:
-            if self._file is None:
-                self._file = os.open(self._path, os.O_WRONLY | os.O_CREAT, 0o600)
-            os.pwrite(self._file, self._FORM.pack(number, -number), 0)
-        except OSError:
-            self.close()
-
-    def close(self) -> None:
-        if self._file is not None:
-            os.close(self._file)
-            self._file = None
+    def _trim_producers(self) -> bool:
+        run = self.database.run
+        if (excess := run("SELECT count(*) FROM producers")[0][0] - MAX_PRODUCERS) > 0:
+            quietest = "SELECT name FROM producers ORDER BY last_entry LIMIT ?"
+            run(f"DELETE FROM producers WHERE name IN ({quietest})", excess)
+        return excess > 0

@@ -38,7 +38,7 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
         async def answer(self: "MemberRpc", request: Any, context: Context) -> Any:
             try:
                 self.service.authorise(self.caller(context), action)
-                if request is None:  # see Door
+                if request is None:  # see LenientDecoder
                     raise DecodeError
                 return await handler(self, request, context)
             except DecodeError:
@@ -100,7 +100,7 @@ class MemberRpc(NodeServicer, MeshServicer):
 
     @guarded(Action.READ)
     async def GetStatus(self, request: api.StatusRequest, context: Context) -> api.Status:
-        return self.service.status(request.brief)
+        return self.service.status(request.brief, self.caller(context))
 
     @guarded(Action.RETIRE)
     async def Retire(self, request: api.RetireRequest, context: Context) -> api.RetireReply:
@@ -111,4 +111,4 @@ class MemberRpc(NodeServicer, MeshServicer):
     async def Learn(self, request: api.Samples, context: Context) -> Any:
         raise InputError("this is a fusion centre; send samples and ask for predictions at a node")
 
-    LearnStream = Predict = Learn
+    LearnStream = Predict = GetProgress = Learn

@@ -77,8 +77,9 @@ class WebServer:
                 await asyncio.wait([accepting])
                 await runner.cleanup()
 
-    async def _status(self, _: web.Request) -> web.Response:
-        return reply(status_to_dict(self._service.status()))
+    async def _status(self, request: web.Request) -> web.Response:
+        caller = _caller(request) if self._has_tls else None
+        return reply(status_to_dict(self._service.status(caller=caller)))
 
     def _admit(self, request: web.Request, action: Action) -> None:
         # A page cannot remove or forge these. "none" is an address that the user typed in.

@@ -20,7 +20,6 @@ from kernelmesh.schema.values import show_all
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.observe.metrics import Metric, counter, gauge
-from kernelmesh.service.transports.messages import LeftOut
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.mqtt.assemble import Assembler, Event
 from kernelmesh_node.mqtt.config import Publication, load_config
@@ -98,7 +97,7 @@ class MqttGateway:
         self._unreadable += len(assembly.unreadable)
         for topic, reason in assembly.unreadable + assembly.unmatched:
             self._complaints.warn(topic, f"Skipped an MQTT message on {topic}: {reason}")
-        self._intake.count_left_out(LeftOut.of(assembly.rejections, assembly.unknown_categories))
+        self._intake.count_left_out(assembly.rejections, assembly.unknown_categories)
         return assembly.events
 
     def _predict(self, events: Sequence[Event]) -> None:
@@ -109,7 +108,7 @@ class MqttGateway:
     async def _learn(self, events: Sequence[Event]) -> None:
         if not events:
             return
-        ids = [self._id_of(event, row) for row, event in enumerate(events)]
+        ids = [event.sample_id for event in events]
         try:
             answer = await self._intake.learn(self._encode(events, ids))
         except (OverloadError, StorageError) as error:
@@ -118,16 +117,6 @@ class MqttGateway:
             self._predict([each for each in events if each.is_new])
         else:
             _note_served([events[row] for row in answer.rows], answer.estimate)
-
-    def _id_of(self, event: Event, row: int) -> str:
-        """Hand a late label's sample to the node, so that it scores the prediction it served."""
-        if event.is_new or not event.sample or not event.sample.served:
-            return event.sample_id
-        # No sender's id starts with a space.
-        self._intake.await_label(
-            sample_id := f" mqtt {row}", event.sample.inputs, event.sample.served
-        )
-        return sample_id
 
     def _encode(self, events: Sequence[Event], ids: Sequence[str] = ()) -> Encoded:
         blank = np.full(len(self._intake.schema.inputs), np.nan)
