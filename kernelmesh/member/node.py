@@ -163,7 +163,8 @@ class Node:
         if sample_id or window is None:
             sample, name = self.pending.get(sample_id), f"with {SAMPLE_ID} {sample_id!r}"
         else:
-            sample, name = self.pending.latest(*window[0]), "from the label's time"
+            sample = self.pending.latest("".join(row.sites), *window[0])
+            name = "from the label's time"
         is_missing = np.isnan(row.inputs)
         if sample is None:
             if has_label and is_missing.all():

@@ -14,9 +14,9 @@ from kernelmesh.limits import MAX_WAITING_BYTES
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
 
-# A sample waits under its id until its label comes. It may also wait under a time, and there it
-# stays for any number of labels.
-Key = str | float
+# A sample waits under its id until its label comes. It may also wait under its site and time, and
+# there it stays for any number of labels.
+Key = str | tuple[str, float]
 # Each row's first and last time, or NaN. A sample waits under the last, and a label is for the
 # latest sample between the two.
 Windows = Floats  # (rows, 2)
@@ -74,7 +74,7 @@ class Pending:
         self.expired = 0  # and of those that gave way before their labels came
         self._limit = MAX_WAITING_BYTES // waiting_bytes(schema)
         self._recalled: dict[Key, Waiting] = {}
-        self._times: list[float] = []  # the keys in memory that are times, in order
+        self._times: list[tuple[str, float]] = []  # the keys in memory that are not ids, in order
 
     def __len__(self) -> int:
         return self.count
@@ -86,9 +86,10 @@ class Pending:
     def get(self, key: Key) -> Waiting | None:
         return self.changes[key] if key in self.changes else self._recalled.get(key)
 
-    def latest(self, since: float, until: float) -> Waiting | None:
-        index = bisect_right(self._times, until) - 1
-        return self.get(self._times[index]) if index >= 0 and self._times[index] >= since else None
+    def latest(self, site: str, since: float, until: float) -> Waiting | None:
+        end = bisect_right(self._times, (site, until))
+        is_found = end and self._times[end - 1] >= (site, since)
+        return self.get(self._times[end - 1]) if is_found else None
 
     def rows_to_join(self, batch: Batch, windows: Windows | None) -> list[int]:
         """The rows that may refer to an earlier sample, be it in this batch."""
@@ -108,7 +109,8 @@ class Pending:
                 self.put(sample_id, Waiting.of(batch.inputs, served, row))
         for row, until in enumerate(() if windows is None else windows[:, 1].tolist()):
             if not math.isnan(until):
-                self.put(until, Waiting.of(batch.inputs, served, row))
+                site = batch.sites[row] if batch.sites else ""
+                self.put((site, until), Waiting.of(batch.inputs, served, row))
 
     def put(self, key: Key, sample: Waiting) -> None:
         self._index(key)

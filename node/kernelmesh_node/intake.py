@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Iterable, Mapping
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ from kernelmesh.member.node import Node
 from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.pending import Windows
 from kernelmesh.member.producers import Verdict
+from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
 from kernelmesh.schema.schema import SAMPLE_ID
 from kernelmesh.service.lifecycle import Service
@@ -62,6 +63,8 @@ class Intake:
         self.schema = node.model.schema
         self.encoder = Encoder(self.schema)
         self.counts = Counts(node)
+        # Each is told of the rows that were taken, and of what was served for them.
+        self.observers: list[Callable[[Batch, Estimate], None]] = []
         self._node = node
         self._service = service
         self._writer = service.writer
@@ -193,6 +196,9 @@ class Intake:
             self._service.driver.pump()
             await asyncio.sleep(0)
         outcome = Outcome.join(outcomes)
+        for observe in self.observers:
+            rejected = [each.row for each in outcome.rejections]
+            observe(entry.batch[np.delete(np.arange(len(entry.batch)), rejected)], outcome.estimate)
         if outcome.rejections and entry.producer:
             with suppress(StorageError):
                 await self._writer.write(self._writer.store.note_rejections, entry, outcome)

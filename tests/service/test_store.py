@@ -119,6 +119,18 @@ def test_a_label_finds_the_latest_sample_in_its_window_on_disk_or_in_memory():
     assert outcome.estimate.values.tolist() == [served[index] for index in (1, 2, 0, 1)]
 
 
+@pytest.mark.parametrize("saved", [False, True])
+def test_a_label_finds_no_sample_of_another_site(saved):
+    node, store = started(Disk())
+    readings = Batch(SAMPLES.inputs[:2], np.full(2, np.nan), sites=("a", "c"))
+    submit(node, store, readings, windows=np.full((2, 2), 5.0))
+    if saved:
+        checkpoint(node, store)
+    late = Batch(np.full((4, 1), np.nan), np.ones(4), sites=("", "a", "b", "c"))
+    outcome = submit(node, store, late, windows=np.tile([0.0, 9], (4, 1)))
+    assert [each.row for each in outcome.rejections] == [0, 2]
+
+
 def test_waiting_samples_expire_by_size_and_by_age_and_are_counted():
     node = make_member()
     store, now = with_clock(node, waiting_mb=0.1, waiting_days=2)

@@ -22,13 +22,14 @@ ROLE_URI_PREFIX = "kernelmesh:role:"
 class Action(Enum):
     LINK = "link to this fleet"
     RETIRE = "retire a device"
+    BACK_UP = "back up a member, whose state holds raw samples"
     LEARN = "send samples"
     READ = "read predictions and status"
 
 
 ROLES = {
-    "node": frozenset(Action),
-    "admin": frozenset({Action.RETIRE, Action.LEARN, Action.READ}),
+    "node": frozenset(Action) - {Action.BACK_UP},
+    "admin": frozenset(Action) - {Action.LINK},
     "feeder": frozenset({Action.LEARN, Action.READ}),
     "reader": frozenset({Action.READ}),
 }

@@ -28,7 +28,9 @@ TABLES = f"""
         id INTEGER PRIMARY KEY, arrived REAL, uptime REAL, total_bytes INTEGER, schema INTEGER,
         value BLOB
     );
-    CREATE TABLE waiting (key UNIQUE, uptime REAL, value BLOB);
+    CREATE TABLE waiting (sample_id TEXT, site TEXT, time REAL, uptime REAL, value BLOB);
+    CREATE UNIQUE INDEX waiting_by_id ON waiting (sample_id) WHERE sample_id NOT NULL;
+    CREATE UNIQUE INDEX waiting_by_time ON waiting (site, time) WHERE site NOT NULL;
     CREATE TABLE producers (name TEXT PRIMARY KEY, last_entry INTEGER, value BLOB) WITHOUT ROWID;
     CREATE TABLE gateway (key TEXT PRIMARY KEY, value BLOB) WITHOUT ROWID;
 """

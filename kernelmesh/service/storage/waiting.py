@@ -9,6 +9,12 @@ from kernelmesh.member.journal import Entry
 from kernelmesh.member.pending import Key, Waiting
 from kernelmesh.service.storage.database import Database, pack
 
+_BY_IDS = "SELECT sample_id, value FROM waiting WHERE sample_id IN ({})"
+_LATEST = """
+    SELECT time, value FROM waiting WHERE site = ? AND time BETWEEN ? AND ?
+    ORDER BY time DESC LIMIT 1
+"""
+
 
 class WaitingTable:
     def __init__(self, database: Database) -> None:
@@ -17,29 +23,31 @@ class WaitingTable:
     def check(self) -> int:
         """Raise if any is damaged. Returns how many wait under an id."""
         count = 0
-        for key, value in self._database.rows("SELECT key, value FROM waiting"):
+        for sample_id, value in self._database.rows("SELECT sample_id, value FROM waiting"):
             self._database.check(value, "a waiting sample")
-            count += isinstance(key, str)
+            count += sample_id is not None
         return count
 
     def find(self, entry: Entry) -> dict[Key, Waiting]:
         """Those that an entry's rows may refer to."""
-        database, found = self._database, []
-        select = "SELECT key, value FROM waiting WHERE key"
-        if ids := list({*entry.batch.ids} - {""}):
-            found += database.run(f"{select} IN ({','.join('?' * len(ids))})", *ids)
+        database, batch, found = self._database, entry.batch, dict[Key, bytes]()
+        if ids := list({*batch.ids} - {""}):
+            found.update(database.run(_BY_IDS.format(",".join("?" * len(ids))), *ids))
         if entry.windows is not None:
-            for window in entry.windows[~np.isnan(entry.batch.labels)].tolist():
-                found += database.run(f"{select} BETWEEN ? AND ? ORDER BY 1 DESC LIMIT 1", *window)
-        return {key: database.unpack(value, Waiting, "a waiting sample") for key, value in found}
+            for row in np.flatnonzero(~np.isnan(batch.labels)).tolist():
+                site = batch.sites[row] if batch.sites else ""
+                for time, value in database.run(_LATEST, site, *entry.windows[row].tolist()):
+                    found[site, time] = value
+        return {key: database.unpack(found[key], Waiting, "a waiting sample") for key in found}
 
     def update(self, changes: Mapping[Key, Waiting | None], uptime: float) -> None:
         run = self._database.run
         for key, sample in changes.items():
             if sample is None:
-                run("DELETE FROM waiting WHERE key = ?", key)
+                run("DELETE FROM waiting WHERE sample_id = ?", key)
             else:
-                run("REPLACE INTO waiting VALUES (?, ?, ?)", key, uptime, pack(sample))
+                columns = (key, None, None) if isinstance(key, str) else (None, *key)
+                run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?)", *columns, uptime, pack(sample))
 
     def trim(self, most_rows: int, since_uptime: float) -> int:
         """Delete the oldest that are past either bound. Returns how many of them had an id."""
@@ -48,7 +56,7 @@ class WaitingTable:
         first = "SELECT rowid FROM waiting WHERE uptime >= ? ORDER BY rowid LIMIT 1 OFFSET ?"
         bounds = run(first, since_uptime, 0), run(first, -math.inf, excess)
         kept = max(found[0][0] if found else math.inf for found in bounds)
-        with_ids = "SELECT count(*) FROM waiting WHERE rowid < ? AND typeof(key) = 'text'"
+        with_ids = "SELECT count(*) FROM waiting WHERE rowid < ? AND sample_id NOT NULL"
         [(expired,)] = run(with_ids, kept)
         run("DELETE FROM waiting WHERE rowid < ?", kept)
         return expired
