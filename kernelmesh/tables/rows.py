@@ -94,7 +94,9 @@ def _encode(table: Table, block: Block, encoder: Encoder, labels: bool) -> Encod
 def _notes(encoded: Encoded, file: str) -> Iterator[str]:
     if encoded.unknown_categories:
         yield f"{file} has categories that the model file does not list; they count as missing"
-    if any(rejection.field for rejection in encoded.rejections):
+    # A logger's word for no reading comes again and again, and noise does not.
+    reasons = [rejection.reason for rejection in encoded.rejections if rejection.field]
+    if len(set(reasons)) < len(reasons):
         yield "if a cell that is refused stands for no reading, name it with --missing"
 
 

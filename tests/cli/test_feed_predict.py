@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from kernelmesh.cli.predict import _as_text
+from kernelmesh.cli.spreadsheet import as_text
 from tests.support.fleet import eventually, kernelmesh, make_batch
 from tests.support.gateways import classifier, module_fleet  # noqa: F401
 
@@ -47,7 +47,7 @@ def test_feed_then_predict_with_bad_rows(node, tmp_path):
     assert "line 3" in plain.stderr
     detailed = kernelmesh("predict", path, "--node", node.address, "--uncertainty")
     header, first, bad, _ = csv.reader(io.StringIO(detailed.stdout))
-    assert (header, bad) == (["prediction", "lower", "upper"], ["", "", ""])
+    assert (header, bad) == (["prediction", "lower", "upper", "warnings"], [""] * 4)
     assert float(first[1]) < float(first[0]) < float(first[2])
     assert node.status().samples == 1500
 
@@ -61,8 +61,8 @@ def test_a_file_with_no_good_row_is_a_failure(node):
 def test_predict_answers_a_pipe_row_by_row(node):
     with start("predict", "-", "--node", node.address) as process:
         send(process, '{"a": 0, "b": 1}\n')
-        assert process.stdout.readline() == "prediction\n"
-        assert np.isfinite(float(process.stdout.readline()))
+        assert process.stdout.readline() == "prediction,warnings\n"
+        assert np.isfinite(float(process.stdout.readline().split(",")[0]))
 
 
 def test_a_pipe_is_passed_on_as_it_comes_and_outlives_a_killed_node(fleet):
@@ -98,11 +98,11 @@ def test_classes_are_spelled_as_given_but_never_as_formulas(fleet):
     options = "--node", node.address, "--uncertainty"
     output = kernelmesh("predict", "-", *options, input="a,b\n-1.5,0\n1.5,0\n").stdout
     header, *rows = csv.reader(io.StringIO(output))
-    assert header == ["prediction", "probability_-1", "probability_=1+1"]
+    assert header == ["prediction", "probability_-1", "probability_=1+1", "warnings"]
     assert [row[0] for row in rows] == ["-1", "'=1+1"]
     assert float(rows[0][1]) > 0.5 > float(rows[1][1])
 
 
 def test_which_labels_count_as_formulas():
-    assert all(_as_text(each) == each for each in ("-1", "+1", "-0.5", "-1e3", "+", "a=b", "ON"))
-    assert all(_as_text(each) == f"'{each}" for each in ("=A1", "-1+A1", "+cmd", "@x", " =1"))
+    assert all(as_text(each) == each for each in ("-1", "+1", "-0.5", "-1e3", "+", "a=b", "ON"))
+    assert all(as_text(each) == f"'{each}" for each in ("=A1", "-1+A1", "+cmd", "@x", " =1"))

@@ -196,7 +196,7 @@ def test_a_bad_byte_spoils_its_row_on_any_of_its_lines():
 
 
 def test_a_stream_can_name_more_missing_codes():
-    (chunk,) = read("a,b\nERR,2\n")
+    (chunk,) = read("a,b\nERR,2\nERR,3\n")
     assert "--missing" in chunk.notes[-1]
     (chunk,) = read("a,b\nERR,2\n", dialect=Dialect(missing=("err",)))
     assert_array_equal(chunk.encoded.batch.inputs, [[math.nan, 2]])
