@@ -6,12 +6,13 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from random import Random
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from kernelmesh.arrays import Floats
+from kernelmesh.embedded.river import RiverEstimator
 from kernelmesh.embedded.sample import build_model, to_columns
 from kernelmesh.embedded.saved import Saved
 from kernelmesh.errors import InputError
@@ -30,16 +31,14 @@ from kernelmesh.service.storage.model_file import read_model
 Row = Mapping[Any, Any]
 
 
-class Learner:
+class Learner(RiverEstimator):
     """Made by `from_model`, `from_samples` or `load`, as a Regressor or a Classifier.
 
     A bad row raises InputError and changes nothing. Use it from one thread at a time.
     """
 
-    _supervised = True  # River's evaluator asks
-
     def __init__(self, model: Model) -> None:
-        self.model = model
+        super().__init__(model)
         self._encoder = Encoder(model.schema)
         self._classes = list(typed_classes(model.schema.classes))
         context = NodeContext("embedded", Random(0))
@@ -106,6 +105,13 @@ class Learner:
         values = self._estimate_many(samples).values
         return np.array(self._classes)[values.astype(int)] if self._classes else values
 
+    def warnings_one(self, x: Row) -> tuple[str, ...]:
+        """Reasons to trust the row's prediction less, such as an input far out of range."""
+        return tuple(map(str, self._estimate_one(x).row_doubts()[0]))
+
+    def warnings_many(self, samples: Samples) -> list[tuple[str, ...]]:
+        return [tuple(map(str, doubts)) for doubts in self._estimate_many(samples).row_doubts()]
+
     def settle(self) -> None:
         """Finish fitting the rows seen so far, as a node does whenever its stream pauses."""
         while self._node.replica.settling:
@@ -162,6 +168,8 @@ class Learner:
 
 
 class Regressor(Learner):
+    """A learner of a number."""
+
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._read_number = Values(model.schema.missing_codes).number
@@ -191,6 +199,14 @@ class Classifier(Learner):
     def __init__(self, model: Model) -> None:
         super().__init__(model)
         self._indices: dict[Value, float] = {}
+
+    def clone(
+        self, new_params: Mapping[str, Any] | None = None, include_attributes: bool = False
+    ) -> Self:
+        clone = super().clone(new_params, include_attributes)
+        if clone.model is self.model:
+            clone._classes, clone._indices = [*self._classes], {**self._indices}
+        return clone
 
     @property
     def classes(self) -> tuple[Value, ...]:

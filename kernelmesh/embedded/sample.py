@@ -39,7 +39,7 @@ def build_model(
     method: str,
     settings: Mapping[str, object],
 ) -> Model:
-    inference = infer_schema(columns, target, missing=missing, task=task)
+    inference = infer_schema(columns, target, missing=missing, task=task, keeps_counters=True)
     for name, reason in inference.left_out.items():
         log.warning("%r is left out: %s", name, reason)
     for note in inference.notes:

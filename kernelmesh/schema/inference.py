@@ -12,6 +12,7 @@ from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_CLASSES
 from kernelmesh.schema.columns import (
     COUNTER,
+    MAYBE_EPOCHS,
     Contents,
     Unusable,
     judge,
@@ -40,8 +41,13 @@ def infer_schema(
     missing: Sequence[str] = (),
     task: str | None = None,
     needs_inputs: bool = True,
+    keeps_counters: bool = False,
 ) -> Inference:
-    """`columns` are of one length and include the target, unless that is "". Cells are hashable."""
+    """`columns` are of one length and include the target, unless that is "". Cells are hashable.
+
+    `keeps_counters` leaves them in as numbers, so that an array keeps its width. A model gives
+    them no weight.
+    """
     values = Values(missing)
     verdicts: dict[str, Kind | Unusable] = {}
     suspects: defaultdict[str, list[str]] = defaultdict(list)
@@ -70,6 +76,8 @@ def infer_schema(
                 suspects[word].append(name)
     if Kind.TIME not in verdicts.values():
         verdicts |= dict.fromkeys(clocks[:1], Kind.TIME)
+    if keeps_counters:
+        verdicts |= {n: Kind.NUMBER for n, v in verdicts.items() if v in (COUNTER, MAYBE_EPOCHS)}
     target_kind = verdicts.pop(target, None)
     kinds = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Kind)}
     if not kinds and needs_inputs:

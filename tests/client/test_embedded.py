@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from river import datasets, evaluate, metrics
+from river import datasets, ensemble, evaluate, metrics, preprocessing
 
 from kernelmesh.embedded import Classifier, Learner, Regressor
 from kernelmesh.errors import InputError
@@ -33,6 +33,29 @@ def test_rivers_evaluator_scores_classification(metric, low, high):
     learner = Learner.from_samples(*zip(*rows[:200], strict=True))
     assert isinstance(learner, Classifier)
     assert low < evaluate.progressive_val_score(rows, learner, metric()).get() < high
+
+
+def test_a_clone_has_learned_nothing():
+    learner, fresh = (Learner.from_model(make_model()) for _ in range(2))
+    learner.learn_many(records(make_batch(100)))
+    row = {"a": 1, "b": 1}
+    assert learner.clone().predict_one(row) == fresh.predict_one(row) != learner.predict_one(row)
+    assert learner.clone(include_attributes=True).predict_one(row) == learner.predict_one(row)
+
+
+def test_it_can_be_bagged_and_end_a_pipeline():
+    learner = preprocessing.PreviousImputer() | Learner.from_model(make_model())
+    bag = ensemble.BaggingRegressor(learner, n_models=3, seed=0)
+    assert evaluate.progressive_val_score(stream(make_batch(300)), bag, metrics.R2()).get() > 0.5
+
+
+def test_a_counter_keeps_its_place_in_an_array():
+    batch = make_batch(100)
+    inputs = np.column_stack([np.arange(100), batch.inputs])
+    learner = Learner.from_samples(inputs, batch.labels)
+    learner.learn_many(inputs, batch.labels)
+    early, late = learner.predict_many([[0, 1, 1], [9000, 1, 1]])
+    assert early == pytest.approx(late)
 
 
 def test_rivers_evaluator_can_delay_labels():
