@@ -7,7 +7,6 @@ from random import Random
 import numpy as np
 import pytest
 
-from kernelmesh.arrays import pack_arrays, unpack_arrays
 from kernelmesh.learners.base import NodeContext
 from kernelmesh.schema.batch import Batch
 from kernelmesh_research.contenders import CONTENDERS, method_named, run
@@ -49,7 +48,7 @@ def test_a_restored_snapshot_continues_identically(name, classes):
         for node in network.nodes:
             context = NodeContext(node.name, Random(dealt))
             fresh = method_named(name).learner(node.model, context)
-            fresh.restore(unpack_arrays(pack_arrays(node.learner.snapshot())))
+            fresh.load(node.learner.save())
             if node.pooling:
                 contributions = node.ledger.contributions(node.ledger.contributors())
                 fresh.follow(node.pooling.pool(contributions))

@@ -1,14 +1,15 @@
 """Gradient descent on a node's own function, pulled toward its neighbours': HALK and GPPM."""
 
 from abc import abstractmethod
-from typing import Annotated, ClassVar
+from typing import Annotated
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, Struct
 
+from kernelmesh import stored
 from kernelmesh.arrays import Arrays, Floats
 from kernelmesh.learners.base import Estimate, Gauge, Learner, NodeContext, Note
-from kernelmesh.learners.halk.dictionary import Dictionary
+from kernelmesh.learners.halk.dictionary import Dictionary, DictionaryState
 from kernelmesh.learners.halk.exchange import Exchange, Inquiry
 from kernelmesh.learners.halk.notes import LARGEST
 from kernelmesh.learners.halk.units import Units, fit_units
@@ -51,14 +52,26 @@ def prepare(schema: Schema, sample: Batch, settings: DescentSettings) -> Arrays:
     return fit_units(schema, sample, settings.scale_inputs, settings.scale_labels)
 
 
+class DueStep(Struct):
+    """The step for the latest sample, while it waits for answers."""
+
+    point: Floats
+    value: float  # of the function there
+    slope: float  # of the loss there
+
+
+class DescentState(Struct):
+    function: DictionaryState
+    samples: int
+    due: DueStep | None
+
+
 class Descent(Learner):
     """A sample's step waits for the neighbours' answers, but only until the next sample comes.
 
     In lock step every answer is in time, which gives the published round. An answer that comes
     after its step has been taken pulls on the function in a step of its own.
     """
-
-    STATE: ClassVar[tuple[str, ...]] = ("function", "samples", "_point", "_value", "_slope", "_due")
 
     def __init__(self, model: Model, context: NodeContext, settings: DescentSettings) -> None:
         self._settings = settings
@@ -70,10 +83,8 @@ class Descent(Learner):
         self.samples = 0
         # The logistic loss curves an eighth as much as the squared loss.
         self._first_step = settings.step or (4.0 if model.schema.classes else 0.5)
-        # The latest sample: its point, the function and the loss's slope there, and its query.
-        self._point, self._value, self._slope = np.zeros(width), 0.0, 0.0
-        self._inquiry = Inquiry(self._point, set())
-        self._due = False  # its step has not been taken
+        self._due: DueStep | None = None
+        self._inquiry = Inquiry(np.zeros(width), set())  # about the latest sample
 
     @abstractmethod
     def _pull(self, value: float, answers: dict[str, float], step: float) -> float:
@@ -93,15 +104,21 @@ class Descent(Learner):
         points = self._units.points(inputs)
         scores = self.function(points)
         self.samples += 1
-        self._point, self._value = points[0], scores.item()
-        self._slope = self._units.loss.slope(scores, self._units.targets(labels)).item()
-        self._inquiry, self._due = self.exchange.ask(self._point), True
+        slope = self._units.loss.slope(scores, self._units.targets(labels)).item()
+        self._due = DueStep(points[0], scores.item(), slope)
+        self._inquiry = self.exchange.ask(points[0])
         if not self._inquiry.awaited:
             self._take_due_step()
         return self._units.estimate(scores)
 
     def gauges(self) -> list[Gauge]:
         return [Gauge("dictionary_size", "", len(self.function))]
+
+    def save(self) -> bytes:
+        return stored.encode(self._save_descent())
+
+    def load(self, state: bytes) -> None:
+        self._load_descent(stored.decode(state, DescentState))
 
     def greet(self, neighbour: str) -> None:
         self.exchange.greet(neighbour)
@@ -122,15 +139,22 @@ class Descent(Learner):
             self._take_due_step()
         return notes
 
+    def _save_descent(self) -> DescentState:
+        return DescentState(self.function.save(), self.samples, self._due)
+
+    def _load_descent(self, state: DescentState) -> None:
+        self.function.load(state.function)
+        self.samples, self._due = state.samples, state.due
+
     def _step(self) -> float:
         settings = self._settings
         return self._first_step * max(self.samples**-settings.decay, settings.step_floor)
 
     def _take_due_step(self) -> None:
-        if self._due:
-            self._due = False
+        if due := self._due:
+            self._due = None
             self.function.shrink(max(0.0, 1 - self._step() * self._settings.ridge))
-            self._descend(self._point, self._value, self._slope, self._inquiry.collect())
+            self._descend(due.point, due.value, due.slope, self._inquiry.collect())
 
     def _descend(
         self, point: Floats, value: float, slope: float, answers: dict[str, float]

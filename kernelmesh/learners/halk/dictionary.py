@@ -1,9 +1,9 @@
 """A function stored as Gaussian bumps, kept small by kernel orthogonal matching pursuit (KOMP)."""
 
 import numpy as np
+from msgspec import Struct
 
 from kernelmesh.arrays import Floats
-from kernelmesh.stateful import Stateful
 
 # Added to the Gram matrix's diagonal. With less, rank-one steps on its inverse lose their digits.
 JITTER = 1e-6
@@ -13,13 +13,19 @@ _LEAST_NOVELTY = 4 * JITTER
 _STEPS_PER_INVERSION = 256
 
 
-class Dictionary(Stateful):
+class DictionaryState(Struct):
+    atoms: Floats  # (atoms, width)
+    weights: Floats  # (atoms,)
+    squared_lengths: Floats  # (atoms,)
+    inverse: Floats  # (atoms, atoms)
+    steps_since_inversion: int
+
+
+class Dictionary:
     """f(x) = sum over n of weights[n] * exp(-|x - atoms[n]|² / (2 bandwidth²)).
 
     With m atoms of width d, a step costs O(m d + m²).
     """
-
-    STATE = ("atoms", "weights", "_squared_lengths", "_inverse", "_steps_since_inversion")
 
     def __init__(self, width: int, bandwidth: float, capacity: int) -> None:
         self.atoms = np.zeros((0, width))
@@ -40,6 +46,20 @@ class Dictionary(Stateful):
         distances += self._squared_lengths
         distances += np.vecdot(points, points)[:, None]
         return np.exp(self._rate * np.maximum(distances, 0)) @ self.weights
+
+    def save(self) -> DictionaryState:
+        return DictionaryState(
+            self.atoms,
+            self.weights,
+            self._squared_lengths,
+            self._inverse,
+            self._steps_since_inversion,
+        )
+
+    def load(self, state: DictionaryState) -> None:
+        self.atoms, self.weights = state.atoms, state.weights
+        self._squared_lengths, self._inverse = state.squared_lengths, state.inverse
+        self._steps_since_inversion = state.steps_since_inversion
 
     def shrink(self, factor: float) -> None:
         self.weights *= factor

@@ -1,19 +1,16 @@
 """HALK: each node keeps its function within a tolerance of each neighbour's."""
 
-import json
 import math
-from dataclasses import astuple, dataclass
 from typing import Annotated
 
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from kernelmesh.arrays import Arrays
+from kernelmesh import stored
 from kernelmesh.learners.base import Gauge, NodeContext
-from kernelmesh.learners.halk.descent import Descent, DescentSettings
+from kernelmesh.learners.halk.descent import Descent, DescentSettings, DescentState
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.model.file import Model
-from kernelmesh.stateful import pack_json
 
 # A constraint's violation is its plain mean up to this many answers, and then a moving one.
 _VIOLATION_MEMORY = 1000
@@ -40,11 +37,15 @@ class HalkSettings(DescentSettings, frozen=True, kw_only=True):
     ] = 0.5
 
 
-@dataclass(slots=True)
-class Constraint:
+class Constraint(Struct):
     dual: float = 0.0
     violation: float = 0.0  # the mean of gap - tolerance, so at most 0 if the constraint holds
     answers: int = 0
+
+
+class HalkState(Struct):
+    descent: DescentState
+    constraints: dict[str, Constraint]  # by neighbour, the oldest first
 
 
 class Halk(Descent):
@@ -63,14 +64,13 @@ class Halk(Descent):
         worst = max((self.constraints[name].violation for name in names), default=0.0)
         return [*super().gauges(), Gauge("constraint_violation", "", worst)]
 
-    def snapshot(self) -> Arrays:
-        constraints = {name: astuple(each) for name, each in self.constraints.items()}
-        return super().snapshot() | {"constraints": pack_json(constraints)}
+    def save(self) -> bytes:
+        return stored.encode(HalkState(self._save_descent(), self.constraints))
 
-    def restore(self, arrays: Arrays) -> None:
-        super().restore(arrays)
-        saved = json.loads(arrays["constraints"].tobytes())
-        self.constraints = {name: Constraint(*fields) for name, fields in saved.items()}
+    def load(self, state: bytes) -> None:
+        saved = stored.decode(state, HalkState)
+        self._load_descent(saved.descent)
+        self.constraints = saved.constraints
 
     def _budget(self, step: float) -> float:
         return self.settings.parsimony * step**2

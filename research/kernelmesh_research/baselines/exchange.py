@@ -1,14 +1,14 @@
 """What RFF-DOKL and RF-ADMM have in common: one kernel, and parameters sent after each sample."""
 
-import json
 import struct
 from abc import abstractmethod
 from typing import Annotated, ClassVar
 
 import numpy as np
-from msgspec import Meta
+from msgspec import Meta, Struct
 
-from kernelmesh.arrays import Arrays, Floats
+from kernelmesh import stored
+from kernelmesh.arrays import Floats
 from kernelmesh.errors import PeerError
 from kernelmesh.learners.base import Estimate, Learner, NodeContext, Note
 from kernelmesh.learners.losses import LossName
@@ -16,7 +16,6 @@ from kernelmesh.learners.omkl.problem import Problem
 from kernelmesh.learners.omkl.settings import Bandwidth, GradientSettings
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.model.file import Model
-from kernelmesh.stateful import Stateful, pack_json
 
 _DEGREE = struct.Struct("<H")
 # Parameters that a bad setting has blown up must still fit a float32.
@@ -30,52 +29,48 @@ class OneKernelSettings(GradientSettings, frozen=True, kw_only=True):
         return (self.bandwidth or 0.85 * width**0.5,)
 
 
-class Neighbours(Stateful):
+class Neighbours:
     """Each neighbour's last note: its degree as 16 bits, then its parameters as float32."""
 
     def __init__(self, shape: tuple[int, int]) -> None:
         self._shape = shape
         # Every node starts from zero, so that is what a new neighbour is taken to hold.
         self._silence = bytes(_DEGREE.size + 4 * shape[0] * shape[1])
-        self._notes: dict[str, bytes] = {}
+        self.notes: dict[str, bytes] = {}
         self._record = np.dtype([("degree", "<u2"), ("theta", "<f4", shape)])
 
     def add(self, name: str) -> None:
-        self._notes.setdefault(name, self._silence)
+        self.notes.setdefault(name, self._silence)
 
     def remove(self, name: str) -> None:
-        self._notes.pop(name, None)
+        self.notes.pop(name, None)
 
     def write(self, theta: Floats) -> bytes:
-        return _DEGREE.pack(len(self._notes)) + theta.astype("<f4").tobytes()
+        return _DEGREE.pack(len(self.notes)) + theta.astype("<f4").tobytes()
 
     def read(self, name: str, note: bytes) -> None:
         if len(note) != len(self._silence):
             raise PeerError(f"a note has {len(note)} bytes, not {len(self._silence)}")
         if not np.isfinite(np.frombuffer(note, "<f4", offset=_DEGREE.size)).all():
             raise PeerError("a note holds a parameter that is not finite")
-        self._notes[name] = note
+        self.notes[name] = note
 
     def pull(self, theta: Floats, degree_offset: int) -> tuple[float, Floats]:
         """Σ a and Σ a (theirs - ours), where a = 1 / (degree_offset + the larger degree)."""
-        notes = np.frombuffer(b"".join(self._notes.values()), self._record)
+        notes = np.frombuffer(b"".join(self.notes.values()), self._record)
         weights = 1 / (degree_offset + np.maximum(notes["degree"], len(notes)))
         total = float(weights.sum())
         theirs = weights @ notes["theta"].reshape(len(notes), theta.size)
         return total, theirs.reshape(self._shape) - total * theta
 
-    def snapshot(self) -> Arrays:
-        notes = np.frombuffer(b"".join(self._notes.values()), np.uint8)
-        return {"names": pack_json(list(self._notes)), "notes": notes}
 
-    def restore(self, arrays: Arrays) -> None:
-        names = json.loads(arrays["names"].tobytes())
-        notes = arrays["notes"].reshape(len(names), len(self._silence))
-        self._notes = {name: note.tobytes() for name, note in zip(names, notes, strict=True)}
+class ExchangeState(Struct):
+    rounds: int
+    theta: Floats
+    notes: dict[str, bytes]
 
 
 class ExchangingLearner(Learner):
-    STATE: ClassVar[tuple[str, ...]] = ("rounds", "theta", "neighbours")
     CLASS_LOSS: ClassVar[LossName]
     FEATURES_PER_FREQUENCY: ClassVar[int]
 
@@ -102,6 +97,12 @@ class ExchangingLearner(Learner):
         self._has_news = True
         return self.problem.estimate(scores)
 
+    def save(self) -> bytes:
+        return stored.encode(self._save_exchange())
+
+    def load(self, state: bytes) -> None:
+        self._load_exchange(stored.decode(state, ExchangeState))
+
     def greet(self, neighbour: str) -> None:
         self.neighbours.add(neighbour)
 
@@ -116,3 +117,9 @@ class ExchangingLearner(Learner):
             return []
         self._has_news = False
         return [Note(None, self.neighbours.write(self.theta))]
+
+    def _save_exchange(self) -> ExchangeState:
+        return ExchangeState(self.rounds, self.theta, self.neighbours.notes)
+
+    def _load_exchange(self, state: ExchangeState) -> None:
+        self.rounds, self.theta, self.neighbours.notes = state.rounds, state.theta, state.notes

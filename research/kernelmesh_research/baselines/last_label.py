@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from kernelmesh import stored
 from kernelmesh.arrays import ArrayGroup, Arrays, Floats
 from kernelmesh.learners.base import Estimate, Learner, Method, NodeContext
 from kernelmesh.learners.settings import Settings
@@ -26,8 +27,6 @@ def prepare(schema: Schema, sample: Batch, settings: Settings) -> Arrays:
 
 
 class LastLabel(Learner):
-    STATE = ("last",)
-
     def __init__(self, model: Model, context: NodeContext) -> None:
         self.last = float(GuessArrays.from_arrays(model.arrays).guess[0])
 
@@ -39,6 +38,12 @@ class LastLabel(Learner):
         values = np.concatenate([[self.last], labels[:-1]])
         self.last = float(labels[-1])
         return Estimate(values, values)
+
+    def save(self) -> bytes:
+        return stored.encode(self.last)
+
+    def load(self, state: bytes) -> None:
+        self.last = stored.decode(state, float)
 
     def stride(self) -> int:
         return MAX_BATCH_ROWS

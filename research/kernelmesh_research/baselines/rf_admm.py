@@ -5,13 +5,19 @@ rho on any regular graph, as published, and lets one `step` serve every topology
 """
 
 import numpy as np
+from msgspec import Struct
 
+from kernelmesh import stored
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Estimate, Method, NodeContext
 from kernelmesh.learners.losses import LossName, sigmoid
 from kernelmesh.learners.omkl.problem import prepare
 from kernelmesh.model.file import Model
-from kernelmesh_research.baselines.exchange import ExchangingLearner, OneKernelSettings
+from kernelmesh_research.baselines.exchange import (
+    ExchangeState,
+    ExchangingLearner,
+    OneKernelSettings,
+)
 
 _NEWTON_STEPS = 50
 _NEWTON_TOLERANCE = 1e-6
@@ -37,14 +43,26 @@ def implicit_slope(
     return -targets * sigmoid(-margins)
 
 
+class RfAdmmState(Struct):
+    exchange: ExchangeState
+    dual: Floats
+
+
 class RfAdmm(ExchangingLearner):
-    STATE = (*ExchangingLearner.STATE, "dual")
     CLASS_LOSS = "logistic"
     FEATURES_PER_FREQUENCY = 2
 
     def __init__(self, model: Model, context: NodeContext) -> None:
         super().__init__(model, context)
         self.dual = np.zeros_like(self.theta)
+
+    def save(self) -> bytes:
+        return stored.encode(RfAdmmState(self._save_exchange(), self.dual))
+
+    def load(self, state: bytes) -> None:
+        saved = stored.decode(state, RfAdmmState)
+        self._load_exchange(saved.exchange)
+        self.dual = saved.dual
 
     def predict(self, inputs: Floats) -> Estimate:
         return self.problem.estimate(self.problem.features(inputs)[0] @ self.theta)

@@ -8,7 +8,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from kernelmesh.arrays import pack_arrays, unpack_arrays
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import NodeContext
 from kernelmesh.learners.halk import METHOD
@@ -55,10 +54,6 @@ def feed(learner, batch):
     return np.array([learner.learn(row.inputs, row.labels).values[0] for row in rows])
 
 
-def state(learner):
-    return pack_arrays(learner.snapshot())
-
-
 def error(learner):
     batch = samples(200, seed=8)
     return np.mean((learner.predict(batch.inputs).values - batch.labels) ** 2)
@@ -76,7 +71,7 @@ def test_a_silent_neighbour_changes_no_prediction():
     assert len(ignored.speak()) == MAX_QUEUED
     ignored.part("silent")
     assert ignored.speak() == []
-    assert state(ignored) == state(alone)
+    assert ignored.save() == alone.save()
 
 
 @pytest.mark.parametrize(
@@ -119,7 +114,7 @@ def test_repeated_and_unasked_answers_are_ignored():
     noisy.hear("b", encode_answers([(number, -9.0), (number + 1, 5.0)]))
     noisy.hear("stranger", encode_answers([(number, 5.0)]))
     once.speak(), noisy.speak()
-    assert state(once) == state(noisy)
+    assert once.save() == noisy.save()
     assert once.constraints["b"].dual > 0
 
 
@@ -156,14 +151,14 @@ def test_a_restarted_node_continues_identically(mid_step):
             feed(b, samples(1, seed=1000 + turn, offset=20))
             deliver(a, b, is_lost=lambda turn=turn: mid_step and turn == 60)
             if turn == 60 and restarts:
-                saved, a = state(a), make("a", PARIS)
-                a.restore(unpack_arrays(saved))
+                saved, a = a.save(), make("a", PARIS)
+                a.load(saved)
                 b.part("a")
                 link(a, b)
                 deliver(a, b)
             elif restarts:
                 a.predict(samples(3).inputs)
-        return np.array(served).tobytes(), state(a), state(b)
+        return np.array(served).tobytes(), a.save(), b.save()
 
     assert run(restarts=True) == run(restarts=False)
 
@@ -206,7 +201,7 @@ def assert_same_future(heard, spared):
     assert heard.speak() == spared.speak()
     assert heard.exchange.neighbours == spared.exchange.neighbours
     assert np.array_equal(feed(heard, samples(2, seed=1)), feed(spared, samples(2, seed=1)))
-    assert state(heard) == state(spared)
+    assert heard.save() == spared.save()
 
 
 @pytest.mark.parametrize(
