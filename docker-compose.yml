@@ -86,7 +86,7 @@ services:
     <<: *kernelmesh
     command: [sh, -ac, ". /data/run.env && exec python -m kernelmesh.cli.compose feed --rate ${KM_RATE:-5}"]
     init: true
-    healthcheck: {test: "find /data/runs/*/fed.json -mmin -1 | grep -q ."}
+    healthcheck: {test: "find /data/runs/*/fed -mmin -1 | grep -q ."}
     volumes: ["feeder:/data"]
 
   prometheus:

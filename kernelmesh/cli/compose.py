@@ -13,7 +13,6 @@ from kernelmesh.errors import InputError
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.service.observe.logs import configure_logging
 from kernelmesh.service.process import run_command
-from kernelmesh.service.security.tls import Credentials
 from kernelmesh.service.transports.address import Address
 from kernelmesh.sim.compose import GRPC_PORT, NODES
 from kernelmesh.sim.compose.feeder import feed_nodes
@@ -74,7 +73,7 @@ def feed(state: Path, tls: Path, rate: float) -> None:
     """Send each node its rows, at most RATE a second, until they run out."""
     configure_logging("info")
     addresses = [Address(name, GRPC_PORT) for name in NODES]
-    asyncio.run(feed_nodes(state, addresses, Credentials.load(tls), rate))
+    asyncio.run(feed_nodes(state, addresses, tls, rate))
 
 
 if __name__ == "__main__":

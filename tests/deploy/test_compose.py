@@ -13,7 +13,6 @@ from packaging.requirements import Requirement
 
 from kernelmesh.cli.compose import command
 from kernelmesh.errors import InputError
-from kernelmesh.service.security.tls import Credentials
 from kernelmesh.service.storage.directory import StateDirectory
 from kernelmesh.service.storage.retention import Retention
 from kernelmesh.sim.compose import NODES
@@ -113,19 +112,17 @@ def test_bad_switches_are_refused_and_change_nothing(tmp_path, options, switches
     assert not files_of(tmp_path)
 
 
-def test_a_feeder_that_lost_its_place_feeds_each_row_once(fleet, tmp_path):
+def test_a_feeder_that_starts_again_feeds_each_row_once(fleet, tmp_path):
     write_csv(tmp_path)
     set_up(tmp_path, **OWN_DATA)
     home = tmp_path / "fleet"
     fleet.model = home / "node-01" / options_of(tmp_path, "node-01")["MODEL"]
     nodes = start_together(*(fleet.add(name, tls=home / name, start=False) for name in NODES[:2]))
     state = home / "feeder" / options_of(tmp_path, "feeder")["STATE"]
-    addresses, tls = [node.address for node in nodes], Credentials.load(home / "feeder")
+    addresses, tls = [node.address for node in nodes], home / "feeder"
     for _ in range(2):
         asyncio.run(feed_nodes(state, addresses, tls, rate=1000))
         assert [node.status().samples for node in nodes] == [6, 6]
-        assert json.loads((state / "fed.json").read_text()) == [6, 6]
-        (state / "fed.json").write_text("[2, 0]")
 
 
 def test_simulated_rows_do_not_run_out_or_repeat():
