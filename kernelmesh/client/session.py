@@ -66,6 +66,8 @@ class Receipt:
     predictions: Predictions | None = None  # made before learning, if they were asked for
     # The node had taken some of the rows at an earlier try, so their predictions came afterwards.
     repeated: bool = False
+    # The node has forgotten some producers and does not know this one, so it could miss a repeat.
+    unverified: bool = False
 
 
 class Progress(NamedTuple):
@@ -148,7 +150,7 @@ class Session:
         if progress and len(batch) > size:
             raise InputError(f"one numbered message holds up to {size:,} of these rows")
 
-        estimates, refused, repeated = [], dict[int, str](), False
+        estimates, refused, repeated, unverified = [], dict[int, str](), False, False
         with self._producer() as places:
             for start in range(0, max(1, len(batch)), size):
                 part = batch[start : start + size].pack()
@@ -157,7 +159,7 @@ class Session:
                     request.producer, request.sequence, request.bookmark = progress or next(places)
                 request.packed.model_digest = model_digest
                 reply = yield from self._call(Call(method, request, () if start else metadata))
-                repeated |= reply.duplicate
+                repeated, unverified = repeated or reply.duplicate, unverified or reply.unverified
                 refused |= {start + each.row: each.reason for each in reply.rejections}
                 if with_predictions and (reply.accepted or not len(batch)):
                     estimates.append(unpack_estimate(reply.predictions))
@@ -175,7 +177,7 @@ class Session:
             estimate = Estimate.join(estimates or [unpack_estimate(api.Predictions())])
             classes = typed_classes(encoder.schema.classes)
             predictions = Predictions(estimate, rows, rejections, classes)
-        return Receipt(len(rows), learned, rejections, predictions, repeated)
+        return Receipt(len(rows), learned, rejections, predictions, repeated, unverified)
 
     @contextmanager
     def _producer(self) -> Iterator[Iterator[Progress]]:
