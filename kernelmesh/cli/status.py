@@ -40,15 +40,22 @@ def _print_member(status: Status) -> None:
         "shared digest": status.shared_digest,
         "payload": f"{status.payload_bits:,} bits",
         "on the wire": f"{format_bytes(status.wire_bytes)} since this process started",
+        "state on disk": format_bytes(status.state_bytes),
+        "dropped": _dropped(status),
     }
     for name, fact in facts.items():
         click.echo(f"  {name:<17}{fact}")
 
 
+def _dropped(status: Status) -> str:
+    counts = [each for each in status.dropped if each.count]
+    return ", ".join(f"{each.count:,} {each.cause.replace('_', ' ')}" for each in counts) or "none"
+
+
 def _errors(status: Status) -> str:
-    if not status.samples:
+    if not status.scored:
         return "none yet"
-    served, shared = status.loss / status.samples, status.network_loss / status.samples
+    served, shared = status.loss / status.scored, status.network_loss / status.scored
     return f"{served:.4g} served, {shared:.4g} by the shared model alone"
 
 

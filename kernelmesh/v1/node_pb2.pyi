@@ -243,9 +243,9 @@ class BackupRequest(_message.Message):
     def __init__(self, key: _Optional[bytes] = ...) -> None: ...
 
 class BackupPiece(_message.Message):
-    __slots__ = ("data", "key_path")
+    __slots__ = ("data", "key_directory")
     DATA_FIELD_NUMBER: _ClassVar[int]
-    KEY_PATH_FIELD_NUMBER: _ClassVar[int]
+    KEY_DIRECTORY_FIELD_NUMBER: _ClassVar[int]
     data: bytes
-    key_path: str
-    def __init__(self, data: _Optional[bytes] = ..., key_path: _Optional[str] = ...) -> None: ...
+    key_directory: str
+    def __init__(self, data: _Optional[bytes] = ..., key_directory: _Optional[str] = ...) -> None: ...

@@ -13,7 +13,7 @@ from kernelmesh.errors import StorageError
 
 T = TypeVar("T")
 
-FILE_NAME = "state.db"
+FILE_NAME, KEY_NAME = "state.db", "backup.key"
 FORMAT = 2
 # `uptime` is the seconds that the member has run, over all its starts. Age is measured by it,
 # since a wall clock that jumps must not delete anything.
@@ -93,6 +93,16 @@ class Database:
             )
         if version != FORMAT:
             raise DamagedError(self.path, "it is empty or is not a state file")
+
+    def verify(self, name: str) -> None:
+        """Check the structure of a backup."""
+        try:
+            self.check_format()
+            [(finding,)] = self.run("PRAGMA quick_check(1)")
+        except DamagedError as error:
+            finding = error.cause
+        if finding != "ok":
+            raise StorageError(f"{name} is not a whole backup: {' '.join(finding.split())}")
 
     def run(self, statement: str, *values: object) -> list[Any]:
         with self._using(writable=False) as connection:

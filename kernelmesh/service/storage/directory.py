@@ -16,7 +16,7 @@ from kernelmesh.errors import StorageError
 from kernelmesh.member.member import Member
 from kernelmesh.migrations.state import LOG, TALLY, migrate_entry, migrate_snapshot, read_log
 from kernelmesh.replication.state import ReplicaState
-from kernelmesh.service.storage.database import FILE_NAME, DamagedError, Database
+from kernelmesh.service.storage.database import FILE_NAME, KEY_NAME, DamagedError, Database
 from kernelmesh.service.storage.files import sync_directory
 from kernelmesh.service.storage.recovery import (
     UNREADABLE,
@@ -36,7 +36,7 @@ _DRAFT, _READY = "state.draft", "state.ready"
 class StateDirectory:
     def __init__(self, path: Path, member: Member, retention: Retention) -> None:
         self.path = path
-        self.key_path = path / "backup.key"
+        self.key_path = path / KEY_NAME
         self.store = Store(Database(path / FILE_NAME), member, retention)
         self._member = member
         # The archive holds raw samples.
@@ -71,6 +71,9 @@ class StateDirectory:
         if not self.key_path.exists() or not self.key_path.stat().st_size:
             self.key_path.touch(0o600)
             self.key_path.write_text(secrets.token_hex())
+
+    def is_key(self, key: bytes) -> bool:
+        return self.key_path.exists() and secrets.compare_digest(key, self.key_path.read_bytes())
 
     def _create(self) -> None:
         database = self.store.database

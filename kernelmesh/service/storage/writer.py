@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 import time
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncGenerator, Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -84,7 +84,7 @@ class Writer:
             with suppress(StorageError):
                 await self.checkpoint()
 
-    async def copy(self) -> AsyncIterator[bytes]:
+    async def copy(self) -> AsyncGenerator[bytes, None]:
         """Yield the database in pieces, with every sample that has a receipt. Intake goes on."""
         if self._is_copying:
             raise OverloadError("another backup is under way")

@@ -3,7 +3,7 @@
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import aclosing, suppress
 from typing import TYPE_CHECKING, Any
 
 import grpc
@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from kernelmesh.errors import InputError, KernelmeshError, PeerError
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.proof import prove_name
-from kernelmesh.service.security.tls import Action, Identity
+from kernelmesh.service.security.tls import Action, ForbiddenError, Identity
 from kernelmesh.service.transports.calls import code_of
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh.v1.link_pb2_grpc import MeshServicer
@@ -29,6 +29,8 @@ _MAX_DETAIL_BYTES = 2000
 # A cancelled stream first looks like one that has ended. If it is finished before the cancellation
 # arrives, gRPC leaks about 100 bytes.
 _CANCELLATION_S = 0.02
+# The database's log grows for as long as a backup lasts, so one that stalls is ended.
+_PIECE_S = 600.0
 
 
 def guarded(action: Action) -> Callable[[_Handler], _Handler]:
@@ -106,6 +108,23 @@ class MemberRpc(NodeServicer, MeshServicer):
     async def Retire(self, request: api.RetireRequest, context: Context) -> api.RetireReply:
         await self.service.retire(request.name, request.force)
         return api.RetireReply()
+
+    @guarded(Action.BACK_UP)
+    async def Backup(self, request: api.BackupRequest, context: Context) -> None:
+        directory = self.service.directory
+        # Without TLS any user of this device can call, and the state is its owner's alone.
+        if self.caller(context) is None:
+            if not request.key:
+                await context.write(api.BackupPiece(key_directory=str(directory.path.absolute())))
+                return
+            if not directory.is_key(request.key):
+                raise ForbiddenError(f"that is not the key in {directory.key_path}")
+        async with aclosing(self.service.writer.copy()) as pieces:
+            async for piece in pieces:
+                try:
+                    await asyncio.wait_for(context.write(api.BackupPiece(data=piece)), _PIECE_S)
+                except TimeoutError:
+                    raise InputError(f"the backup was not read for {_PIECE_S:g} s") from None
 
     @guarded(Action.READ)
     async def Learn(self, request: api.Samples, context: Context) -> Any:
