@@ -1,7 +1,7 @@
-"""What `feed` and `predict` have in common: a file or pipe, read a chunk at a time."""
+"""What `feed`, `predict` and `explain` have in common: a file or pipe, read a chunk at a time."""
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -12,14 +12,17 @@ from kernelmesh.cli.display import progress_bar
 from kernelmesh.client.session import RETRY_S
 from kernelmesh.schema.encoding import Rejection
 from kernelmesh.schema.schema import Schema
-from kernelmesh.service.options import client_options, combine, option
+from kernelmesh.service.options import Command, client_options, combine, option
 from kernelmesh.tables.reading import Dialect
 from kernelmesh.tables.rows import Chunk, read_rows
 
-streaming_options = combine(
-    click.argument(
-        "data", type=click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
-    ),
+
+def data_argument(required: bool) -> Callable[[Command], Command]:
+    path = click.Path(exists=True, dir_okay=False, allow_dash=True, path_type=Path)
+    return click.argument("data", required=required, type=path)
+
+
+reading_options = combine(
     client_options,
     dialect_options,
     gather(Dialect, "dialect"),
@@ -31,6 +34,7 @@ streaming_options = combine(
         help="How long to wait for a node that stops answering.",
     ),
 )
+streaming_options = combine(data_argument(required=True), reading_options)
 
 
 @contextmanager

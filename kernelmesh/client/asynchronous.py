@@ -19,6 +19,7 @@ from kernelmesh.client.session import (
     Session,
     Steps,
 )
+from kernelmesh.explanations import Explanations
 from kernelmesh.predictions import Prediction, Predictions
 from kernelmesh.samples import Sample, Samples
 from kernelmesh.schema.encoding import Encoded
@@ -61,6 +62,11 @@ class AsyncClient:
     async def predict_one(self, sample: Sample) -> Prediction:
         (prediction,) = await self.predict([sample])
         return prediction
+
+    async def explain(
+        self, samples: Samples | Encoded | None = None, *, skip_bad: bool = False
+    ) -> Explanations:
+        return await self._run(self._session.explain(samples, skip_bad))
 
     async def progress(self, producer: str) -> Progress:
         return await self._run(self._session.progress(producer))

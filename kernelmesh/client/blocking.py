@@ -20,6 +20,7 @@ from kernelmesh.client.session import (
     Session,
     Steps,
 )
+from kernelmesh.explanations import Explanations
 from kernelmesh.predictions import Prediction, Predictions
 from kernelmesh.samples import Sample, Samples
 from kernelmesh.schema.encoding import Encoded
@@ -74,6 +75,12 @@ class Client:
     def predict_one(self, sample: Sample) -> Prediction:
         (prediction,) = self.predict([sample])
         return prediction
+
+    def explain(
+        self, samples: Samples | Encoded | None = None, *, skip_bad: bool = False
+    ) -> Explanations:
+        """How much each input moved each prediction. With no samples, explain typical rows."""
+        return self._run(self._session.explain(samples, skip_bad))
 
     def progress(self, producer: str) -> Progress:
         """The highest-numbered message that the node has taken from a producer."""

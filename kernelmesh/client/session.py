@@ -21,8 +21,10 @@ from numpy.typing import ArrayLike
 
 from kernelmesh.backoff import Backoff
 from kernelmesh.errors import InputError, OverloadError
+from kernelmesh.explanations import Explanations
 from kernelmesh.learners.base import Estimate
-from kernelmesh.limits import MAX_BATCH_ROWS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
+from kernelmesh.limits import MAX_BATCH_ROWS, MAX_EXPLAINED_ROWS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
+from kernelmesh.member.attribution import Attribution
 from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.samples import RejectedError, Samples, encode
 from kernelmesh.schema.batch import Batch
@@ -30,6 +32,7 @@ from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
 from kernelmesh.schema.schema import SAMPLE_ID, Schema
 from kernelmesh.service.security.tls import Credentials
 from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.attributions import unpack_attribution
 from kernelmesh.service.transports.calls import UnreachableError, call_error
 from kernelmesh.service.transports.messages import (
     LeftOut,
@@ -112,6 +115,36 @@ class Session:
         receipt = yield from self._send("Predict", samples, None, skip_bad, True, None)
         assert receipt.predictions is not None
         return receipt.predictions
+
+    def explain(self, samples: Samples | Encoded | None, skip_bad: bool) -> Steps[Explanations]:
+        encoder, model_digest = yield from self._describe()
+        schema, rows, rejections, requests = (
+            encoder.schema,
+            None,
+            list[Rejection](),
+            [api.Samples()],
+        )
+        if samples is not None:
+            if not isinstance(samples, Encoded):
+                samples = encode(encoder, samples, learning=False)
+            batch, rows, rejections, _ = samples
+            if rejections and not skip_bad:
+                raise RejectedError(rejections)
+            starts = range(0, max(1, len(batch)), MAX_EXPLAINED_ROWS)
+            requests = [
+                api.Samples(packed=batch[at : at + MAX_EXPLAINED_ROWS].pack()) for at in starts
+            ]
+            for request in requests:
+                request.packed.model_digest = model_digest
+        parts = []
+        for request in requests:
+            reply = yield from self._call(Call("Explain", request))
+            parts.append(unpack_attribution(reply, len(schema.inputs)))
+        attribution = Attribution.join(parts)
+        rows = np.arange(len(attribution.inputs)) if rows is None else rows
+        return Explanations(
+            attribution, rows, rejections, schema.names, typed_classes(schema.classes)
+        )
 
     def learn(
         self,

@@ -16,9 +16,12 @@ from kernelmesh.embedded.river import RiverEstimator
 from kernelmesh.embedded.sample import build_model, to_columns
 from kernelmesh.embedded.saved import Saved
 from kernelmesh.errors import InputError
+from kernelmesh.explanations import Explanations
 from kernelmesh.learners.base import Estimate, NodeContext
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
+from kernelmesh.member.attribution import Explainer
 from kernelmesh.member.node import Node
+from kernelmesh.member.shared_model import PoolingWithFleet, SharedModel
 from kernelmesh.model.file import Model
 from kernelmesh.predictions import Predictions, Value, typed_classes
 from kernelmesh.samples import RejectedError, Samples, encode
@@ -37,12 +40,14 @@ class Learner(RiverEstimator):
     A bad row raises InputError and changes nothing. Use it from one thread at a time.
     """
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, fleet: SharedModel | None = None) -> None:
+        super().__init__(model, fleet)
         self._encoder = Encoder(model.schema)
         self._classes = list(typed_classes(model.schema.classes))
-        context = NodeContext("embedded", Random(0))
-        self._node = Node(model, live_method(model.method), context)
+        method, pooling = live_method(model.method), None
+        if fleet and method.pooling:
+            pooling = PoolingWithFleet(method.pooling(model), fleet)
+        self._node = Node(model, method, NodeContext("embedded", Random(0)), pooling=pooling)
         self._node.learner.awaits_acknowledgement = False  # since no link will ever give one
         # The clock moves only in `settle`, so the same rows always give the same results.
         self._now = 0.0
@@ -54,10 +59,12 @@ class Learner(RiverEstimator):
             river.Classifier.register(Classifier)
 
     @staticmethod
-    def from_model(model: Model | str | Path) -> "Regressor | Classifier":
-        """Start from a model file that `kernelmesh init` made."""
+    def from_model(
+        model: Model | str | Path, fleet: SharedModel | None = None
+    ) -> "Regressor | Classifier":
+        """Start from a model file that `kernelmesh init` made, and what a `fleet` has learned."""
         model = model if isinstance(model, Model) else read_model(Path(model))
-        return (Classifier if model.schema.classes else Regressor)(model)
+        return (Classifier if model.schema.classes else Regressor)(model, fleet)
 
     @staticmethod
     def from_samples(
@@ -112,6 +119,16 @@ class Learner(RiverEstimator):
     def warnings_many(self, samples: Samples) -> list[tuple[str, ...]]:
         return [tuple(map(str, doubts)) for doubts in self._estimate_many(samples).row_doubts()]
 
+    def explain(self, samples: Samples | None = None) -> Explanations:
+        """How much each input moved each prediction. With no samples, explain typical rows."""
+        explainer = Explainer(self.model, self._node.participant.predict)
+        if samples is None:
+            inputs = explainer.typical_rows()
+        else:
+            inputs = self._encode(samples, None, learning=False).batch.inputs
+        names, classes = self.model.schema.names, tuple(self._classes)
+        return Explanations(explainer.explain(inputs), np.arange(len(inputs)), [], names, classes)
+
     def settle(self) -> None:
         """Finish fitting the rows seen so far, as a node does whenever its stream pauses."""
         while self._node.replica.settling:
@@ -122,7 +139,7 @@ class Learner(RiverEstimator):
         return _restore, (self._saved(),)
 
     def _saved(self) -> Saved:
-        return Saved.of(self._node, self._classes)
+        return Saved.of(self._node, self._classes, self.fleet)
 
     def _inputs(self, x: Row) -> Floats:
         # A row is most often learned just after it was predicted.
@@ -170,8 +187,8 @@ class Learner(RiverEstimator):
 class Regressor(Learner):
     """A learner of a number."""
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, fleet: SharedModel | None = None) -> None:
+        super().__init__(model, fleet)
         self._read_number = Values(model.schema.missing_codes).number
 
     def predict_one(self, x: Row) -> float:
@@ -196,8 +213,8 @@ class Regressor(Learner):
 class Classifier(Learner):
     """It answers with each class as the program first gave it: True, 1, 1.0 or "1"."""
 
-    def __init__(self, model: Model) -> None:
-        super().__init__(model)
+    def __init__(self, model: Model, fleet: SharedModel | None = None) -> None:
+        super().__init__(model, fleet)
         self._indices: dict[Value, float] = {}
 
     def clone(
@@ -241,7 +258,7 @@ class Classifier(Learner):
 
 
 def _restore(saved: Saved) -> Regressor | Classifier:
-    learner = Learner.from_model(Model.from_bytes(saved.model))
+    learner = Learner.from_model(Model.from_bytes(saved.model), saved.fleet)
     saved.restore(learner._node)
     learner._classes = list(saved.classes)
     return learner

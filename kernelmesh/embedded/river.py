@@ -5,19 +5,19 @@ import pickle
 from collections.abc import Iterator, Mapping
 from typing import Any, Self
 
+from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.model.file import Model
 
 
 class RiverEstimator:
-    """An estimator whose one parameter is its model file."""
+    """An estimator whose parameters are its model file and any fleet that it starts from."""
 
-    model: Model
     _supervised = True
     _is_stochastic = False
     _mutable_attributes: frozenset[str] = frozenset()
 
-    def __init__(self, model: Model) -> None:
-        self.model = model
+    def __init__(self, model: Model, fleet: SharedModel | None = None) -> None:
+        self.model, self.fleet = model, fleet
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(model {self.model.digest.hex()}, {self.model.method})"
@@ -25,7 +25,7 @@ class RiverEstimator:
     def clone(
         self, new_params: Mapping[str, Any] | None = None, include_attributes: bool = False
     ) -> Self:
-        """One that has learned nothing, or with `include_attributes` all that this one has."""
+        """One that has learned no row, or with `include_attributes` all that this one has."""
         if include_attributes and not new_params:
             return copy.deepcopy(self)
         return type(self)(**{**self._get_params(), **(new_params or {})})
@@ -35,7 +35,7 @@ class RiverEstimator:
             raise ValueError(f"{next(iter(new_attrs))!r} is fixed by the model file")
 
     def _get_params(self) -> dict[str, Any]:
-        return {"model": self.model}
+        return {"model": self.model, "fleet": self.fleet}
 
     def _unit_test_params(self) -> Iterator[dict[str, Any]]:
         yield self._get_params()

@@ -9,6 +9,7 @@ from kernelmesh.envelope import Envelope
 from kernelmesh.errors import InputError
 from kernelmesh.member.node import Node, Snapshot
 from kernelmesh.member.pending import Key, Waiting
+from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.migrations.state import SAVED_LEARNER, read_saved_learner
 from kernelmesh.predictions import Value
 from kernelmesh.replication.state import ReplicaState
@@ -24,12 +25,15 @@ class Saved(Struct):
     waiting: list[tuple[Key, Waiting]]
     classes: list[Value]  # as the program gave them
     is_settled: bool
+    fleet: SharedModel | None = None  # that it was exported from
 
     @classmethod
-    def of(cls, node: Node, classes: list[Value]) -> "Saved":
+    def of(cls, node: Node, classes: list[Value], fleet: SharedModel | None) -> "Saved":
         waiting = [(key, sample) for key, sample in node.pending.changes.items() if sample]
         model, replica = node.model.to_bytes(), node.replica
-        return cls(model, replica.save(), node.save(), waiting, classes, not replica.settling)
+        return cls(
+            model, replica.save(), node.save(), waiting, classes, not replica.settling, fleet
+        )
 
     def restore(self, node: Node) -> None:
         node.replica.load(self.replica)

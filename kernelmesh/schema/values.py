@@ -56,6 +56,10 @@ def show(value: object) -> str:
     return repr(text)
 
 
+def printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
 def show_all(values: Iterable[object], most: int = 12) -> str:
     listed = list(values)
     rest = f" and {len(listed) - most:,} more" if len(listed) > most else ""

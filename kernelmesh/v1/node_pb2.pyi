@@ -122,6 +122,32 @@ class Receipt(_message.Message):
     unverified: bool
     def __init__(self, accepted: _Optional[int] = ..., learned: _Optional[int] = ..., duplicate: bool = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ..., unverified: bool = ...) -> None: ...
 
+class Explanations(_message.Message):
+    __slots__ = ("rejections", "predictions", "baselines", "effects", "inputs")
+    REJECTIONS_FIELD_NUMBER: _ClassVar[int]
+    PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    BASELINES_FIELD_NUMBER: _ClassVar[int]
+    EFFECTS_FIELD_NUMBER: _ClassVar[int]
+    INPUTS_FIELD_NUMBER: _ClassVar[int]
+    rejections: _containers.RepeatedCompositeFieldContainer[Rejection]
+    predictions: Predictions
+    baselines: _containers.RepeatedScalarFieldContainer[float]
+    effects: _containers.RepeatedScalarFieldContainer[float]
+    inputs: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ..., baselines: _Optional[_Iterable[float]] = ..., effects: _Optional[_Iterable[float]] = ..., inputs: _Optional[_Iterable[float]] = ...) -> None: ...
+
+class SharedModelRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class SharedModelPiece(_message.Message):
+    __slots__ = ("model_file", "contributions")
+    MODEL_FILE_FIELD_NUMBER: _ClassVar[int]
+    CONTRIBUTIONS_FIELD_NUMBER: _ClassVar[int]
+    model_file: bytes
+    contributions: bytes
+    def __init__(self, model_file: _Optional[bytes] = ..., contributions: _Optional[bytes] = ...) -> None: ...
+
 class StatusRequest(_message.Message):
     __slots__ = ("brief",)
     BRIEF_FIELD_NUMBER: _ClassVar[int]

@@ -54,6 +54,16 @@ class NodeStub(object):
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.Samples.SerializeToString,
                 response_deserializer=kernelmesh_dot_v1_dot_node__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.Explain = channel.unary_unary(
+                '/kernelmesh.v1.Node/Explain',
+                request_serializer=kernelmesh_dot_v1_dot_node__pb2.Samples.SerializeToString,
+                response_deserializer=kernelmesh_dot_v1_dot_node__pb2.Explanations.FromString,
+                _registered_method=True)
+        self.GetSharedModel = channel.unary_stream(
+                '/kernelmesh.v1.Node/GetSharedModel',
+                request_serializer=kernelmesh_dot_v1_dot_node__pb2.SharedModelRequest.SerializeToString,
+                response_deserializer=kernelmesh_dot_v1_dot_node__pb2.SharedModelPiece.FromString,
+                _registered_method=True)
         self.GetProgress = channel.unary_unary(
                 '/kernelmesh.v1.Node/GetProgress',
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.ProgressRequest.SerializeToString,
@@ -108,6 +118,20 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Explain(self, request, context):
+        """How much each input moved each prediction. With no samples, it explains typical rows.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def GetSharedModel(self, request, context):
+        """What `kernelmesh export` needs: the model file and the fleet's contributions, in pieces.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetProgress(self, request, context):
         """How far a producer has got, so that it can carry on after its own restart.
         """
@@ -157,6 +181,16 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.Predict,
                     request_deserializer=kernelmesh_dot_v1_dot_node__pb2.Samples.FromString,
                     response_serializer=kernelmesh_dot_v1_dot_node__pb2.Receipt.SerializeToString,
+            ),
+            'Explain': grpc.unary_unary_rpc_method_handler(
+                    servicer.Explain,
+                    request_deserializer=kernelmesh_dot_v1_dot_node__pb2.Samples.FromString,
+                    response_serializer=kernelmesh_dot_v1_dot_node__pb2.Explanations.SerializeToString,
+            ),
+            'GetSharedModel': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetSharedModel,
+                    request_deserializer=kernelmesh_dot_v1_dot_node__pb2.SharedModelRequest.FromString,
+                    response_serializer=kernelmesh_dot_v1_dot_node__pb2.SharedModelPiece.SerializeToString,
             ),
             'GetProgress': grpc.unary_unary_rpc_method_handler(
                     servicer.GetProgress,
@@ -287,6 +321,60 @@ class Node(object):
             '/kernelmesh.v1.Node/Predict',
             kernelmesh_dot_v1_dot_node__pb2.Samples.SerializeToString,
             kernelmesh_dot_v1_dot_node__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Explain(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelmesh.v1.Node/Explain',
+            kernelmesh_dot_v1_dot_node__pb2.Samples.SerializeToString,
+            kernelmesh_dot_v1_dot_node__pb2.Explanations.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def GetSharedModel(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/kernelmesh.v1.Node/GetSharedModel',
+            kernelmesh_dot_v1_dot_node__pb2.SharedModelRequest.SerializeToString,
+            kernelmesh_dot_v1_dot_node__pb2.SharedModelPiece.FromString,
             options,
             channel_credentials,
             insecure,

@@ -81,7 +81,7 @@ async def _serve(node: Node, config: Config, http: Address | None, mqtt: Path | 
         from kernelmesh_node.http import HttpGateway
 
         server = WebServer(http, service)
-        HttpGateway(server, intake)
+        HttpGateway(server, intake, node)
         ways_in.append(server.serving())
     if mqtt:
         from kernelmesh_node.mqtt.gateway import MqttGateway

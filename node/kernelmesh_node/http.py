@@ -5,10 +5,13 @@ import asyncio
 from aiohttp import web
 
 from kernelmesh.errors import InputError, OverloadError
+from kernelmesh.explanations import Explanations, ranked
 from kernelmesh.limits import MAX_MESSAGE_BYTES
+from kernelmesh.member.node import Node
 from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.schema.encoding import Encoded
 from kernelmesh.schema.payload import decode_text, parse_json
+from kernelmesh.service.explaining import explain
 from kernelmesh.service.security.tls import Action
 from kernelmesh.service.web.server import WebServer, reply
 from kernelmesh_node.intake import Answer, Intake
@@ -19,12 +22,14 @@ _MAX_ARRIVING_BYTES = 8 * MAX_MESSAGE_BYTES
 
 
 class HttpGateway:
-    def __init__(self, server: WebServer, intake: Intake) -> None:
-        self._intake = intake
+    def __init__(self, server: WebServer, intake: Intake, member: Node) -> None:
+        self._intake, self._member = intake, member
         self._classes = typed_classes(intake.schema.classes)
         self._arriving_bytes = 0
         server.route("POST", "/v1/samples", Action.LEARN, self._samples)
         server.route("POST", "/v1/predict", Action.READ, self._predict)
+        server.route("POST", "/v1/explain", Action.READ, self._explain)
+        server.route("GET", "/v1/explain", Action.READ, self._importance)
 
     async def _samples(self, request: web.Request) -> web.Response:
         producer, sequence = _read_producer(request)
@@ -45,6 +50,19 @@ class HttpGateway:
         answer = self._intake.predict(encoded)
         rows = self._rows(answer)
         return reply(rows[0] if is_single else rows, _status_of(answer))
+
+    async def _explain(self, request: web.Request) -> web.Response:
+        (batch, kept, rejections, _), is_single = await self._read(request, labels=False)
+        attribution = await explain(self._member, batch.inputs)
+        names = self._intake.schema.names
+        explanations = Explanations(attribution, kept, rejections, names, self._classes)
+        rows = [each.to_dict() for each in explanations]
+        for row, _, reason in rejections:
+            rows[row]["error"] = reason
+        return reply(rows[0] if is_single else rows, 422 if rejections and not len(kept) else 200)
+
+    async def _importance(self, _: web.Request) -> web.Response:
+        return reply({"importance": ranked(self._intake.schema.names, await explain(self._member))})
 
     async def _read(self, request: web.Request, labels: bool) -> tuple[Encoded, bool]:
         """Return the samples, and whether the body was one object."""

@@ -8,8 +8,10 @@ from kernelmesh.errors import InputError
 from kernelmesh.member.producers import Producer
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoded
+from kernelmesh.service.explaining import explain
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.tls import Action
+from kernelmesh.service.transports.attributions import pack_attribution
 from kernelmesh.service.transports.messages import LeftOut, pack_estimate
 from kernelmesh.service.transports.rpc import Context, MemberRpc, guarded
 from kernelmesh.v1 import node_pb2 as api
@@ -35,6 +37,16 @@ class NodeRpc(MemberRpc):
         answer = self._intake.predict(self._encode(request, labels=False))
         self._count_left_out(context)
         return self._receipt(answer, with_predictions=True, spelled=bool(request.records))
+
+    @guarded(Action.READ)
+    async def Explain(self, request: api.Samples, context: Context) -> api.Explanations:
+        if not (request.records or request.HasField("packed")):
+            return pack_attribution(await explain(self.service.member))
+        encoded = self._encode(request, labels=False)
+        reply = pack_attribution(await explain(self.service.member, encoded.batch.inputs))
+        for row, _, reason in encoded.rejections:
+            reply.rejections.add(row=row, reason=reason[:_MAX_REASON_LENGTH])
+        return reply
 
     @guarded(Action.LEARN)
     async def Learn(self, request: api.Samples, context: Context) -> api.Receipt:

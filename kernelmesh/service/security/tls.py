@@ -23,6 +23,7 @@ class Action(Enum):
     LINK = "link to this fleet"
     RETIRE = "retire a device"
     BACK_UP = "back up a member, whose state holds raw samples"
+    EXPORT = "export the shared model"
     LEARN = "send samples"
     READ = "read predictions and status"
 

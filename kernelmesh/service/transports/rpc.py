@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING, Any
 import grpc
 from google.protobuf.message import DecodeError
 
+from kernelmesh import stored
 from kernelmesh.errors import InputError, KernelmeshError, PeerError
+from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.proof import prove_name
 from kernelmesh.service.security.tls import Action, ForbiddenError, Identity
@@ -29,6 +31,7 @@ _MAX_DETAIL_BYTES = 2000
 # A cancelled stream first looks like one that has ended. If it is finished before the cancellation
 # arrives, gRPC leaks about 100 bytes.
 _CANCELLATION_S = 0.02
+_PIECE_BYTES = 1 << 20
 # The database's log grows for as long as a backup lasts, so one that stalls is ended.
 _PIECE_S = 600.0
 
@@ -104,6 +107,15 @@ class MemberRpc(NodeServicer, MeshServicer):
     async def GetStatus(self, request: api.StatusRequest, context: Context) -> api.Status:
         return self.service.status(request.brief, self.caller(context))
 
+    @guarded(Action.EXPORT)
+    async def GetSharedModel(self, _: api.SharedModelRequest, context: Context) -> None:
+        member = self.service.member
+        shared = stored.encode(SharedModel.of(member.ledger))
+        for field, data in {"model_file": member.model.to_bytes(), "contributions": shared}.items():
+            for start in range(0, len(data), _PIECE_BYTES):
+                piece = {field: data[start : start + _PIECE_BYTES]}
+                await context.write(api.SharedModelPiece(**piece))
+
     @guarded(Action.RETIRE)
     async def Retire(self, request: api.RetireRequest, context: Context) -> api.RetireReply:
         await self.service.retire(request.name, request.force)
@@ -130,4 +142,4 @@ class MemberRpc(NodeServicer, MeshServicer):
     async def Learn(self, request: api.Samples, context: Context) -> Any:
         raise InputError("this is a fusion centre; send samples and ask for predictions at a node")
 
-    LearnStream = Predict = GetProgress = Learn
+    LearnStream = Predict = Explain = GetProgress = Learn

@@ -1,0 +1,49 @@
+"""A fleet's shared model, taken out of its ledger."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from kernelmesh.learners.base import Pooling, Standing
+from kernelmesh.replication.ledger.ledger import Ledger
+from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM
+from kernelmesh.wire.update import Contribution, Increment
+
+
+class SharedModel(Struct, frozen=True):
+    contributions: tuple[Contribution, ...]
+    is_total: bool  # the one contribution is a fusion centre's sum of all
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> "SharedModel":
+        origins = ledger.contributors(FIRST_STREAM)
+        is_total = CENTRE in origins
+        return cls(ledger.contributions([CENTRE] if is_total else origins, FIRST_STREAM), is_total)
+
+    def pooled(self, pooling: Pooling[Any], added: tuple[Contribution, ...] = ()) -> Any:
+        """A total cannot be added to."""
+        if self.is_total:
+            return pooling.read_total(self.contributions[0])
+        return pooling.pool(self.contributions + added)
+
+
+class PoolingWithFleet(Pooling[Any]):
+    """For a learner with no links, to which a fleet seems to stand still."""
+
+    def __init__(self, pooling: Pooling[Any], fleet: SharedModel) -> None:
+        self._pooling, self._fleet = pooling, fleet
+        self.layout, self.total_layout = pooling.layout, pooling.total_layout
+
+    def pool(self, contributions: tuple[Contribution, ...]) -> Any:
+        return self._fleet.pooled(self._pooling, contributions)
+
+    def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]:
+        return self._pooling.standings(contributions)
+
+    def summarise(
+        self, contributions: tuple[Contribution, ...], published: Contribution
+    ) -> Increment | None:
+        return self._pooling.summarise(contributions, published)
+
+    def read_total(self, total: Contribution) -> Any:
+        return self._pooling.read_total(total)
