@@ -42,6 +42,7 @@ class HttpGateway:
             "rejected": len(answer.rejections),
             "unknown_categories": encoded.unknown_categories,
             "duplicate": answer.duplicate,
+            "unverified": answer.unverified,
         }
         return reply(receipt | (rows[0] if is_single else {"rows": rows}), _status_of(answer))
 

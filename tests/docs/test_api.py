@@ -30,4 +30,4 @@ def test_the_api_examples_run(reader, tmp_path):
 def test_the_mqtt_examples_supply_every_name(text, tmp_path):
     (tmp_path / "mqtt.toml").write_text(text)
     encoder = Encoder(Schema((Input("temperature"), Input("humidity")), "co2"))
-    assert load_config(tmp_path / "mqtt.toml", encoder).unmapped == []
+    assert load_config(tmp_path / "mqtt.toml", encoder, "shed", "0").unmapped == []

@@ -16,8 +16,9 @@ class Broker:
     def __init__(self, directory, settings="allow_anonymous true"):
         self.address = free_address()
         self._program, self._config = find_program("mosquitto"), directory / "mosquitto.conf"
+        self.log = directory / "mosquitto.log"
         self._config.write_text(
-            f"user {getpass.getuser()}\nlog_dest none\nmax_queued_messages 100000\n"
+            f"user {getpass.getuser()}\nlog_dest file {self.log}\nmax_queued_messages 100000\n"
             f"set_tcp_nodelay true\nlistener {self.address.port} 127.0.0.1\n{settings}\n"
         )
         self._process = self._client = None
@@ -37,10 +38,12 @@ class Broker:
             self._process.wait()
         self._process = self._client = None
 
-    def publish(self, *messages, retain=False):
+    close = stop
+
+    def publish(self, *messages, retain=False, qos=1):
         """Send (topic, payload) pairs, and wait until the broker has them all."""
         client = self._connected()
-        for sent in [client.publish(*message, qos=1, retain=retain) for message in messages]:
+        for sent in [client.publish(*message, qos=qos, retain=retain) for message in messages]:
             sent.wait_for_publish(60)
 
     def subscribe(self, topic):
@@ -62,10 +65,13 @@ class Broker:
             return probe.connect_ex(self.address) == 0
 
 
-def self_signed(directory):
-    """Write broker.pem and broker.key, for a broker at 127.0.0.1."""
-    command = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=broker"
-    command += " -addext subjectAltName=IP:127.0.0.1 -keyout broker.key -out broker.pem"
-    subprocess.run(
-        [find_program("openssl"), *command.split()], cwd=directory, check=True, capture_output=True
-    )
+def make_certificates(directory):
+    """Write ca.crt, and server.crt and server.key for localhost, as mosquitto-tls(7) says."""
+    key = "-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    for command in (
+        f"req -new -x509 -days 9 -extensions v3_ca {key} -subj /CN=ca -keyout ca.key -out ca.crt",
+        f"req -new {key} -subj /CN=localhost -keyout server.key -out server.csr",
+        "x509 -req -in server.csr -CA ca.crt -CAkey ca.key -CAcreateserial -out server.crt -days 9",
+    ):
+        arguments = [find_program("openssl"), *command.split()]
+        subprocess.run(arguments, cwd=directory, check=True, capture_output=True)

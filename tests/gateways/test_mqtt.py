@@ -1,12 +1,15 @@
 import json
+import resource
 import subprocess
+import time
+from contextlib import closing
 
 import pytest
 
 from kernelmesh.client import Client
 from kernelmesh.service.security.authority import Authority
 from kernelmesh.sim.ports import free_address
-from tests.gateways.broker import Broker, self_signed
+from tests.gateways.broker import Broker, make_certificates
 from tests.support.fleet import eventually, failure_to_start, make_batch
 from tests.support.gateways import records
 from tests.support.programs import find_program
@@ -31,15 +34,14 @@ SAMPLE = ("shed", '{"a": 1, "b": 1, "y": 1.9}')
 
 @pytest.fixture
 def broker(tmp_path):
-    broker = Broker(tmp_path)
-    yield broker
-    broker.stop()
+    with closing(Broker(tmp_path)) as broker:
+        yield broker
 
 
 def subscriber(fleet, broker, topics, *arguments, login="", name="one", **options):
     path = fleet.directory / f"{name}.toml"
     path.write_text(
-        f'[broker]\nhost = "127.0.0.1"\nport = {broker.address.port}\n{login}\n{topics}'
+        f'[broker]\nhost = "localhost"\nport = {broker.address.port}\n{login}\n{topics}'
     )
     return fleet.add(name, "--mqtt", path, *arguments, **options)
 
@@ -131,11 +133,105 @@ def test_a_retained_message_is_learned_only_when_it_is_new(fleet, broker):
     assert (node.metric("kernelmesh_mqtt_messages_total"), node.status().samples) == (4, 3)
 
 
-def test_a_persistent_session_keeps_messages_while_the_node_is_down(fleet, broker):
-    node = subscribed(subscriber(fleet, broker.start(), FLAT, login="persistent_session = true"))
+def dropped(node):
+    return {each.cause: each.count for each in node.status().dropped if each.count}
+
+
+def test_the_broker_keeps_a_backlog_which_is_joined_and_not_published(fleet, broker):
+    node = subscribed(subscriber(fleet, broker.start(), JOINED + "bare = true"))
+    broker.subscribe("shed/prediction")
+    broker.publish(("shed/b/state", "1"), tasmota(0))
+    served = float(broker.received.get(timeout=60))
+    node.kill()
+    broker.publish(("reference", "3"))
+    wait_for_samples(node.start(), 1)
+    assert node.status().loss == pytest.approx((served - 3) ** 2)
+
     assert node.stop() == 0
+    broker.publish(*(message for a in range(50) for message in (tasmota(a), ("reference", a))))
+    wait_for_samples(node.start(), 51)
+    eventually(lambda: not node.metric("kernelmesh_mqtt_behind"))
+    broker.publish(tasmota(0))
+    broker.received.get(timeout=60)
+    counts = [f"kernelmesh_mqtt_{kind}_messages_total" for kind in ("published", "withheld")]
+    assert [node.metric(name) for name in counts] == [1, 50]
+
+
+def test_a_label_that_may_be_too_late_for_its_readings_is_dropped_and_counted(fleet, broker):
+    topics = FLAT + '[[subscribe]]\ntopic = "reference"\nfield = "y"\nstale_after_s = 0.5'
+    node = subscribed(subscriber(fleet, broker.start(), topics))
+    assert node.stop() == 0
+    broker.publish(("shed", '{"a": 1}'))
+    time.sleep(0.6)
+    broker.publish(("reference", "3"), SAMPLE)
+    wait_for_samples(node.start(), 1)
+    assert dropped(node) == {"mqtt_undated_backlog": 1}
+
+
+def test_kills_during_a_backlog_lose_nothing_and_repeat_nothing(fleet, broker):
+    node = subscribed(subscriber(fleet, broker.start(), FLAT + '[publish]\ntopic = "out"\nqos = 1'))
+    assert node.stop() == 0
+    broker.publish(*(("shed", json.dumps(row)) for row in records(make_batch(3000))))
+    for _ in range(3):
+        before = node.start().status().samples
+        eventually(lambda before=before: node.status().samples > min(before, 2999))
+        node.kill()
+    broker.publish(("shed", "last"))
+    node.start()
+    eventually(lambda: dropped(node))
+    assert (node.status().samples, dropped(node)) == (3000, {"mqtt_unreadable": 1})
+
+
+def test_nothing_is_acknowledged_while_the_disk_fails(fleet, broker):
+    node = subscribed(subscriber(fleet, broker.start(), FLAT + '[publish]\ntopic = "out"'))
+    broker.subscribe("out")
+    # The log is a file too, so the limit leaves room for it.
+    resource.prlimit(node.popen.pid, resource.RLIMIT_FSIZE, (2000, resource.RLIM_INFINITY))
+    broker.publish(SAMPLE, qos=0)
+    assert "prediction" in json.loads(broker.received.get(timeout=60))
+    assert dropped(node) == {"mqtt_disk_failure": 1}
     broker.publish(*[SAMPLE] * 30)
+    node.kill()
     wait_for_samples(node.start(), 30)
+
+    resource.prlimit(node.popen.pid, resource.RLIMIT_FSIZE, (2000, resource.RLIM_INFINITY))
+    broker.publish(*[SAMPLE] * 30)
+    eventually(lambda: node.metric("kernelmesh_storage_writable") == 0)
+    resource.prlimit(node.popen.pid, resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
+    wait_for_samples(node, 60)
+
+
+def test_a_round_of_zigbee_messages_is_learned_and_published_once(fleet, broker):
+    topics = '[[subscribe]]\ntopic = "zigbee2mqtt/shed"\n[publish]\ntopic = "out"\nbare = true'
+    node = subscribed(subscriber(fleet, broker.start(), topics))
+    broker.subscribe("out")
+    steps = [{"a": 1, "b": 0, "y": 0}, {"a": 1, "b": 1, "y": 0}, {"a": 1, "b": 1, "y": 9}]
+    broker.publish(*(("zigbee2mqtt/shed", json.dumps(each)) for each in steps), qos=0)
+    served = float(broker.received.get(timeout=60))
+    wait_for_samples(node, 1)
+    assert node.status().loss == pytest.approx((served - 9) ** 2)
+
+
+def test_a_topic_that_the_access_list_withholds_is_a_problem(fleet, tmp_path):
+    (tmp_path / "acl").write_text("topic readwrite shed\ntopic write secret\n")
+    topics = FLAT + '[[subscribe]]\ntopic = "secret"\nsilent_after_s = 0.2\n[publish]\ntopic = "out"'
+    with closing(Broker(tmp_path, f"allow_anonymous true\nacl_file {tmp_path}/acl")) as broker:
+        node = subscribed(subscriber(fleet, broker.start(), topics))
+        broker.publish(("secret", SAMPLE[1]), SAMPLE)
+        wait_for_samples(node, 1)
+        (problem,) = eventually(lambda: node.status().problems)
+        assert "'secret'" in problem and "access list" in problem and "shed" not in problem
+        assert node.metric("kernelmesh_mqtt_silent_topics") == 1
+
+
+def test_the_status_topic_follows_a_start_a_kill_and_a_stop(fleet, broker):
+    broker.start().subscribe("kernelmesh/one/status")
+    node = subscriber(fleet, broker, FLAT + '[publish]\ntopic = "out"', start=False)
+    for end in (node.kill, node.stop):
+        node.start()
+        assert broker.received.get(timeout=60) == b"online"
+        end()
+        assert broker.received.get(timeout=60) == b"offline"
 
 
 def test_unreadable_messages_are_counted_quietly_and_metrics_are_well_formed(fleet, broker):
@@ -168,7 +264,7 @@ def test_unreadable_messages_are_counted_quietly_and_metrics_are_well_formed(fle
 
 
 def test_password_and_tls(fleet, tmp_path):
-    self_signed(tmp_path)
+    make_certificates(tmp_path)
     member = Authority(tmp_path / "fleet").enroll("one", "node")
     users = tmp_path / "users"
     subprocess.run(
@@ -178,11 +274,11 @@ def test_password_and_tls(fleet, tmp_path):
     (tmp_path / "wrong").write_text("guessed\n")
     broker = Broker(
         tmp_path,
-        f"certfile {tmp_path}/broker.pem\nkeyfile {tmp_path}/broker.key\ncafile {member}/ca.pem\n"
+        f"certfile {tmp_path}/server.crt\nkeyfile {tmp_path}/server.key\ncafile {member}/ca.pem\n"
         f"require_certificate true\npassword_file {users}",
     )
     login = f'username = "pi"\ncert_file = "{member}/cert.pem"\nkey_file = "{member}/key.pem"\n'
-    trust = 'ca_file = "broker.pem"\n'
+    trust = 'ca_file = "ca.crt"\n'
     logins = {
         "good": f'{login}{trust}password_file = "right"',
         "guessing": f'{login}{trust}password_file = "wrong"',

@@ -1,5 +1,7 @@
 """From a config and messages to samples, on a clock that the test sets."""
 
+import itertools
+import json
 import math
 
 import numpy as np
@@ -10,30 +12,99 @@ from kernelmesh.schema.encoding import Encoder
 from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh_node.mqtt.assemble import Assembler
 from kernelmesh_node.mqtt.config import PASSWORD_VARIABLE, Subscription, load_config
-from kernelmesh_node.mqtt.connection import _MAX_WAITING, Inbox, Message
+from kernelmesh_node.mqtt.message import Message
+from kernelmesh_node.mqtt.rows import pack
+from kernelmesh_node.mqtt.silence import Silence
 
 DOOR = Input("door", Kind.CATEGORY, ("OFF", "ON"))
 ENCODER = Encoder(Schema((Input("temperature"), Input("humidity"), DOOR), "co2"))
 NAN = math.nan
 
 
+PAIR = '{topic = "t", field = "temperature"}, {topic = "c", field = "co2"}'
+ZIGBEE = '{topic = "zigbee2mqtt/+"}'
+NOW = 1.8e9
+_packet_ids = itertools.count(1)
+
+
+def live(at, topic, payload, qos=1, **flags):
+    text = payload if isinstance(payload, str) else json.dumps(payload)
+    return Message(topic, text.encode(), NOW + at, qos and next(_packet_ids), **flags)
+
+
+def backlog(since, at, *messages):
+    return [live(at, *message, backlog_since=NOW + since) for message in messages]
+
+
+class Feed:
+    """An assembler that is saved and restored after every message."""
+
+    def __init__(self, subscriptions, encoder=ENCODER):
+        self.subscriptions, self.encoder = subscriptions, encoder
+        self.saved, self.rows, self.repeats, self.unreadable = {}, [], 0, 0
+
+    def send(self, *messages):
+        for message in messages:
+            self._step(Assembler.assemble, [message])
+        return self
+
+    def away(self, since, was_kept=True):
+        return self._step(Assembler.note_gap, NOW + since, was_kept)
+
+    def packed(self):
+        self._step(Assembler.assemble, [], math.inf)
+        return pack(self.rows, self.encoder.schema, self.subscriptions)
+
+    def table(self):
+        """Each row's inputs and label. A label alone has the inputs that its window finds."""
+        packed, table, waiting = self.packed(), [], []
+        for (_, row), inputs, (since, until) in zip(
+            packed.rows, packed.batch.inputs.tolist(), packed.windows, strict=True
+        ):
+            if row.inputs is not None:
+                waiting.append((until, inputs))
+                table.append([*inputs, row.label])
+            elif found := [inputs for at, inputs in waiting if since <= at <= until]:
+                table.append([*found[-1], row.label])
+        return table
+
+    def learned(self):
+        """The temperature and the label of each labelled row."""
+        return [row[::3] for row in self.table() if not math.isnan(row[-1])]
+
+    def _step(self, method, *arguments):
+        assembler = Assembler(self.encoder, self.subscriptions, self.saved)
+        assembly = method(assembler, *arguments)
+        self.saved |= assembler.take_unsaved()
+        self.rows += assembly.rows
+        self.repeats += assembly.repeats
+        self.unreadable += len(assembly.unreadable)
+        return self
+
+
 @pytest.fixture
 def load(tmp_path):
-    def load(text):
+    def load(text, encoder=ENCODER):
         (tmp_path / "mqtt.toml").write_text(text)
-        return load_config(tmp_path / "mqtt.toml", ENCODER)
+        return load_config(tmp_path / "mqtt.toml", encoder, "shed", "0123456789")
 
     return load
 
 
 @pytest.fixture
-def run(load):
+def feed(load):
+    def feed(subscriptions, encoder=ENCODER):
+        return Feed(load(f"subscribe = [{subscriptions}]", encoder).subscriptions, encoder)
+
+    return feed
+
+
+@pytest.fixture
+def run(feed):
     def run(subscriptions, *messages, retained=()):
-        """Messages are (time, topic, payload). Each event comes back as its inputs and label."""
-        assembler = Assembler(ENCODER, load(f"subscribe = [{subscriptions}]").subscriptions)
-        inbox = [Message(topic, text.encode(), True, 0) for topic, text in retained]
-        inbox += [Message(topic, text.encode(), False, at) for at, topic, text in messages]
-        return [[*each.sample.inputs, each.label] for each in assembler.assemble(inbox).events]
+        """Messages are (time, topic, payload)."""
+        old = [live(0, topic, text, is_retained=True) for topic, text in retained]
+        return feed(subscriptions).send(*old, *(live(*each) for each in messages)).table()
 
     return run
 
@@ -60,6 +131,12 @@ def run(load):
         ),
         ('field = "humidity", path = "SDS.PM2.5"', '{"SDS":{"PM2.5":3}}', [NAN, 3, NAN, NAN]),
         ('field = "humidity", path = "values.1"', '{"values":[3,4]}', [NAN, 4, NAN, NAN]),
+        (
+            'fields = {temperature = "values.BME280_temperature", humidity = "values.humidity"}',
+            '{"values":[{"value_type":"humidity","value":"90"}]}',
+            [NAN, 90, NAN, NAN],
+        ),
+        ("trigger = true", '[{"n":"humidity","v":4},{"n":"co2","v":5}]', [NAN, 4, NAN, 5]),
         ('field = "temperature"', "23.7", [23.7, NAN, NAN, NAN]),
         ('field = "temperature"', '"23.7"\n', [23.7, NAN, NAN, NAN]),
         ('field = "temperature"', "nan", [NAN] * 4),
@@ -75,9 +152,8 @@ def test_payload_shapes(run, keys, payload, expected):
 
 def test_a_model_made_from_nested_messages_needs_no_fields():
     encoder = Encoder(Schema((Input("fields.temperature"),), "fields.co2"))
-    message = Message("air", b'{"fields": {"temperature": 22, "co2": 600}}', False, 0)
-    (event,) = Assembler(encoder, [Subscription("air")]).assemble([message]).events
-    assert (event.sample.inputs.tolist(), event.label) == ([22], 600)
+    message = live(0, "air", {"fields": {"temperature": 22, "co2": 600}})
+    assert Feed([Subscription("air")], encoder).send(message).table() == [[22, 600]]
 
 
 def test_readings_are_joined_until_they_go_stale(run):
@@ -124,11 +200,161 @@ def test_retained_messages_only_supply_readings_that_never_go_stale(run):
     np.testing.assert_equal(events, [[20, NAN, 1, NAN]])
 
 
-def test_a_full_inbox_counts_what_it_drops():
-    inbox = Inbox()
-    for index in range(_MAX_WAITING + 3):
-        inbox.put(Message("t", b"1", False, index))
-    assert (len(inbox), inbox.dropped, inbox.take(1)[0].arrived_at) == (_MAX_WAITING, 3, 0)
+def zigbee_rounds(*rounds, spacing_s):
+    """A message for each attribute, each with the last known value of all three."""
+    state = {"temperature": 19, "humidity": 39, "co2": 399, "linkquality": 80}
+    for number, values in enumerate(rounds):
+        for step, change in enumerate(zip(state, values, strict=False)):
+            state.update([change])
+            yield number * spacing_s + step / 10, json.dumps(state)
+
+
+@pytest.mark.parametrize("spacing_s", [3600, 0.5])
+@pytest.mark.parametrize("topic", ["zigbee2mqtt/office", "another/base/office"])
+def test_a_round_of_zigbee_messages_makes_one_sample(run, topic, spacing_s):
+    rounds = [(19, 40, 400), (21, 41, 500), (22, 42, 600)]
+    messages = [(0, topic, json.dumps({"temperature": 18, "linkquality": 1}))]
+    messages += [(9 + at, topic, text) for at, text in zigbee_rounds(*rounds, spacing_s=spacing_s)]
+    table = run(f'{{topic = "{topic}"}}', *messages)
+    np.testing.assert_equal(table[1:], [[t, h, NAN, co2] for t, h, co2 in rounds])
+
+
+def test_each_round_counts_in_a_room_where_nothing_changes(run):
+    rounds = zigbee_rounds(*[(19, 39, 399)] * 3, spacing_s=3600)
+    assert len(run(ZIGBEE, *((at, "zigbee2mqtt/a", text) for at, text in rounds))) == 3
+
+
+def test_whole_samples_in_quick_succession_stay_apart_on_a_zigbee_topic(feed):
+    messages = [live(0, "zigbee2mqtt/a", {"temperature": i, "co2": i}) for i in range(3)]
+    assert feed(ZIGBEE).send(*messages).learned() == [[0, 0], [1, 1], [2, 2]]
+
+
+def test_hourly_zigbee_readings_last_for_every_label_until_two_reports_are_missed(feed):
+    labels = [live(at, "c", str(at)) for at in (1, 900, 3599, 7400, 7600)]
+    sensor = live(0, "zigbee2mqtt/a", {"temperature": 20})
+    learned = feed(ZIGBEE + ', {topic = "c", field = "co2"}').send(sensor, *labels).learned()
+    assert learned == [[20, 1], [20, 900], [20, 3599], [20, 7400]]
+
+
+def test_keys_that_did_not_change_can_be_kept(feed):
+    def shelly(at, **components):
+        return live(at, "s", {"method": "NotifyStatus", "params": {"ts": NOW + at, **components}})
+
+    fields = 'fields = {temperature = "params.air.tC", humidity = "params.air.rh"}'
+    given = feed(f'{{topic = "s", changes_only = true, {fields}}}').send(
+        shelly(0, air={"tC": 20, "rh": 40}),
+        shelly(500, air={"tC": 21}),
+        shelly(501, cloud={"connected": False}),
+        shelly(1000, air={"tC": 22}),
+        shelly(1001, air={"rh": None}),
+        shelly(5000, air={"rh": 41}),
+    )
+    expected = [[20, 40], [21, 40], [22, 40], [22, NAN], [NAN, 41]]
+    np.testing.assert_equal([row[:2] for row in given.table()], expected)
+    assert given.unreadable == 0
+
+
+def test_a_short_backlog_is_joined_in_order_and_with_what_came_before(feed):
+    given = feed(PAIR).send(live(0, "t", "20")).away(1)
+    given.send(*backlog(1, 60, ("c", "400"), ("t", "21"), ("c", "500")))
+    assert given.learned() == [[20, 400], [21, 500]]
+
+
+def test_in_a_long_backlog_with_no_times_only_whole_samples_are_learned(feed):
+    given = feed(PAIR + ', {topic = "s"}').away(0)
+    whole = "s", {"humidity": 4, "co2": 600}
+    given.send(*backlog(0, 9000, ("t", "21"), ("c", "500"), whole))
+    np.testing.assert_equal(given.table()[1:], [[NAN, 4, NAN, 600]])
+    assert given.packed().undated == 1
+
+
+def test_a_backlog_is_not_joined_with_readings_that_the_broker_did_not_keep(feed):
+    given = feed(PAIR).send(live(0, "t", "20", qos=0)).away(1)
+    given.send(*backlog(1, 60, ("c", "400"), ("t", "29", 0), ("c", "500")))
+    assert (given.learned(), given.packed().undated) == ([], 2)
+
+
+def test_nothing_is_joined_across_an_outage_that_the_broker_forgot(feed):
+    given = feed(PAIR).send(live(0, "t", "20")).away(1, was_kept=False).send(live(9, "c", "400"))
+    assert (given.learned(), given.packed().unmatched) == ([], 1)
+
+
+def test_a_backlog_is_dated_by_each_sensors_clock_however_that_is_set(feed):
+    def air(at):
+        return "t", {"temperature": at, "time": NOW + at - 7200}
+
+    def reference(at):
+        return "c", {"co2": at, "timestamp": 1000 * (NOW + at + 500)}
+
+    given = feed('{topic = "t"}, {topic = "c", label_delay_s = 25}')
+    given.send(live(0, *reference(0)), live(1, *air(1))).away(2)
+    queued = air(1000), air(1020), reference(1030), reference(5000)
+    assert given.send(*backlog(2, 9000, *queued)).learned() == [[1000, 1030]]
+
+
+def test_a_delayed_label_finds_no_sample_in_an_outage(feed):
+    given = feed(
+        '{topic = "t", field = "temperature"}, {topic = "c", field = "co2", label_delay_s = 50}'
+    )
+    given.send(live(0, "t", "20")).away(10).send(*backlog(10, 40, ("t", "21"), ("c", "1")))
+    given.send(live(55, "c", "400"), live(60, "t", "22"), live(95, "c", "2"), live(111, "c", "500"))
+    assert given.learned() == [[20, 400], [22, 500]]
+
+
+@pytest.mark.parametrize(
+    ("extra", "times"),
+    [({}, 2), ({"sample_id": 7}, 1), ({"Time": "2026-01-02T03:04:05"}, 1), ({"time": 12}, 2)],
+)
+def test_a_message_with_an_id_or_a_time_counts_once(feed, extra, times):
+    twice = [live(at, "s", {"temperature": 1, "co2": 2} | extra) for at in (0, 1)]
+    assert len(feed('{topic = "s"}').send(*twice).learned()) == times
+
+
+def test_what_the_broker_sends_again_is_not_joined_with_later_readings(feed):
+    sent = [live(0, "t", "20"), live(1, "c", "400"), live(2, "t", "21")]
+    again = [each._replace(is_resent=True, backlog_since=NOW) for each in sent[1:]]
+    unseen = live(3, "c", "400", is_resent=True, backlog_since=NOW)
+    given = feed(PAIR).send(*sent).away(2).send(*again, unseen)
+    assert (given.learned(), given.repeats) == ([[20, 400], [21, 400]], 2)
+
+
+def test_the_record_of_repeats_is_bounded_and_keeps_the_latest():
+    assembler = Assembler(ENCODER, [Subscription("s")], {})
+    messages = [live(0, "s", {"temperature": 1, "sample_id": i}) for i in range(10_500)]
+    assembler.assemble(messages)
+    saved = assembler.take_unsaved()
+    assert sum(map(len, saved.values())) < 90_000
+    restored = Assembler(ENCODER, [Subscription("s")], saved)
+    assert [restored.assemble([messages[i]]).repeats for i in (600, -1, 0)] == [1, 1, 0]
+
+
+def test_each_site_in_a_topic_has_its_own_readings(feed):
+    encoder = Encoder(Schema((Input("temperature"), Input("humidity")), "co2", site="room"))
+    given = feed('{topic = "air/{site}/+"}', encoder).send(
+        live(0, "air/hall/t", {"temperature": 20}),
+        live(1, "air/attic/h", {"humidity": 40}),
+        live(2, "air/hall/h", {"humidity": 50}),
+    )
+    np.testing.assert_equal(given.table(), [[20, NAN, NAN], [NAN, 40, NAN], [20, 50, NAN]])
+    assert given.packed().batch.sites == ("hall", "attic", "hall")
+
+
+def test_a_leading_wildcard_leaves_dollar_topics_to_their_own_subscription(run):
+    both = '{topic = "+/air", field = "humidity"}, {topic = "$km/air", field = "temperature"}'
+    np.testing.assert_equal(run(both, (0, "$km/air", "20")), [[20, NAN, NAN, NAN]])
+
+
+def test_a_topic_is_silent_once_it_is_stale_and_quieter_than_it_has_ever_been():
+    door, spare = (
+        Subscription("d", stale_after_s=math.inf),
+        Subscription("x", silent_after_s=math.inf),
+    )
+    silence = Silence([Subscription("t"), door, spare])
+    silence.start(0)
+    assert (silence.topics(599), silence.topics(601)) == ([], ["t", "d"])
+    silence.note_heard(["t", "d"], 1000)
+    silence.note_heard(["t"], 4600)
+    assert (silence.topics(11_700), silence.topics(11_900)) == ([], ["t"])
 
 
 ANY = 'subscribe = [{topic = "s/#"}]\n'
@@ -149,6 +375,8 @@ ANY = 'subscribe = [{topic = "s/#"}]\n'
         ('subscribe = [{topic = "s", field = "co2"}]', "no sample can be made"),
         (ANY + 'publish.topic = "s/out"', "its own predictions"),
         (ANY + 'publish.topic = "out/#"', "cannot publish"),
+        (ANY + 'publish.topic = "out/{site}"', "init --site"),
+        (ANY + 'broker.status_topic = "+"', "cannot publish"),
         (ANY + 'broker.host = "mqtt://pi:1883"', "not a host name"),
         (ANY + 'broker.host = "pi:1883"', "not a host name"),
         (ANY + 'broker.password = "x"', "password_file"),

@@ -1,135 +1,181 @@
-"""Turns a run of messages into samples to predict and labels to learn."""
+"""Turns a run of messages into rows to predict and learn."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
-import numpy as np
+import msgspec
 
-from kernelmesh.arrays import Floats, Integers
 from kernelmesh.errors import InputError
+from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoder, Rejection
-from kernelmesh.schema.schema import SAMPLE_ID
+from kernelmesh.schema.schema import SAMPLE_ID, Job
 from kernelmesh_node.mqtt.config import Subscription
-from kernelmesh_node.mqtt.connection import Message
-from kernelmesh_node.mqtt.extract import extract
-from kernelmesh_node.mqtt.join import Joiner, Sample
+from kernelmesh_node.mqtt.extract import Content, extract
+from kernelmesh_node.mqtt.join import Joiner, Label, Moment, Readings, Report, Row
+from kernelmesh_node.mqtt.message import Message
+from kernelmesh_node.mqtt.repeats import Repeats
 from kernelmesh_node.mqtt.topics import overlap
 
-MAX_PAYLOAD_BYTES = 256 << 10
-
-
-class Event(NamedTuple):
-    """A new sample, a label, or both."""
-
-    sample: Sample | None  # None for a label that names its sample by id
-    is_new: bool
-    label: float  # NaN if there is none
-    sample_id: str
+_MAX_SITES = 4096
+_SITE_KEY = "site/"
 
 
 @dataclass
 class Assembly:
-    events: list[Event] = field(default_factory=list)
-    # Each is a subscription's topic, and why a message or a label on it was of no use.
-    unreadable: list[tuple[str, str]] = field(default_factory=list)
-    unmatched: list[tuple[str, str]] = field(default_factory=list)
+    rows: list[tuple[str, Row]] = field(default_factory=list)  # each with its site
+    heard: set[str] = field(default_factory=set)  # the subscriptions' topics
+    unreadable: list[tuple[str, str]] = field(default_factory=list)  # such a topic, and why
     rejections: list[Rejection] = field(default_factory=list)
     unknown_categories: int = 0
+    repeats: int = 0
 
 
-class _Reading(NamedTuple):
+class _Parsed(NamedTuple):
     message: Message
     subscription: Subscription
-    slots: Integers  # the inputs that the message names
+    content: Content
+    names: frozenset[str]  # those of the model's that it gives
 
 
 class Assembler:
-    def __init__(self, encoder: Encoder, subscriptions: Sequence[Subscription]) -> None:
-        self._encoder = encoder
+    def __init__(
+        self, encoder: Encoder, subscriptions: Sequence[Subscription], saved: Mapping[str, bytes]
+    ) -> None:
+        self._encoder, self._schema = encoder, encoder.schema
         self._subscriptions = subscriptions
-        self._by_topic = {each.topic: each for each in subscriptions}
         self._slots = {name: slot for slot, name in enumerate(encoder.schema.names)}
         # A sensor sends the same keys each time.
-        self._named_by = lru_cache(maxsize=8)(self._match)
-        self._joiner = Joiner(len(self._slots), max(each.label_delay_s for each in subscriptions))
+        self._names_in = lru_cache(maxsize=8)(lambda keys: frozenset(encoder.match(keys)))
+        self._repeats = Repeats(saved)
+        self._sites = {  # least recently heard first
+            key.removeprefix(_SITE_KEY): msgspec.msgpack.decode(value, type=Joiner)
+            for key, value in saved.items()
+            if key.startswith(_SITE_KEY)
+        }
+        self._unsaved: set[str] = set()
+        self._in_round = {site for site, joiner in self._sites.items() if joiner.open_round}
 
-    def assemble(self, messages: Sequence[Message]) -> Assembly:
+    @property
+    def next_round_closes_at(self) -> float:
+        rounds = (self._sites[site].open_round for site in self._in_round)
+        return min((each.closes_at for each in rounds if each), default=math.inf)
+
+    def assemble(self, messages: Sequence[Message], now: float = -math.inf) -> Assembly:
+        """`now` is a time by which all that was published has come."""
         assembly = Assembly()
-        readings, records = self._read(messages, assembly)
-        batch, rows, rejections, assembly.unknown_categories = self._encoder.records(records)
-        assembly.rejections += rejections
+        parsed = [each for message in messages if (each := self._parse(message, assembly))]
+        encoded = self._encoder.records([each.content.values for each in parsed])
+        assembly.rejections += encoded.rejections
+        assembly.unknown_categories = encoded.unknown_categories
         assembly.unreadable += [
-            (readings[row].subscription.topic, why) for row, _, why in rejections
+            (parsed[row].subscription.topic, reason) for row, _, reason in encoded.rejections
         ]
-        ids = batch.ids or [""] * len(batch)
-        for row, inputs, label, sample_id in zip(
-            rows.tolist(), batch.inputs, batch.labels.tolist(), ids, strict=True
-        ):
-            self._join(readings[row], inputs, label, sample_id, assembly)
+        for place, row in enumerate(encoded.rows.tolist()):
+            self._join(parsed[row], encoded.batch[place : place + 1], assembly)
+        for site in sorted(self._in_round):
+            if (this := self._sites[site].open_round) and this.closes_at <= now:
+                self._collect(site, self._sites[site].close_round(), assembly)
         return assembly
 
-    def _read(
-        self, messages: Sequence[Message], assembly: Assembly
-    ) -> tuple[list[_Reading], list[dict[str, object]]]:
-        readings, records = [], []
-        for message in messages:
-            subscription = self._subscription_for(message.topic)
-            # A retained message is of unknown age, which matters unless it can never go stale.
-            if not subscription or (message.retained and subscription.stale_after_s < math.inf):
-                continue
-            try:
-                if len(message.payload) > MAX_PAYLOAD_BYTES:
-                    raise InputError(f"a payload has at most {MAX_PAYLOAD_BYTES >> 10} KiB")
-                record = {**self._encoder.with_paths(extract(subscription, message.payload))}
-            except InputError as error:
-                assembly.unreadable.append((subscription.topic, str(error)))
-                continue
-            slots, lacks_id = self._named_by(tuple(record))
-            if lacks_id:
-                record[SAMPLE_ID] = None  # which makes a label on its own acceptable
-            readings.append(_Reading(message, subscription, slots))
-            records.append(record)
-        return readings, records
+    def note_gap(self, since: float, was_kept: bool) -> Assembly:
+        assembly = Assembly()
+        for site, joiner in self._sites.items():
+            self._collect(site, joiner.note_gap(since, was_kept), assembly)
+        return assembly
 
-    def _match(self, keys: tuple[str, ...]) -> tuple[Integers, bool]:
-        """The inputs that the keys name, and whether they name the target but no id."""
-        names = self._encoder.match(keys)
-        slots = np.array([self._slots[name] for name in names if name in self._slots], np.int64)
-        return slots, self._encoder.schema.target in names and SAMPLE_ID not in names
+    def take_unsaved(self) -> dict[str, bytes]:
+        """What has changed of the state that `saved` restores. An empty value removes its key."""
+        sites, self._unsaved = self._unsaved, set()
+        return self._repeats.take_unsaved() | {
+            _SITE_KEY + site: msgspec.msgpack.encode(self._sites[site])
+            if site in self._sites
+            else b""
+            for site in sites
+        }
 
-    def _subscription_for(self, topic: str) -> Subscription | None:
-        """There may be none, since a persistent session keeps an earlier config's topics."""
-        matching = (each for each in self._subscriptions if overlap(each.topic, topic))
-        return self._by_topic.get(topic) or next(matching, None)
+    def _parse(self, message: Message, assembly: Assembly) -> _Parsed | None:
+        # There may be none, since a persistent session keeps an earlier config's topics.
+        matching = (each for each in self._subscriptions if overlap(each.filter, message.topic))
+        if not (subscription := next(matching, None)):
+            return None
+        assembly.heard.add(subscription.topic)
+        # A retained message is of unknown age, which matters unless it can never go stale.
+        if message.is_retained and subscription.stale_after_s != math.inf:
+            return None
+        try:
+            content = extract(subscription, message.payload)
+        except InputError as error:
+            assembly.unreadable.append((subscription.topic, str(error)))
+            return None
+        values = {**self._encoder.with_paths(content.values)}
+        names = self._names_in(tuple(values))
+        if subscription.changes_only and names <= {self._schema.time, self._schema.site}:
+            return None
+        if self._schema.target in names and SAMPLE_ID not in names:
+            values[SAMPLE_ID] = None  # which makes a label on its own acceptable
+        if site := subscription.site_in(message.topic):
+            values[self._schema.site] = site
+        return _Parsed(message, subscription, content._replace(values=values), names)
 
-    def _join(
-        self, reading: _Reading, inputs: Floats, label: float, sample_id: str, assembly: Assembly
-    ) -> None:
-        (topic, _, retained, now), subscription, slots = reading
-        if len(slots):
-            self._joiner.update(topic, slots, inputs, now + subscription.stale_after_s)
-        if retained:
+    def _join(self, parsed: _Parsed, row: Batch, assembly: Assembly) -> None:
+        message = parsed.message
+        sensor_time = parsed.content.time
+        if row.times is not None and not math.isnan(row.times[0]):
+            sensor_time = float(row.times[0])
+        is_unique = bool(row.ids and row.ids[0]) or sensor_time is not None
+        if not message.is_retained and self._repeats.is_repeat(message, is_unique):
+            assembly.repeats += 1
             return
-        if len(slots) and subscription.trigger:
-            sample = self._joiner.make_sample(now)
-            is_own_label = not subscription.label_delay_s or bool(sample_id)
-            assembly.events.append(
-                Event(sample, True, label if is_own_label else math.nan, sample_id)
-            )
-            if is_own_label:
-                return
-        if math.isnan(label):
+        site = row.sites[0] if row.sites else ""
+        joiner = self._joiner_for(site)
+        is_queued, in_backlog = bool(message.packet_id), message.backlog_since is not None
+        earliest = message.backlog_since if is_queued else None
+        earliest = message.arrived_at if earliest is None else earliest
+        moment = Moment(earliest, message.arrived_at, is_queued, in_backlog)
+        if message.is_retained:
+            joiner.update(self._report(parsed, row, moment))
             return
-        if sample_id:
-            assembly.events.append(Event(None, False, label, sample_id))
-        elif earlier := self._joiner.sample_at(
-            now - subscription.label_delay_s, subscription.stale_after_s
-        ):
-            assembly.events.append(Event(earlier, False, label, ""))
-        else:
-            reason = "the label has no recent inputs to go with"
-            assembly.unmatched.append((subscription.topic, reason))
-            assembly.rejections.append(Rejection(0, self._encoder.schema.target, reason))
+        if sensor_time is not None:
+            moment = joiner.published_at(message.topic, moment, sensor_time)
+        self._collect(site, joiner.add(self._report(parsed, row, moment)), assembly)
+
+    def _report(self, parsed: _Parsed, row: Batch, moment: Moment) -> Report:
+        message, subscription, content, names = parsed
+        lasts_s, round_s = subscription.timing(content.is_zigbee)
+        cells, value = row.inputs[0].tolist(), float(row.labels[0])
+        inputs = {name: cells[self._slots[name]] for name in names if name in self._slots}
+        sample_id = row.ids[0] if row.ids else ""
+        # What a fleet forecasts is itself a reading.
+        is_reading = self._schema.job == Job.FORECAST and self._schema.target in names
+        makes_sample = is_reading or (
+            subscription.trigger and bool(inputs.keys() - {self._schema.time})
+        )
+        is_own = makes_sample and (not subscription.label_delay_s or bool(sample_id))
+        label = Label(value, is_own, subscription.label_delay_s, subscription.stale_after_s)
+        return Report(
+            message.topic,
+            Readings(inputs, moment, lasts_s),
+            None if math.isnan(value) else label,
+            makes_sample,
+            subscription.changes_only,
+            round_s,
+            sample_id,
+            math.nan if row.times is None else float(row.times[0]),
+        )
+
+    def _joiner_for(self, site: str) -> Joiner:
+        joiner = self._sites[site] = self._sites.pop(site) if site in self._sites else Joiner()
+        self._unsaved.add(site)
+        if len(self._sites) > _MAX_SITES:
+            del self._sites[oldest := next(iter(self._sites))]
+            self._in_round.discard(oldest)
+            self._unsaved.add(oldest)
+        return joiner
+
+    def _collect(self, site: str, rows: list[Row], assembly: Assembly) -> None:
+        assembly.rows += [(site, row) for row in rows]
+        self._unsaved.add(site)
+        (self._in_round.add if self._sites[site].open_round else self._in_round.discard)(site)

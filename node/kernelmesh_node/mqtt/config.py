@@ -13,11 +13,16 @@ from msgspec import Meta, Struct
 
 from kernelmesh.errors import InputError
 from kernelmesh.schema.encoding import Encoder
+from kernelmesh.schema.schema import Job, Schema
 from kernelmesh.schema.values import show_all
 from kernelmesh.service.transports.address import Address
-from kernelmesh_node.mqtt.topics import is_valid, overlap
+from kernelmesh_node.mqtt.topics import SITE, is_valid, overlap
 
 PASSWORD_VARIABLE = "KERNELMESH_MQTT_PASSWORD"
+STALE_AFTER_S = 600.0
+# In a steady room a Zigbee sensor reports about hourly. Zigbee2MQTT then sends a message for each
+# attribute, with the last known values of the others.
+_ZIGBEE_STALE_AFTER_S, _ZIGBEE_ROUND_S = 7500.0, 3.0
 _MAX_FILE_BYTES = 1 << 20
 _HOST = re.compile(r"[0-9A-Fa-f:.]*:[0-9A-Fa-f.]*:[0-9A-Fa-f.]*|[\w-]{1,63}(\.[\w-]{1,63})*\.?")
 _HINTS = {
@@ -40,7 +45,8 @@ class Broker(Struct, forbid_unknown_fields=True):
     cert_file: str | None = None
     key_file: str | None = None
     client_id: Name | None = None
-    persistent_session: bool = False
+    persistent_session: bool = True
+    status_topic: str | None = None
 
 
 class Subscription(Struct, forbid_unknown_fields=True):
@@ -50,9 +56,30 @@ class Subscription(Struct, forbid_unknown_fields=True):
     field: str = ""  # the name of the one value that a message holds
     fields: dict[str, str] = {}  # each name's path in the JSON
     path: str = ""  # where in the JSON to start
-    stale_after_s: Seconds = 600.0
+    time: str = ""  # the path of the sensor's own time, if it is not a usual one
+    stale_after_s: Seconds | None = None
+    silent_after_s: Seconds | None = None
+    round_s: Annotated[float, Meta(ge=0, le=3600)] | None = None
+    changes_only: bool = False  # whether a key that a message leaves out keeps its value
     trigger: bool = True  # whether a message with inputs makes a sample
     label_delay_s: Annotated[float, Meta(ge=0, le=1e9)] = 0.0
+
+    @property
+    def filter(self) -> str:
+        return self.topic.replace(SITE, "+")
+
+    def site_in(self, topic: str) -> str:
+        if SITE not in self.topic:
+            return ""
+        return topic.split("/")[self.topic.split("/").index(SITE)]
+
+    def timing(self, is_zigbee: bool = False) -> tuple[float, float]:
+        """How long a reading lasts, and how long a round of messages does."""
+        is_zigbee |= self.topic.startswith("zigbee2mqtt/")
+        lasts_s, round_s = (
+            (_ZIGBEE_STALE_AFTER_S, _ZIGBEE_ROUND_S) if is_zigbee else (STALE_AFTER_S, 0.0)
+        )
+        return self.stale_after_s or lasts_s, round_s if self.round_s is None else self.round_s
 
 
 class Publication(Struct, forbid_unknown_fields=True):
@@ -75,8 +102,9 @@ class Login(NamedTuple):
     username: str | None
     password: str | None
     tls: ssl.SSLContext | None
-    client_id: str | None
+    client_id: str
     persistent_session: bool
+    status_topic: str  # "" for none
 
 
 class MqttConfig(NamedTuple):
@@ -86,12 +114,18 @@ class MqttConfig(NamedTuple):
     unmapped: list[str]  # the model's names that no topic can supply
 
 
-def load_config(path: Path, encoder: Encoder) -> MqttConfig:
+def load_config(path: Path, encoder: Encoder, name: str, model_digest: str) -> MqttConfig:
+    """The node's name and its model's digest give the defaults that must differ between nodes."""
     try:
         file = msgspec.convert(tomllib.loads(_read_text(path)), _File)
+        broker = file.broker
+        broker.client_id = broker.client_id or f"kernelmesh-{name}-{model_digest[:8]}"
+        if broker.status_topic is None and file.publish:
+            broker.status_topic = f"kernelmesh/{name}/status"
         _check_topics(file)
+        _check_sites(file, encoder.schema)
         unmapped = _check_fields(file.subscribe, encoder)
-        return MqttConfig(_login(file.broker, path.parent), file.subscribe, file.publish, unmapped)
+        return MqttConfig(_login(broker, path.parent), file.subscribe, file.publish, unmapped)
     except (InputError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         problem = str(error).replace("`$.", "`")
         hint = next((hint for sign, hint in _HINTS.items() if sign in problem), "")
@@ -110,7 +144,7 @@ def _read_text(path: Path) -> str:
 
 
 def _check_topics(file: _File) -> None:
-    filters = [each.topic for each in file.subscribe]
+    filters = [each.filter for each in file.subscribe]
     for topic in filters:
         if not is_valid(topic, wildcards=True):
             raise InputError(
@@ -123,12 +157,24 @@ def _check_topics(file: _File) -> None:
             raise InputError(
                 f"{first!r} and {second!r} match the same messages; subscribe once, with `fields`"
             )
-    if file.publish:
-        topic = file.publish.topic
+    outputs = [file.publish.topic] if file.publish else []
+    for topic in outputs + ([file.broker.status_topic] if file.broker.status_topic else []):
         if not is_valid(topic, wildcards=False):
             raise InputError(f"cannot publish to {topic[:80]!r}; name one topic, with no + or #")
-        if heard := [each for each in filters if overlap(each, topic)]:
+    for topic in outputs:
+        if heard := [each for each in filters if overlap(each, topic.replace(SITE, "+"))]:
             raise InputError(f"the node would hear its own predictions: {heard[0]!r} has {topic!r}")
+
+
+def _check_sites(file: _File, schema: Schema) -> None:
+    topics = [each.topic for each in (*file.subscribe, file.publish) if each]
+    for topic in topics:
+        if SITE not in topic:
+            continue
+        if not schema.site:
+            raise InputError(f"{topic!r} names a site; make the model with `init --site`")
+        if topic.count(SITE) > 1 or SITE not in topic.split("/"):
+            raise InputError(f"{SITE} must be one whole level of {topic!r}")
 
 
 def _check_fields(subscriptions: list[Subscription], encoder: Encoder) -> list[str]:
@@ -148,9 +194,10 @@ def _check_fields(subscriptions: list[Subscription], encoder: Encoder) -> list[s
         names = {*matched} or {*inputs, target}
         supplied |= names
         has_trigger |= each.trigger and not names.isdisjoint(inputs)
+        has_trigger |= encoder.schema.job == Job.FORECAST and target in names
     if not has_trigger:
         raise InputError("no sample can be made: no topic has an input and `trigger = true`")
-    return [name for name in (*inputs, target) if name not in supplied]
+    return [name for name in (*inputs, target) if name and name not in supplied]
 
 
 def _login(broker: Broker, directory: Path) -> Login:
@@ -166,7 +213,13 @@ def _login(broker: Broker, directory: Path) -> Login:
     tls = _tls_context(broker, directory)
     address = Address(broker.host, broker.port or (8883 if tls else 1883))
     return Login(
-        address, broker.username, password, tls, broker.client_id, broker.persistent_session
+        address,
+        broker.username,
+        password,
+        tls,
+        broker.client_id or "",
+        broker.persistent_session,
+        broker.status_topic or "",
     )
 
 
@@ -181,6 +234,9 @@ def _tls_context(broker: Broker, directory: Path) -> ssl.SSLContext | None:
         raise InputError("`key_file` needs a `cert_file`")
     try:
         context = ssl.create_default_context(cafile=ca)
+        if ca:
+            # Python 3.13 asks for extensions that a CA made as mosquitto-tls(7) says does not have.
+            context.verify_flags &= ~ssl.VERIFY_X509_STRICT
         if certificate:
             # With no password given, OpenSSL would ask for one at the terminal.
             context.load_cert_chain(certificate, key, password="")

@@ -3,159 +3,213 @@
 import asyncio
 import logging
 import math
-from collections.abc import AsyncIterator, Iterator, Sequence
+import time
+from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
-from kernelmesh.errors import OverloadError, StorageError
-from kernelmesh.learners.base import Estimate
-from kernelmesh.predictions import Predictions, spelling, typed_classes
-from kernelmesh.schema.batch import Batch
-from kernelmesh.schema.encoding import Encoded
-from kernelmesh.schema.schema import SAMPLE_ID
+from kernelmesh.backoff import Backoff
+from kernelmesh.errors import StorageError
+from kernelmesh.schema.encoding import Rejection
 from kernelmesh.schema.values import show_all
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.observe.metrics import Metric, counter, gauge
-from kernelmesh_node.intake import Intake
-from kernelmesh_node.mqtt.assemble import Assembler, Event
-from kernelmesh_node.mqtt.config import Publication, load_config
-from kernelmesh_node.mqtt.connection import Connection, Message
+from kernelmesh_node.intake import Answer, Intake
+from kernelmesh_node.mqtt.assemble import Assembler, Assembly
+from kernelmesh_node.mqtt.config import load_config
+from kernelmesh_node.mqtt.publisher import Publisher
+from kernelmesh_node.mqtt.rows import Packed, pack
+from kernelmesh_node.mqtt.session import KEEPALIVE_S, BrokerError, Session
+from kernelmesh_node.mqtt.silence import Silence
 
 log = logging.getLogger(__name__)
 
-# Messages that came while the last group was being written share one write, up to this many.
-_GROUP_MESSAGES = 1000
-_GOODBYE_S, _DRAIN_S = 2.0, 10.0
+# Messages that came while the last group was being written share one write, up to these sizes.
+_GROUP_MESSAGES, _GROUP_CELLS = 1000, 100_000
+_FIRST_WAIT_S, _LONGEST_WAIT_S = 0.25, 5.0
+_DRAIN_S = 10.0
+# After a crash, a backlog is taken to be older than it is by up to this much.
+_SAVE_PERIOD_S = 120.0
+_UP_TO_DATE_KEY = "up_to_date_at"
 
 
 class MqttGateway:
     def __init__(self, path: Path, service: Service, intake: Intake) -> None:
-        login, subscriptions, self._publication, unmapped = load_config(path, intake.encoder)
-        if unmapped:
-            log.warning("No topic in %s supplies %s.", path, show_all(unmapped))
-        if login.password and not login.tls and not login.address.is_loopback:
+        member = service.member
+        config = load_config(path, intake.encoder, member.name, member.model.digest.hex())
+        self._login, self._subscriptions = config.login, config.subscriptions
+        if config.unmapped:
+            log.warning("No topic in %s supplies %s.", path, show_all(config.unmapped))
+        if config.login.password and not (config.login.tls or config.login.address.is_loopback):
             log.warning("The MQTT password travels unencrypted; set `tls = true` in %s.", path)
-        self._service = service
-        self._intake = intake
-        self._classes = typed_classes(intake.schema.classes)
-        self._assembler = Assembler(intake.encoder, subscriptions)
-        client_id = f"kernelmesh-{service.member.name}-{service.member.model.digest.hex()[:8]}"
-        self._connection = Connection(login, [each.topic for each in subscriptions], client_id)
+        self._service, self._intake = service, intake
+        self._group_size = min(_GROUP_MESSAGES, _GROUP_CELLS // (1 + len(intake.schema.inputs)))
+        self._publisher = Publisher(config, intake.schema)
+        self._silence = Silence(config.subscriptions)
+        self._session: Session | None = None
+        self._outage = f"the MQTT broker at {self._login.address} has not answered yet"
+        self._unsaved: dict[str, bytes] = {}
+        self._saved_at = -math.inf
         self._working = asyncio.Lock()
         self._listening: asyncio.Task[None] | None = None
-        self._messages = self._unreadable = self._refused = self._published = 0
+        self._messages = self._unreadable = self._repeats = self._dropped = 0
         self._complaints = Complaints(log)
         service.collectors.append(self._metrics)
-        service.problem_sources.append(lambda: self._connection.problem)
+        service.problem_sources.append(self._problem)
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
-        self._service.spawn(self._listen())
-        self._service.spawn(self._work())
+        saved = self._intake.saved_gateway_state()
+        self._assembler = Assembler(self._intake.encoder, self._subscriptions, saved)
+        self._up_to_date_at: float = msgspec.json.decode(saved.get(_UP_TO_DATE_KEY, b"0"))
+        self._service.spawn(self._stay_connected())
         try:
             yield
         finally:
             await self._stop()
 
-    async def _listen(self) -> None:
+    async def _stay_connected(self) -> None:
         self._listening = asyncio.current_task()
-        await self._connection.run()
-
-    async def _work(self) -> None:
+        backoff, is_flapping = Backoff(_FIRST_WAIT_S, _LONGEST_WAIT_S), False
+        topics = [each.filter for each in self._subscriptions]
         while True:
-            await self._connection.inbox.wait()
-            await self._take_group()
-            await asyncio.sleep(0)
+            session = self._session = Session(self._login, topics, self._up_to_date_at)
+            started_at = time.monotonic()
+            try:
+                await self._listen(session, quietly=is_flapping)
+            except BrokerError as error:
+                self._outage = f"no link to the MQTT broker at {self._login.address}: {error}"
+                self._complaints.warn(
+                    str(error), f"There is {self._outage}. The node keeps trying."
+                )
+            self._up_to_date_at = session.up_to_date_at
+            has_lasted = time.monotonic() - started_at > KEEPALIVE_S
+            is_flapping = session.was_accepted and not has_lasted
+            if has_lasted:
+                backoff.reset()
+            await asyncio.sleep(backoff.next_wait_s())
+
+    async def _listen(self, session: Session, quietly: bool) -> None:
+        await session.open()
+        self._silence.start(time.monotonic())
+        async with self._working:
+            gap = self._assembler.note_gap(self._up_to_date_at, session.was_kept)
+            await self._commit(session, gap, is_owed=False)
+        while True:
+            if session.is_subscribed and not quietly:
+                log.info("Subscribed at the MQTT broker at %s", self._login.address)
+                quietly = True
+            round_ends_in_s = self._assembler.next_round_closes_at - time.time()
+            await session.wait(min(max(round_ends_in_s, 0.05), _SAVE_PERIOD_S))
+            async with self._working:
+                await self._take_group(session)
 
     async def _stop(self) -> None:
-        """The broker has been told that these messages arrived, so they must not be lost."""
+        """Learn what has arrived, since the broker will not send QoS 0 again."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_DRAIN_S), self._working:
+                self._stop_listening()
+                if (session := self._session) and session.was_accepted:
+                    session.stop_reading()
+                    while session.inbox:
+                        await self._take_group(session)
+                    self._up_to_date_at = session.up_to_date_at
+                    await self._commit(session, Assembly(), is_owed=False)
+        self._stop_listening()
+        if self._session:
+            await self._session.close()
+
+    def _stop_listening(self) -> None:
         if self._listening:
             self._listening.cancel()
-            await asyncio.wait([self._listening], timeout=_GOODBYE_S)
-        with suppress(TimeoutError):
-            async with asyncio.timeout(_DRAIN_S):
-                await self._take_group()
-                while self._connection.inbox:
-                    await self._take_group()
 
-    async def _take_group(self) -> None:
-        async with self._working:
-            events = self._assemble(self._connection.inbox.take(_GROUP_MESSAGES))
-            # A sample with neither label nor id stays in memory, which spares the disk.
-            self._predict([each for each in events if not _is_journalled(each)])
-            await self._learn([each for each in events if _is_journalled(each)])
-        if self._publication and (payloads := self._payloads(events, self._publication)):
-            self._published += await self._connection.publish(self._publication, payloads)
-
-    def _assemble(self, messages: Sequence[Message]) -> list[Event]:
-        assembly = self._assembler.assemble(messages)
+    async def _take_group(self, session: Session) -> None:
+        messages = session.take(self._group_size)
+        self._up_to_date_at = session.up_to_date_at
+        is_up_to_date = session.is_subscribed and not (session.inbox or session.is_behind)
+        assembly = self._assembler.assemble(
+            [each for each in messages if not self._publisher.is_own(each.topic)],
+            time.time() if is_up_to_date else -math.inf,
+        )
+        self._silence.note_heard(assembly.heard, time.monotonic())
+        is_owed = any(each.packet_id for each in messages)
+        if assembly.rows or is_owed or time.monotonic() - self._saved_at >= _SAVE_PERIOD_S:
+            await self._commit(session, assembly, is_owed)
+        session.acknowledge(messages)
         self._messages += len(messages)
+        self._count(assembly)
+
+    async def _commit(self, session: Session, assembly: Assembly, is_owed: bool) -> None:
+        """Write the rows and the gateway's state. If the broker `is_owed`, insist on it."""
+        packed = pack(assembly.rows, self._intake.schema, self._subscriptions)
+        self._count_left_out(packed)
+        encoded = self._intake.encoder.check(packed.batch)
+        self._unsaved |= self._assembler.take_unsaved()
+        self._unsaved[_UP_TO_DATE_KEY] = msgspec.json.encode(self._up_to_date_at)
+        self._saved_at = time.monotonic()
+        backoff = Backoff(_FIRST_WAIT_S, _LONGEST_WAIT_S)
+        answer: Answer | None = None
+        while answer is None:
+            await self._intake.room()
+            try:
+                answer = await self._intake.learn(
+                    encoded, windows=packed.windows[encoded.rows], gateway_state=self._unsaved
+                )
+                self._unsaved = {}
+            except StorageError:
+                if is_owed:
+                    self._drop("mqtt_disk_failure", session.shed())
+                    await asyncio.sleep(backoff.next_wait_s())
+                else:
+                    self._drop("mqtt_disk_failure", len(packed.rows))
+                    answer = self._intake.predict(encoded)
+        self._publisher.publish(session, packed.rows, answer)
+
+    def _count(self, assembly: Assembly) -> None:
+        self._repeats += assembly.repeats
         self._unreadable += len(assembly.unreadable)
-        for topic, reason in assembly.unreadable + assembly.unmatched:
+        self._drop("mqtt_unreadable", len(assembly.unreadable) - len(assembly.rejections))
+        for topic, reason in assembly.unreadable:
             self._complaints.warn(topic, f"Skipped an MQTT message on {topic}: {reason}")
         self._intake.count_left_out(assembly.rejections, assembly.unknown_categories)
-        return assembly.events
 
-    def _predict(self, events: Sequence[Event]) -> None:
-        if events:
-            answer = self._intake.predict(self._encode(events))
-            _note_served(events, answer.estimate)
+    def _count_left_out(self, packed: Packed) -> None:
+        if packed.unmatched:
+            reason = "it has no recent inputs to go with"
+            self._complaints.warn(reason, f"Skipped an MQTT label: {reason}.")
+            rejection = Rejection(0, self._intake.schema.target, reason)
+            self._intake.count_left_out([rejection] * packed.unmatched, 0)
+        if packed.undated:
+            reason = "nothing says which readings they belong with; have sensors send their time"
+            self._complaints.warn(reason, f"Skipped messages in an MQTT backlog: {reason}.")
+        self._drop("mqtt_undated_backlog", packed.undated)
 
-    async def _learn(self, events: Sequence[Event]) -> None:
-        if not events:
-            return
-        ids = [event.sample_id for event in events]
-        try:
-            answer = await self._intake.learn(self._encode(events, ids))
-        except (OverloadError, StorageError) as error:
-            self._refused += len(events)
-            self._complaints.warn("", f"Dropping labelled MQTT samples: {error}")
-            self._predict([each for each in events if each.is_new])
-        else:
-            _note_served([events[row] for row in answer.rows], answer.estimate)
+    def _drop(self, cause: str, count: int) -> None:
+        if count:
+            self._intake.count_dropped(cause, count)
+            self._dropped += count if cause == "mqtt_disk_failure" else 0
 
-    def _encode(self, events: Sequence[Event], ids: Sequence[str] = ()) -> Encoded:
-        blank = np.full(len(self._intake.schema.inputs), np.nan)
-        inputs = np.array([each.sample.inputs if each.sample else blank for each in events])
-        labels = np.array([each.label for each in events])
-        return self._intake.encoder.check(Batch(inputs, labels, tuple(ids) if any(ids) else ()))
+    @property
+    def _is_subscribed(self) -> bool:
+        return self._session is not None and self._session.is_subscribed
 
-    def _payloads(self, events: Sequence[Event], publication: Publication) -> list[bytes]:
-        served = [
-            (sample.served, sample_id)
-            for sample, is_new, _, sample_id in events
-            # With every reading missing, a prediction would be a guess that looks like a value.
-            if is_new and sample and sample.served and not np.isnan(sample.inputs).all()
-        ]
-        if not served:
-            return []
-        estimates, ids = zip(*served, strict=True)
-        predictions = Predictions(Estimate.join(estimates), np.arange(len(ids)), [], self._classes)
-        if publication.bare:
-            return [spelling(each).encode() for each in predictions.values if each is not None]
-        return [
-            msgspec.json.encode(each.to_dict() | ({SAMPLE_ID: sample_id} if sample_id else {}))
-            for each, sample_id in zip(predictions, ids, strict=True)
-        ]
+    def _problem(self) -> str:
+        return self._silence.problem(time.monotonic()) if self._is_subscribed else self._outage
 
     def _metrics(self) -> Iterator[Metric]:
-        dropped = self._connection.inbox.dropped + self._refused
-        yield gauge("mqtt_connected", "1 while subscribed at the broker.", self._connection.is_up)
+        is_behind = self._is_subscribed and self._session is not None and self._session.is_behind
+        silent = len(self._silence.topics(time.monotonic())) if self._is_subscribed else 0
+        yield gauge("mqtt_connected", "1 while subscribed at the broker.", self._is_subscribed)
+        yield gauge("mqtt_behind", "1 while working through a backlog.", is_behind)
+        yield gauge("mqtt_silent_topics", "Subscriptions on which nothing is coming.", silent)
         yield counter("mqtt_messages", "Messages taken from the broker.", self._messages)
         yield counter("mqtt_unreadable_messages", "Of those, ones of no use.", self._unreadable)
-        yield counter("mqtt_dropped_messages", "Lost to a full queue or a failing disk.", dropped)
-        yield counter("mqtt_published_messages", "Predictions sent.", self._published)
-
-
-def _is_journalled(event: Event) -> bool:
-    return bool(event.sample_id) or not math.isnan(event.label)
-
-
-def _note_served(events: Sequence[Event], estimate: Estimate) -> None:
-    for row, event in enumerate(events):
-        if event.is_new and event.sample:
-            event.sample.served = estimate[row : row + 1]
+        yield counter("mqtt_repeated_messages", "Of those, ones taken before.", self._repeats)
+        yield counter("mqtt_dropped_messages", "QoS 0, lost to a failing disk.", self._dropped)
+        yield counter("mqtt_published_messages", "Predictions sent.", self._publisher.sent)
+        yield counter(
+            "mqtt_withheld_messages", "Predictions too old to send.", self._publisher.withheld
+        )

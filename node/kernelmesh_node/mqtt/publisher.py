@@ -1,0 +1,62 @@
+"""Sends predictions to the broker, while they are current."""
+
+import math
+import time
+from collections.abc import Sequence
+
+import msgspec
+
+from kernelmesh.predictions import Prediction, Predictions, spelling, typed_classes
+from kernelmesh.schema.schema import SAMPLE_ID, Schema
+from kernelmesh_node.intake import Answer
+from kernelmesh_node.mqtt.backlog import CURRENT_S
+from kernelmesh_node.mqtt.config import MqttConfig
+from kernelmesh_node.mqtt.join import Row
+from kernelmesh_node.mqtt.session import Session
+from kernelmesh_node.mqtt.topics import SITE, as_level
+
+
+class Publisher:
+    def __init__(self, config: MqttConfig, schema: Schema) -> None:
+        self.sent = self.withheld = 0
+        self._publication = config.publication
+        self._status_topic = config.login.status_topic
+        self._current_s = CURRENT_S + max(each.timing()[1] for each in config.subscriptions)
+        self._schema = schema
+        self._classes = typed_classes(schema.classes)
+
+    def is_own(self, topic: str) -> bool:
+        return topic == self._status_topic
+
+    def publish(self, session: Session, rows: Sequence[tuple[str, Row]], answer: Answer) -> None:
+        if not (to := self._publication):
+            return
+        predictions = Predictions(answer.estimate, answer.rows, answer.rejections, self._classes)
+        oldest = time.time() - self._current_s
+        for (site, row), prediction in zip(rows, predictions, strict=True):
+            if prediction.value is None or not self._has_reading(row):
+                continue
+            is_current = not row.moment.in_backlog and row.moment.latest >= oldest
+            topic = to.topic.replace(SITE, as_level(site))
+            payload = (
+                spelling(prediction.value).encode()
+                if to.bare
+                else self._json(site, row, prediction)
+            )
+            if is_current and session.publish(topic, payload, to.qos, to.retain):
+                self.sent += 1
+            else:
+                self.withheld += 1
+
+    def _has_reading(self, row: Row) -> bool:
+        """With every reading missing, a prediction would be a guess that looks like a value."""
+        if row.inputs is None:
+            return False
+        readings = [*row.inputs.values(), *([row.label] if self._schema.horizons else [])]
+        return not all(map(math.isnan, readings))
+
+    def _json(self, site: str, row: Row, prediction: Prediction) -> bytes:
+        names = {SAMPLE_ID: row.sample_id, self._schema.site: site}
+        return msgspec.json.encode(
+            prediction.to_dict() | {key: name for key, name in names.items() if name}
+        )
