@@ -23,7 +23,8 @@ def total(counter: str) -> str:
 
 def per_sample(counter: str, by: str = "") -> str:
     """A window with no samples gives a gap, where plain division would give infinity."""
-    return f"{rate(counter, by)} / ({rate('samples', by)} > 0)"
+    samples = "scored_samples" if counter.endswith("loss") else "samples"
+    return f"{rate(counter, by)} / ({rate(samples, by)} > 0)"
 
 
 def bits_per_sample_so_far(counter: str) -> str:
@@ -171,9 +172,29 @@ FLEET = [
         {
             "problems": "sum(kernelmesh_problems)",
             "suspect sensors": "sum(max by (origin) (kernelmesh_origin_suspect))",
-            "samples rejected per second": rate("rejected_samples"),
+            "rows dropped per second": rate("dropped"),
         },
     ).axis_soft_max(1),
+]
+
+WARNINGS = rate("warnings", "input, kind")
+DOUBTS = [
+    chart(
+        "Answers with a warning",
+        "The share of all answers, by the input that is out of range, stuck or missing.",
+        "percentunit",
+        {"{{input}} {{kind}}": f"{WARNINGS} / scalar({rate('predictions')} > 0)"},
+    )
+    .axis_soft_max(0.1)
+    .no_value("No warnings"),
+    chart(
+        "Suspect references",
+        "1 while any member suspects that origin's labels.",
+        "short",
+        {"{{origin}}": "max by (origin) (kernelmesh_origin_suspect)"},
+    )
+    .decimals(0)
+    .axis_soft_max(1),
 ]
 
 
@@ -193,7 +214,7 @@ def build() -> str:
             .current(window)
         )
     )
-    panels: list[Any] = [*FIGURES, *BITS, *BY_NODE, *FLEET]
+    panels: list[Any] = [*FIGURES, *BITS, *BY_NODE, *FLEET, *DOUBTS]
     for number, panel in enumerate(panels, 1):
         board.with_panel(panel.id(number))
     return JSONEncoder(sort_keys=True, indent=1, ensure_ascii=False).encode(board.build())

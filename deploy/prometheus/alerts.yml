@@ -89,3 +89,27 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} cannot reach its MQTT broker. Its log says why."
+
+      - alert: KernelmeshMqttSilent
+        expr: last_over_time(kernelmesh_mqtt_silent_topics[35m]) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} hears nothing on a topic. Run `kernelmesh status` on it."
+
+      - alert: KernelmeshMqttDropped
+        expr: increase(kernelmesh_dropped_total{cause=~"mqtt_.+"}[50m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} is dropping MQTT messages. Its log says why."
+
+      # One odd reading is normal, even among the three of a sensor that reports by the hour.
+      - alert: KernelmeshInputDoubtful
+        expr: |
+          increase(kernelmesh_warnings_total{kind=~"out_of_range|stuck|missing"}[3h])
+          > ignoring (kind, input) group_left ()
+          clamp_min(increase(kernelmesh_predictions_total[3h]) / 5, 1.5)
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} warns of {{ $labels.input }} ({{ $labels.kind }}). Check the sensor."

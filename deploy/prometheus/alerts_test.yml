@@ -173,3 +173,49 @@ tests:
           - exp_labels: {severity: warning, instance: roof}
             exp_annotations:
               summary: roof cannot reach its MQTT broker. Its log says why.
+
+  - name: a topic falls silent, and comes back
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_mqtt_silent_topics{instance="roof"}', values: 0 1x10 0x5}
+    alert_rule_test:
+      - {alertname: KernelmeshMqttSilent, eval_time: 5m}
+      - alertname: KernelmeshMqttSilent
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof}
+            exp_annotations:
+              summary: "roof hears nothing on a topic. Run `kernelmesh status` on it."
+      - {alertname: KernelmeshMqttSilent, eval_time: 13m}
+
+  - name: messages are dropped, and rejections have their own alert
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_dropped_total{instance="roof", cause="mqtt_unreadable"}', values: 0x10 1x70}
+      - {series: 'kernelmesh_dropped_total{instance="roof", cause="rejected"}', values: 0+1x80}
+    alert_rule_test:
+      - {alertname: KernelmeshMqttDropped, eval_time: 9m}
+      - alertname: KernelmeshMqttDropped
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof, cause: mqtt_unreadable}
+            exp_annotations:
+              summary: "roof is dropping MQTT messages. Its log says why."
+      - {alertname: KernelmeshMqttDropped, eval_time: 63m}
+
+  - name: an input stays out of range, while an odd gap and an untrained model are fine
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_predictions_total{instance="roof"}', values: 0+10x600}
+      - {series: 'kernelmesh_warnings_total{instance="roof", kind="out_of_range", input="rh"}', values: _x199 10+10x100 1010x300}
+      - {series: 'kernelmesh_warnings_total{instance="roof", kind="missing", input="t"}', values: 0+1x600}
+      - {series: 'kernelmesh_warnings_total{instance="roof", kind="untrained"}', values: 0+10x600}
+    alert_rule_test:
+      - {alertname: KernelmeshInputDoubtful, eval_time: 240m}
+      - alertname: KernelmeshInputDoubtful
+        eval_time: 260m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof, kind: out_of_range, input: rh}
+            exp_annotations:
+              summary: "roof warns of rh (out_of_range). Check the sensor."
+      - {alertname: KernelmeshInputDoubtful, eval_time: 460m}

@@ -24,6 +24,10 @@ SERIES = {
     "kernelmesh_origin_suspect": ((0, 0), (1, 0)),
     "kernelmesh_certificate_expiry_timestamp_seconds": ((1e9, 0), (1e5, 0)),
     "kernelmesh_mqtt_connected": ((1, 0), (0, 0)),
+    "kernelmesh_mqtt_silent_topics": ((0, 0), (1, 0)),
+    'kernelmesh_dropped_total cause="mqtt_unreadable"': ((7, 0), (7, 1)),
+    "kernelmesh_predictions_total": ((0, 1), (0, 1)),
+    'kernelmesh_warnings_total kind="stuck", input="a"': ((0, 0.02), (0, 1)),
 }
 MINUTES, FAILED_SCRAPE_AT = 300, 180
 

@@ -26,6 +26,10 @@ PANELS = json.loads((GRAFANA / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 
 
+def names_in(text):
+    return set(re.findall(r"kernelmesh_\w+", text))
+
+
 @pytest.fixture
 def prometheus(tmp_path):
     """Runs the shipped configuration, only faster. Gives a function to query it."""
@@ -60,10 +64,14 @@ def prometheus(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("method", "others_weights"),
-    [("consensus", "kernelmesh_kernel_weight"), ("omkl", "kernelmesh_expert_weight")],
+    ("method", "absent"),
+    [
+        ("consensus", {"kernel_weight", "warnings_total"}),
+        ("omkl", {"expert_weight", "warnings_total"}),
+    ],
 )
-def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, others_weights):
+def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, absent):
+    absent = {f"kernelmesh_{name}" for name in absent}
     fleet.use_model(make_model(method))
     authority = Authority(tmp_path / "fleet")
     mqtt = tmp_path / "mqtt.toml"
@@ -82,10 +90,13 @@ def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, oth
     eventually(lambda: prometheus("kernelmesh_samples_total") == [100, 100])
     eventually(lambda: prometheus("kernelmesh_origins") == [2, 2])
 
-    assert [query for query in QUERIES if not prometheus(query)] == []
+    empty = [query for query in QUERIES if not prometheus(query)]
+    assert [
+        query for query in empty if "_weight" in query or absent.isdisjoint(names_in(query))
+    ] == []
     expressions = " ".join(QUERIES + [rule["expr"] for rule in RULES])
-    names = set(re.findall(r"kernelmesh_\w+", expressions))
-    assert {name for name in names if not prometheus(name)} == {others_weights}
+    names = names_in(expressions)
+    assert {name for name in names if not prometheus(name)} == absent
 
     def shown(title):
         return prometheus(

@@ -214,7 +214,9 @@ def test_a_round_of_zigbee_messages_is_learned_and_published_once(fleet, broker)
 
 def test_a_topic_that_the_access_list_withholds_is_a_problem(fleet, tmp_path):
     (tmp_path / "acl").write_text("topic readwrite shed\ntopic write secret\n")
-    topics = FLAT + '[[subscribe]]\ntopic = "secret"\nsilent_after_s = 0.2\n[publish]\ntopic = "out"'
+    topics = (
+        FLAT + '[[subscribe]]\ntopic = "secret"\nsilent_after_s = 0.2\n[publish]\ntopic = "out"'
+    )
     with closing(Broker(tmp_path, f"allow_anonymous true\nacl_file {tmp_path}/acl")) as broker:
         node = subscribed(subscriber(fleet, broker.start(), topics))
         broker.publish(("secret", SAMPLE[1]), SAMPLE)

@@ -57,6 +57,9 @@ class MqttGateway:
         self._listening: asyncio.Task[None] | None = None
         self._messages = self._unreadable = self._repeats = self._dropped = 0
         self._complaints = Complaints(log)
+        # A counter that starts at zero shows its first rise to Prometheus.
+        for cause in ("mqtt_unreadable", "mqtt_undated_backlog", "mqtt_disk_failure"):
+            self._drop(cause, 0)
         service.collectors.append(self._metrics)
         service.problem_sources.append(self._problem)
 
@@ -188,9 +191,8 @@ class MqttGateway:
         self._drop("mqtt_undated_backlog", packed.undated)
 
     def _drop(self, cause: str, count: int) -> None:
-        if count:
-            self._intake.count_dropped(cause, count)
-            self._dropped += count if cause == "mqtt_disk_failure" else 0
+        self._intake.count_dropped(cause, count)
+        self._dropped += count if cause == "mqtt_disk_failure" else 0
 
     @property
     def _is_subscribed(self) -> bool:
