@@ -6,7 +6,6 @@ MAX_INPUTS = 2_048
 MAX_CLASSES = 64
 MAX_CATEGORIES = 256
 MAX_ORIGINS = 4_096
-MAX_PENDING_LABELS = 10_000
 MAX_BATCH_VALUES = 1 << 21  # rows times inputs
 MAX_WAITING_BYTES = 256 << 20  # in memory; a service has its own bound, on disk
 MAX_PRODUCERS = 100_000
