@@ -7,6 +7,7 @@ import uvloop
 
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.rehearsal import check_model
+from kernelmesh.member.streams import stream_models
 from kernelmesh.service.lifecycle import Config, Service
 from kernelmesh.service.options import service_options
 from kernelmesh.service.startup import fresh_rng, start_up
@@ -25,8 +26,8 @@ def command(**options: Any) -> None:
     """
     model, method, timing, config = start_up(**options)
     check_model(model, method)
-    pooling = method.pooling_for_centre()(model)
-    uvloop.run(_serve(Centre(model, pooling, timing, fresh_rng()), config))
+    poolings = [*map(method.pooling_for_centre(), stream_models(model))]
+    uvloop.run(_serve(Centre(model, poolings, timing, fresh_rng()), config))
 
 
 async def _serve(centre: Centre, config: Config) -> None:

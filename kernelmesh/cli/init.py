@@ -10,12 +10,11 @@ import numpy as np
 
 from kernelmesh.arrays import Floats
 from kernelmesh.cli.display import format_bytes, print_table
+from kernelmesh.cli.job_options import fit_to_job, job_options, method_for, read_for_job
 from kernelmesh.cli.model_options import (
     live_method_option,
     model_options,
-    read_dataset,
     report_dataset,
-    target_option,
 )
 from kernelmesh.embedded import Learner
 from kernelmesh.errors import InputError
@@ -23,9 +22,12 @@ from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import live_method
 from kernelmesh.learners.settings import parse_settings
 from kernelmesh.limits import MAX_MODEL_BYTES
+from kernelmesh.member.streams import build_model
 from kernelmesh.schema.schema import Input, Kind
 from kernelmesh.schema.times import DAY_SECONDS
 from kernelmesh.schema.values import show_all
+from kernelmesh.series.planning import Plan
+from kernelmesh.series.steps import spell_duration
 from kernelmesh.service.storage.files import write_whole
 from kernelmesh.tables.dataset import Dataset
 from kernelmesh.tables.ranges_file import load_ranges
@@ -38,7 +40,7 @@ _FEW_ROWS = 30
 @click.argument(
     "sample", required=False, type=click.Path(exists=True, dir_okay=False, path_type=Path)
 )
-@target_option
+@job_options
 @click.option(
     "-o",
     "--output",
@@ -47,13 +49,16 @@ _FEW_ROWS = 30
     show_default=True,
     help="Where to write the model file.",
 )
+@click.option("--site", metavar="COL", help="The column that says which device took a row.")
 @model_options
 @live_method_option
 @click.option("--force", is_flag=True, help="Replace a different model file.")
 @click.option("--list-settings", is_flag=True, help="Show what --set can change, and stop.")
 def command(
     sample: Path | None,
-    target: str | None,
+    targets: tuple[str, ...],
+    plan: Plan,
+    site: str | None,
     output: Path,
     method: str,
     settings: dict[str, str],
@@ -74,7 +79,7 @@ def command(
       door = ["open", "closed"]
       when = "time"
     """
-    chosen = live_method(method)
+    chosen = live_method(method_for(plan, method))
     if list_settings:
         print_table(["setting", "default", "meaning"], _describe_settings(chosen), text_columns=3)
         return
@@ -84,7 +89,13 @@ def command(
         raise InputError(f"{output} is the sample; give the model file another name with -o")
     parse_settings(chosen.settings, settings)  # before a long read
     is_drawn = sample.suffix.lower() == ".toml"
-    dataset = (load_ranges if is_drawn else read_dataset)(sample, target, reading)
+    if not is_drawn:
+        dataset = read_for_job(sample, targets, plan, reading, site=site)
+    elif plan.watch or site:
+        raise click.UsageError("--watch and --site need a SAMPLE of real rows")
+    else:
+        dataset = load_ranges(sample, targets[0] if targets else None, reading)
+        dataset = fit_to_job(dataset, targets[1:], plan)
 
     schema, rows = dataset.schema, len(dataset.batch)
     print_table(["column", "read as", "values"], _describe_columns(dataset), text_columns=3)
@@ -94,13 +105,13 @@ def command(
     batch = dataset.batch
     if dataset.times is not None:
         batch = batch[np.argsort(dataset.times, kind="stable")]
-    model = chosen.build_model(schema, batch, settings)
+    model = build_model(chosen, schema, batch, settings)
     Learner.from_model(model)  # which refuses what a node would
     data = model.to_bytes()
     verb = "Wrote" if _save(output, data, force) else "Unchanged:"
     click.echo(
-        f"{verb} {output} ({format_bytes(len(data))}): {method}, {schema.task} of "
-        f"{schema.target}, from {'typed ranges' if is_drawn else f'{rows:,} rows'}."
+        f"{verb} {output} ({format_bytes(len(data))}): {chosen.name}, {schema.purpose}, "
+        f"from {'typed ranges' if is_drawn else f'{rows:,} rows'}."
     )
     click.echo(f"Its digest is {model.digest.hex()}. Copy this one file to every node.")
 
@@ -143,9 +154,16 @@ def _describe_settings(method: Method) -> Iterator[Sequence[str]]:
 def _describe_columns(dataset: Dataset) -> Iterator[Sequence[str]]:
     schema, batch = dataset.schema, dataset.batch
     for field, column in zip(schema.inputs, batch.inputs.T, strict=True):
-        yield _printable(field.name), field.kind.value, _describe_values(field, column)
-    target = Input(schema.target, Kind.CATEGORY if schema.classes else Kind.NUMBER, schema.classes)
-    yield _printable(target.name), f"target, {schema.task}", _describe_values(target, batch.labels)
+        role = "target, regression" if field.name in schema.other_targets else field.kind.value
+        yield _printable(field.name), role, _describe_values(field, column)
+    if schema.target:
+        kind = Kind.CATEGORY if schema.classes else Kind.NUMBER
+        values = _describe_values(Input(schema.target, kind, schema.classes), batch.labels)
+        yield _printable(schema.target), f"target, {schema.task}", values
+    if schema.step_s:
+        yield _printable(schema.time), "step", spell_duration(schema.step_s)
+    if batch.sites:
+        yield _printable(schema.site), "site", show_all(sorted(set(batch.sites)), 6)
     for name in dataset.left_out:
         yield _printable(name), "left out", ""
 

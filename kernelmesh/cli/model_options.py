@@ -28,18 +28,6 @@ def _read_settings(
     return settings
 
 
-def _only_one(
-    context: click.Context, option: click.Parameter, names: tuple[str, ...]
-) -> str | None:
-    if len(set(names)) > 1:
-        raise click.BadParameter("a model has one target; make a model file for each")
-    return names[0] if names else None
-
-
-target_option = click.option(
-    "--target", multiple=True, metavar="COL", callback=_only_one, help="The column to predict."
-)
-
 # Adds the parameters `reading` and `settings`.
 model_options = combine(
     click.option("--ignore", multiple=True, metavar="COL", help="Leave out a column. Repeatable."),

@@ -2,15 +2,15 @@
 
 import csv
 import sys
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import click
 
-from kernelmesh.cli.spreadsheet import as_text
+from kernelmesh.cli.spreadsheet import table_rows
 from kernelmesh.cli.streaming import open_chunks, report_skipped, streaming_options
-from kernelmesh.client import Client, Prediction, Predictions
+from kernelmesh.client import Client
 from kernelmesh.errors import InputError
+from kernelmesh.predictions import keys
 from kernelmesh.service.transports.address import Address
 from kernelmesh.tables.reading import Dialect
 
@@ -28,7 +28,8 @@ def command(
     """Ask a node to predict each row of DATA, and print CSV of `prediction` and `warnings`.
 
     DATA is CSV, JSON Lines, a workbook or Parquet, or - for standard input. The node learns
-    nothing. A bad row is reported with its line number, and its cells are left empty.
+    nothing. A bad row is reported with its line number, and its cells are left empty. A fleet that
+    forecasts has a prediction for each horizon, and one that watches has `score`, `alarm`, `input`.
     """
     # Taken now, since a progress bar diverts sys.stdout to the terminal.
     output = sys.stdout
@@ -36,8 +37,8 @@ def command(
     predicted = 0
     with Client(node, tls, retry_s=retry) as client:
         schema = client.schema()
-        extras = [f"probability_{each}" for each in schema.classes] or ["lower", "upper"]
-        header = ["prediction", *(extras if uncertainty else ()), "warnings"]
+        header = keys(schema, intervals=uncertainty and not schema.classes)
+        header += [f"probability_{each}" for each in schema.classes if uncertainty]
         with open_chunks(
             data, schema, dialect, labels=False, show_progress=not output.isatty()
         ) as chunks:
@@ -45,21 +46,9 @@ def command(
                 predictions = client.predict(chunk.encoded, skip_bad=True)
                 report_skipped(chunk, predictions.rejections)
                 if index == 0:
-                    writer.writerow(header)
-                writer.writerows(_rows(predictions, schema.classes, len(header) - 2))
+                    writer.writerow([*header, "warnings"])
+                writer.writerows(table_rows(predictions, header))
                 output.flush()
                 predicted += len(predictions.rows)
     if not predicted:
         raise InputError("no row could be predicted")
-
-
-def _rows(predictions: Predictions, classes: Sequence[str], extras: int) -> Iterable[list[object]]:
-    cells = dict(zip(predictions.classes, map(as_text, classes), strict=True))
-    values = [each if each is None else cells.get(each, each) for each in predictions.values]
-    for value, prediction in zip(values, predictions, strict=True):
-        spread = (_uncertainty(prediction) if extras else []) or [None] * extras
-        yield [value, *spread, as_text("; ".join(prediction.warnings))]
-
-
-def _uncertainty(prediction: Prediction) -> Sequence[float | None]:
-    return prediction.interval or [*(prediction.probabilities or {}).values()]

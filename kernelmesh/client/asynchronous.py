@@ -68,6 +68,9 @@ class AsyncClient:
     ) -> Explanations:
         return await self._run(self._session.explain(samples, skip_bad))
 
+    async def accept(self, site: str | None = None) -> list[str]:
+        return await self._run(self._session.accept(site))
+
     async def progress(self, producer: str) -> Progress:
         return await self._run(self._session.progress(producer))
 

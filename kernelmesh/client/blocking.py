@@ -82,6 +82,10 @@ class Client:
         """How much each input moved each prediction. With no samples, explain typical rows."""
         return self._run(self._session.explain(samples, skip_bad))
 
+    def accept(self, site: str | None = None) -> list[str]:
+        """As `kernelmesh accept`. Returns the sites whose change is now normal."""
+        return self._run(self._session.accept(site))
+
     def progress(self, producer: str) -> Progress:
         """The highest-numbered message that the node has taken from a producer."""
         return self._run(self._session.progress(producer))

@@ -19,6 +19,7 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
+from kernelmesh.arrays import Floats
 from kernelmesh.backoff import Backoff
 from kernelmesh.errors import InputError, OverloadError
 from kernelmesh.explanations import Explanations
@@ -111,6 +112,9 @@ class Session:
         reply = yield from self._call(Call("GetProgress", api.ProgressRequest(producer=producer)))
         return Progress(producer, reply.sequence, reply.bookmark)
 
+    def accept(self, site: str | None) -> Steps[list[str]]:
+        return list((yield from self._call(Call("Accept", api.AcceptRequest(site=site)))).sites)
+
     def predict(self, samples: Samples | Encoded, skip_bad: bool) -> Steps[Predictions]:
         receipt = yield from self._send("Predict", samples, None, skip_bad, True, None)
         assert receipt.predictions is not None
@@ -184,6 +188,7 @@ class Session:
             raise InputError(f"one numbered message holds up to {size:,} of these rows")
 
         estimates, refused, repeated, unverified = [], dict[int, str](), False, False
+        learned = 0
         with self._producer() as places:
             for start in range(0, max(1, len(batch)), size):
                 part = batch[start : start + size].pack()
@@ -193,6 +198,7 @@ class Session:
                 request.packed.model_digest = model_digest
                 reply = yield from self._call(Call(method, request, () if start else metadata))
                 repeated, unverified = repeated or reply.duplicate, unverified or reply.unverified
+                learned += _learned(reply, batch.labels[start : start + size])
                 refused |= {start + each.row: each.reason for each in reply.rejections}
                 if with_predictions and (reply.accepted or not len(batch)):
                     estimates.append(unpack_estimate(reply.predictions))
@@ -204,12 +210,11 @@ class Session:
             rejections, rows = sorted(rejections + late), np.delete(rows, list(refused))
             if not skip_bad:
                 raise RejectedError(rejections, f"the other {len(rows):,} rows were used")
-        learned = int(np.count_nonzero(~np.isnan(np.delete(batch.labels, list(refused)))))
         predictions = None
         if with_predictions:
             estimate = Estimate.join(estimates or [unpack_estimate(api.Predictions())])
             classes = typed_classes(encoder.schema.classes)
-            predictions = Predictions(estimate, rows, rejections, classes)
+            predictions = Predictions(estimate, rows, rejections, classes, encoder.schema)
         return Receipt(len(rows), learned, rejections, predictions, repeated, unverified)
 
     @contextmanager
@@ -237,6 +242,14 @@ class Session:
             yield backoff.next_wait_s()
         self._has_answered = True
         return reply
+
+
+def _learned(receipt: api.Receipt, labels: Floats) -> int:
+    """The receipt of a retry says that it changed nothing, but an earlier try learned the rows."""
+    if not receipt.duplicate:
+        return receipt.learned
+    rejected = [each.row for each in receipt.rejections]
+    return int(np.count_nonzero(~np.isnan(np.delete(labels, rejected))))
 
 
 def rows_per_message(batch: Batch) -> int:

@@ -13,29 +13,31 @@ from numpy.typing import ArrayLike, NDArray
 
 from kernelmesh.arrays import Floats
 from kernelmesh.embedded.river import RiverEstimator
-from kernelmesh.embedded.sample import build_model, to_columns
+from kernelmesh.embedded.sample import read_sample, to_columns
 from kernelmesh.embedded.saved import Saved
 from kernelmesh.errors import InputError
 from kernelmesh.explanations import Explanations
 from kernelmesh.learners.base import Estimate, NodeContext
-from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
+from kernelmesh.learners.registry import DEFAULT_METHOD, WATCH_METHOD, live_method
 from kernelmesh.member.attribution import Explainer
 from kernelmesh.member.node import Node
 from kernelmesh.member.shared_model import PoolingWithFleet, SharedModel
+from kernelmesh.member.streams import build_model
 from kernelmesh.model.file import Model
-from kernelmesh.predictions import Predictions, Value, typed_classes
+from kernelmesh.predictions import Prediction, Predictions, Value, typed_classes
 from kernelmesh.samples import RejectedError, Samples, encode
 from kernelmesh.schema.encoding import Encoded, Encoder
 from kernelmesh.schema.payload import is_flat
 from kernelmesh.schema.schema import SAMPLE_ID
 from kernelmesh.schema.values import Values
+from kernelmesh.series.planning import Plan
 from kernelmesh.service.storage.model_file import read_model
 
 Row = Mapping[Any, Any]
 
 
 class Learner(RiverEstimator):
-    """Made by `from_model`, `from_samples` or `load`, as a Regressor or a Classifier.
+    """Made by `from_model`, `from_samples` or `load`, as one of the classes below.
 
     A bad row raises InputError and changes nothing. Use it from one thread at a time.
     """
@@ -44,11 +46,13 @@ class Learner(RiverEstimator):
         super().__init__(model, fleet)
         self._encoder = Encoder(model.schema)
         self._classes = list(typed_classes(model.schema.classes))
-        method, pooling = live_method(model.method), None
+        method, poolings = live_method(model.method), []
         if fleet and method.pooling:
-            pooling = PoolingWithFleet(method.pooling(model), fleet)
-        self._node = Node(model, method, NodeContext("embedded", Random(0)), pooling=pooling)
-        self._node.learner.awaits_acknowledgement = False  # since no link will ever give one
+            poolings = [PoolingWithFleet(method.pooling(model), fleet)]
+        self._node = Node(model, method, NodeContext("embedded", Random(0)), poolings=poolings)
+        for each in self._node.participants:
+            each.learner.awaits_acknowledgement = False  # since no link will ever give one
+        self._has_keys = bool(model.schema.site or model.schema.step_s)
         # The clock moves only in `settle`, so the same rows always give the same results.
         self._now = 0.0
         self._last_row: Row | None = None
@@ -59,11 +63,11 @@ class Learner(RiverEstimator):
             river.Classifier.register(Classifier)
 
     @staticmethod
-    def from_model(
-        model: Model | str | Path, fleet: SharedModel | None = None
-    ) -> "Regressor | Classifier":
+    def from_model(model: Model | str | Path, fleet: SharedModel | None = None) -> "AnyLearner":
         """Start from a model file that `kernelmesh init` made, and what a `fleet` has learned."""
         model = model if isinstance(model, Model) else read_model(Path(model))
+        if not model.schema.has_one_prediction:
+            return SeriesLearner(model, fleet)
         return (Classifier if model.schema.classes else Regressor)(model, fleet)
 
     @staticmethod
@@ -76,17 +80,26 @@ class Learner(RiverEstimator):
         missing: Sequence[object] = (),
         method: str = DEFAULT_METHOD,
         settings: Mapping[str, object] | None = None,
-    ) -> "Regressor | Classifier":
-        """Take inputs, scales and classes from a few hundred typical rows, and learn none."""
+        forecast: str | None = None,
+        watch: bool = False,
+        step: str | None = None,
+        time: str = "",
+        site: str = "",
+    ) -> "AnyLearner":
+        """Take inputs, scales and classes from a few hundred typical rows, and learn none.
+
+        The last five are as for `kernelmesh init`.
+        """
+        target, plan = "" if watch else target, Plan(forecast, watch, step)
         columns, codes = to_columns(samples, labels, target), [*map(str, missing)]
-        learner = Learner.from_model(
-            build_model(columns, target, task, codes, method, settings or {})
-        )
-        learner._note_classes(columns[target])
+        schema, sample = read_sample(columns, target, task, codes, plan, time, site)
+        chosen = live_method(WATCH_METHOD if watch else method)
+        learner = Learner.from_model(build_model(chosen, schema, sample, settings or {}, nodes=1))
+        learner._note_classes(columns.get(target, ()))
         return learner
 
     @staticmethod
-    def load(path: str | Path) -> "Regressor | Classifier":
+    def load(path: str | Path) -> "AnyLearner":
         return _restore(Saved.read(Path(path)))
 
     def save(self, path: str | Path) -> None:
@@ -94,6 +107,9 @@ class Learner(RiverEstimator):
         self._saved().write(Path(path))
 
     def learn_one(self, x: Row, y: Any) -> None:
+        if self._has_keys:
+            self.learn_many([{**x, self.model.schema.target: y}])
+            return
         row, label = self._inputs(x), self._label(y)
         if not math.isnan(label):
             self._node.learn_row(row, label, self._now)
@@ -106,7 +122,7 @@ class Learner(RiverEstimator):
         outcome = self._node.learn(batch, self._now)
         if outcome.rejections:
             raise RejectedError(outcome.rejections, "the other rows were learned")
-        return Predictions(outcome.estimate, rows, [], tuple(self._classes))
+        return Predictions(outcome.estimate, rows, [], tuple(self._classes), self.model.schema)
 
     def predict_many(self, samples: Samples) -> NDArray[Any]:
         values = self._estimate_many(samples).values
@@ -178,10 +194,12 @@ class Learner(RiverEstimator):
         return encoded
 
     def _estimate_one(self, x: Row) -> Estimate:
+        if self._has_keys:
+            return self._estimate_many([x])
         return self._node.predict(self._inputs(x)[None])
 
     def _estimate_many(self, samples: Samples) -> Estimate:
-        return self._node.predict(self._encode(samples, None, learning=False).batch.inputs)
+        return self._node.predict_batch(self._encode(samples, None, learning=False).batch)
 
 
 class Regressor(Learner):
@@ -192,6 +210,8 @@ class Regressor(Learner):
         self._read_number = Values(model.schema.missing_codes).number
 
     def predict_one(self, x: Row) -> float:
+        if self._has_keys:
+            return self._estimate_one(x).values.item()
         return self._node.predict_value(self._inputs(x))
 
     def predict_interval_one(self, x: Row) -> tuple[float, float]:
@@ -257,7 +277,32 @@ class Classifier(Learner):
                     self._label(label)
 
 
-def _restore(saved: Saved) -> Regressor | Classifier:
+class SeriesLearner(Learner):
+    """A learner that forecasts, watches, or has several targets. Its answers are Predictions.
+
+    A row with no time is taken to be one step after its site's last.
+    """
+
+    def learn_one(self, x: Row, y: Any = None) -> Prediction:  # type: ignore[override]
+        """Answer a reading, and take it in. Its target is `y`, or else is in `x`."""
+        (prediction,) = self.learn_many([x], None if y is None else [y])
+        return prediction
+
+    def predict_one(self, x: Row) -> Prediction:
+        """Answer as `learn_one` would, and change nothing."""
+        estimate = self._estimate_many([x])
+        (prediction,) = Predictions(estimate, np.arange(1), [], (), self.model.schema)
+        return prediction
+
+    def accept(self, site: str | None = None) -> list[str]:
+        """As `kernelmesh accept`. Returns the sites whose change is now normal."""
+        return self._node.accept(site, self._now)
+
+
+AnyLearner = Regressor | Classifier | SeriesLearner
+
+
+def _restore(saved: Saved) -> AnyLearner:
     learner = Learner.from_model(Model.from_bytes(saved.model), saved.fleet)
     saved.restore(learner._node)
     learner._classes = list(saved.classes)

@@ -1,18 +1,20 @@
-"""Makes a model from sample rows in memory, as `kernelmesh init` does from a file."""
+"""Reads a model's sample from rows in memory, as `kernelmesh init` does from a file."""
 
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from kernelmesh.errors import InputError
-from kernelmesh.learners.registry import live_method
-from kernelmesh.model.file import Model
 from kernelmesh.samples import Samples, tabulate
+from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoder
 from kernelmesh.schema.inference import infer_schema
+from kernelmesh.schema.schema import Schema
 from kernelmesh.schema.values import Column, show_all
+from kernelmesh.series.planning import Plan
 
 log = logging.getLogger(__name__)
 
@@ -24,27 +26,39 @@ def to_columns(samples: Samples, labels: ArrayLike | None, target: str) -> dict[
             raise InputError("a sample needs at least one row, and every row must be a dict")
         keys = dict.fromkeys(key for record in table for key in record)
         table = {str(key): [record.get(key) for record in table] for key in keys}
-    if target not in table:
+    if target and target not in table:
         raise InputError(f"give `labels`, or a `target` from among {show_all(table)}")
     if len({len(column) for column in table.values()}) > 1:
         raise InputError("columns must be of one length")
     return table
 
 
-def build_model(
+def read_sample(
     columns: Mapping[str, Column],
     target: str,
     task: str | None,
     missing: Sequence[str],
-    method: str,
-    settings: Mapping[str, object],
-) -> Model:
-    inference = infer_schema(columns, target, missing=missing, task=task, keeps_counters=True)
+    plan: Plan,
+    time: str,
+    site: str,
+) -> tuple[Schema, Batch]:
+    if lacking := [name for name in (time, site) if name and name not in columns]:
+        raise InputError(f"the sample has no {show_all(lacking)}; it has {show_all(columns)}")
+    keys = (site, time) if plan.is_series else (site,)
+    inference = infer_schema(
+        {name: column for name, column in columns.items() if not name or name not in keys},
+        target,
+        missing=missing,
+        task=task or ("regression" if plan.forecast else None),
+        keeps_counters=True,
+        needs_inputs=not plan.forecast,
+    )
     for name, reason in inference.left_out.items():
         log.warning("%r is left out: %s", name, reason)
     for note in inference.notes:
         log.warning("%s", note)
-    batch, _, rejections, _ = Encoder(inference.schema).columns(columns)
-    if not np.isfinite(batch.labels).any():
+    schema = replace(inference.schema, time=time, site=site)
+    batch, _, rejections, _ = Encoder(schema).columns(columns)
+    if not (np.isfinite(batch.labels).any() if target else len(batch)):
         raise InputError(f"the sample has no usable row: {rejections[0].reason}")
-    return live_method(method).build_model(inference.schema, batch, settings, nodes=1)
+    return plan.apply(schema, batch)

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, Generic, NamedTuple, TypeVar
 
@@ -22,6 +22,9 @@ from kernelmesh.wire.update import Contribution, Increment, Layout
 Shared = TypeVar("Shared")
 # The name of an array that every model file has.
 TARGET_RANGE = "target_range"
+
+# When watching, a score above this is an alarm.
+ALARM_SCORE = 1.0
 
 # More rows would take memory, and give no better scales.
 _MAX_SAMPLE_ROWS = 4000
@@ -43,25 +46,32 @@ _WARNINGS = {
     "missing": "{} is missing",
     "stuck": "{} is stuck at one value",
     "out_of_range": "{} is outside the range that the fleet has labels for",
+    "short_history": "the site has too little history yet for its daily pattern to be known",
+    "warming_up": "the site has too few readings yet for any to be unusual",
+    "event": "most of the fleet's sites are alarming, so this is not one device's fault",
 }
 
 
 @dataclass(frozen=True, slots=True)
 class Estimate:
-    """Predictions for some rows, in the target's own units or as class indices."""
+    """Predictions for some rows, in the target's own units or as class indices.
+
+    With several targets or horizons, the values and the interval have a second axis for them.
+    """
 
     values: Floats  # (rows,) what the node serves
     shared_values: Floats  # (rows,) the shared model alone
     interval: Floats | None = None  # (rows, 2) a 90% interval, for regression
     probabilities: Floats | None = None  # (rows, classes)
     doubts: NDArray[np.object_] | None = None  # (rows,) tuples of Doubt; None if no row has any
+    culprits: Integers | None = None  # (rows,) when watching: the input most to blame for a score
 
     def __getitem__(self, rows: slice | Integers) -> "Estimate":
         parts: list[Any] = [None if part is None else part[rows] for part in self.parts()]
         return Estimate(*parts)
 
     def parts(self) -> list[Any]:
-        return [self.values, self.shared_values, self.interval, self.probabilities, self.doubts]
+        return [getattr(self, name) for name in self.__slots__]
 
     def row_doubts(self) -> NDArray[np.object_]:
         return no_doubts(len(self.values)) if self.doubts is None else self.doubts
@@ -70,11 +80,23 @@ class Estimate:
     def join(estimates: Sequence["Estimate"]) -> "Estimate":
         if len(estimates) == 1:
             return estimates[0]
-        columns = zip(*(estimate.parts()[:-1] for estimate in estimates), strict=True)
-        parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
         if any(estimate.doubts is not None for estimate in estimates):
-            parts.append(np.concatenate([estimate.row_doubts() for estimate in estimates]))
+            estimates = [replace(each, doubts=each.row_doubts()) for each in estimates]
+        columns = zip(*(estimate.parts() for estimate in estimates), strict=True)
+        parts: list[Any] = [None if each[0] is None else np.concatenate(each) for each in columns]
         return Estimate(*parts)
+
+    @staticmethod
+    def side_by_side(estimates: Sequence["Estimate"]) -> "Estimate":
+        """Estimates of several numbers for the same rows, as one."""
+        columns = zip(*(estimate.parts()[:3] for estimate in estimates), strict=True)
+        parts: list[Any] = [None if each[0] is None else np.stack(each, 1) for each in columns]
+        doubts = no_doubts(len(parts[0]))
+        for estimate in estimates:
+            for row, more in enumerate(() if estimate.doubts is None else estimate.doubts):
+                if more:
+                    doubts[row] = tuple(dict.fromkeys(doubts[row] + more))
+        return replace(Estimate(*parts), doubts=doubts)
 
 
 def no_doubts(rows: int) -> NDArray[np.object_]:

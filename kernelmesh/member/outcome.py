@@ -3,7 +3,10 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
+
 from kernelmesh.learners.base import Estimate
+from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Rejection
 
 
@@ -12,6 +15,11 @@ class Outcome(NamedTuple):
     learned: int = 0
     rejections: tuple[Rejection, ...] = ()
     served_earlier: tuple[int, ...] = ()  # places in `estimate`, of samples that had been waiting
+
+    def accepted(self, batch: Batch) -> Batch:
+        """The rows that `estimate` is for, out of those given."""
+        rejected = [each.row for each in self.rejections]
+        return batch[np.delete(np.arange(len(batch)), rejected)] if rejected else batch
 
     @staticmethod
     def join(outcomes: Sequence["Outcome"]) -> "Outcome":

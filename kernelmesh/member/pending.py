@@ -68,11 +68,11 @@ class Pending:
     `recall` the samples that a batch names.
     """
 
-    def __init__(self, schema: Schema) -> None:
+    def __init__(self, schema: Schema, most_bytes: int | None = None) -> None:
         self.changes: OrderedDict[Key, Waiting | None] = OrderedDict()  # None: the label came
         self.count = 0  # of those that wait under an id, on disk too
         self.expired = 0  # and of those that gave way before their labels came
-        self._limit = MAX_WAITING_BYTES // waiting_bytes(schema)
+        self._limit = (most_bytes or MAX_WAITING_BYTES) // waiting_bytes(schema)
         self._recalled: dict[Key, Waiting] = {}
         self._times: list[tuple[str, float]] = []  # the keys in memory that are not ids, in order
 

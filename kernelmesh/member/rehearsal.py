@@ -6,9 +6,11 @@ import numpy as np
 
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method, NodeContext
+from kernelmesh.learners.registry import WATCH_METHOD
 from kernelmesh.member.score import Score
+from kernelmesh.member.streams import stream_models
 from kernelmesh.model.file import Model
-from kernelmesh.schema.schema import Kind
+from kernelmesh.schema.schema import Job, Kind
 
 _ROWS = 8
 
@@ -20,7 +22,10 @@ def check_model(model: Model, method: Method) -> None:
             raise InputError(f"the model file is malformed: array {name!r} holds NaN")
     try:
         with np.errstate(all="ignore"):
-            _rehearse(model, method)
+            if (method.name == WATCH_METHOD) != (model.schema.job == Job.WATCH):
+                raise ValueError(f"its job is to {model.schema.job}")
+            for each in stream_models(model):
+                _rehearse(each, method)
     except InputError:
         raise
     except Exception as error:  # a wrong array can make a method fail in any way at all

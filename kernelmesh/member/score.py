@@ -1,6 +1,7 @@
 """The error of predictions that were made before their labels were known."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from msgspec import Struct
@@ -8,7 +9,7 @@ from msgspec.structs import astuple
 
 from kernelmesh import stored
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import TARGET_RANGE, Estimate, Gauge, Learner
+from kernelmesh.learners.base import TARGET_RANGE, Estimate, Gauge
 from kernelmesh.limits import PUBLIC_BLOCK_LABELS
 from kernelmesh.model.file import Model
 
@@ -54,12 +55,17 @@ class Score:
     def exact(self) -> Totals:
         return Totals(self.samples, self.loss, self.network_loss)
 
-    def add(self, estimate: Estimate, labels: Floats, learner: Learner) -> None:
+    def add(self, estimate: Estimate, labels: Floats, gauges: Callable[[], list[Gauge]]) -> None:
         self.samples += len(labels)
         self.loss += self._total(estimate.values, labels)
         self.network_loss += self._total(estimate.shared_values, labels)
         if self.samples >= self.public.samples + PUBLIC_BLOCK_LABELS:
-            self.public, self.public_gauges = self.exact, learner.gauges()
+            self.public, self.public_gauges = self.exact, gauges()
+
+    def add_unscored(self, samples: int) -> None:
+        """Count samples that have no label, and so nothing to give away."""
+        self.samples += samples
+        self.public = self.exact
 
     def save(self) -> bytes:
         return stored.encode(ScoreState(self.exact, self.public, self.public_gauges))

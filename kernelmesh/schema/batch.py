@@ -34,11 +34,14 @@ class Batch:
         ids, sites = _take(self.ids, rows), _take(self.sites, rows)
         return Batch(self.inputs[rows], self.labels[rows], ids, times, sites)
 
+    def row_sites(self) -> tuple[str, ...]:
+        return self.sites or ("",) * len(self)
+
     @classmethod
     def join(cls, batches: Sequence["Batch"]) -> "Batch":
         """One or more batches, end to end."""
         ids = tuple(each for batch in batches for each in batch.ids or [""] * len(batch))
-        sites = tuple(each for batch in batches for each in batch.sites or [""] * len(batch))
+        sites = tuple(each for batch in batches for each in batch.row_sites())
         times = [np.full(len(b), np.nan) if b.times is None else b.times for b in batches]
         return cls(
             np.concatenate([batch.inputs for batch in batches]),

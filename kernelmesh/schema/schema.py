@@ -91,6 +91,11 @@ class Schema:
         return tuple(name for pair in pairs if (name := "_".join(filter(None, pair))))
 
     @property
+    def has_one_prediction(self) -> bool:
+        """Whether a row's answer is one function of its inputs, as `explain` and `export` need."""
+        return self.job == Job.CALIBRATE and not self.other_targets
+
+    @property
     def job(self) -> Job:
         if self.horizons:
             return Job.FORECAST
@@ -99,6 +104,16 @@ class Schema:
     @property
     def task(self) -> str:
         return "classification" if self.classes else "regression"
+
+    @property
+    def purpose(self) -> str:
+        """In words, as in "regression of no2"."""
+        if self.job == Job.WATCH:
+            return f"watch over {len(self.inputs)} input{'s' * (len(self.inputs) > 1)}"
+        targets = " and ".join(self.targets)
+        if self.job == Job.FORECAST:
+            return f"forecast of {targets} {', '.join(self.horizons)} ahead"
+        return f"{self.task} of {targets}"
 
     @property
     def raw_sample_bytes(self) -> int:

@@ -65,7 +65,7 @@ class Histories:
         table = np.column_stack([batch.labels, batch.inputs])[:, self._columns]
         times = [np.nan] * len(batch) if batch.times is None else batch.times.tolist()
         readings = table.clip(-_LARGEST_READING, _LARGEST_READING).tolist()
-        return list(zip(batch.sites or [""] * len(batch), times, readings, strict=True))
+        return list(zip(batch.row_sites(), times, readings, strict=True))
 
     def _lessons(
         self, served: Sequence[list[Floats]], completed: Sequence[list[Floats]], rows: Integers

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kernelmesh.arrays import Integers
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_HORIZON_STEPS
 from kernelmesh.schema.batch import Batch
@@ -66,10 +67,14 @@ def count_steps(horizons: tuple[str, ...], step_s: float) -> tuple[int, ...]:
     return tuple(counts)
 
 
+def site_numbers(batch: Batch) -> Integers:
+    return np.unique(batch.row_sites(), return_inverse=True)[1]
+
+
 def _typical_spacing(sample: Batch) -> float:
     """The median time from one reading to the next at the same site."""
-    times = np.empty(0) if sample.times is None else sample.times
-    sites = np.unique(sample.sites or [""] * len(times), return_inverse=True)[1]
+    times = np.zeros(len(sample)) if sample.times is None else sample.times
+    sites = site_numbers(sample)
     order = np.lexsort((times, sites))
     gaps = np.diff(times[order])[np.diff(sites[order]) == 0]
     if not np.any(gaps > 0):

@@ -10,6 +10,7 @@ from kernelmesh.learners.settings import settings_of
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
+from kernelmesh.member.streams import stream_poolings
 from kernelmesh.model.file import Model
 from kernelmesh.replication.ledger.ledger import read_update
 from kernelmesh.replication.link.link import Link
@@ -32,7 +33,7 @@ class Network:
         self.now = 0.0
         # A round's rows come together, and the wait for the next round is no pause in the stream.
         timing = Timing(pause_gaps=Timing().pause_gaps * LONGEST_TURN)
-        pooling = _remembering(method.pooling(model), nodes) if method.pooling else None
+        poolings = [_remembering(each, nodes) for each in stream_poolings(model, method)]
         seed = settings_of(model, method.settings).seed
         rngs = [Random(f"{seed} {index}") for index in range(nodes + 1)]
         contexts = [
@@ -41,12 +42,12 @@ class Network:
         ]
         has_centre = topology == "fusion"
         self.nodes = [
-            Node(model, method, context, timing, has_centre, pooling) for context in contexts
+            Node(model, method, context, timing, has_centre, poolings) for context in contexts
         ]
         self.members: list[Member] = [*self.nodes]
         if has_centre:
-            pooling = pooling or method.pooling_for_centre()(model)
-            self.members.append(Centre(model, pooling, timing, rngs[-1]))
+            poolings = poolings or [method.pooling_for_centre()(model)]
+            self.members.append(Centre(model, poolings, timing, rngs[-1]))
         read = lru_cache(8 * nodes)(read_update)
         for member in self.members:
             member.ledger.read = read

@@ -26,7 +26,7 @@ from google.protobuf import struct_pb2 as google_dot_protobuf_dot_struct__pb2
 from kernelmesh.v1 import model_pb2 as kernelmesh_dot_v1_dot_model__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernelmesh/v1/node.proto\x12\rkernelmesh.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19kernelmesh/v1/model.proto\"\x11\n\x0f\x44\x65scribeRequest\"Z\n\x0b\x44\x65scription\x12%\n\x06schema\x18\x01 \x01(\x0b\x32\x15.kernelmesh.v1.Schema\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\"m\n\nPackedRows\x12\x0e\n\x06inputs\x18\x01 \x01(\x0c\x12\x0e\n\x06labels\x18\x02 \x01(\x0c\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x14\n\x0cmodel_digest\x18\x04 \x01(\t\x12\r\n\x05times\x18\x05 \x01(\x0c\x12\r\n\x05sites\x18\x06 \x03(\t\"\xb0\x01\n\x07Samples\x12(\n\x07records\x18\x01 \x03(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x06packed\x18\x02 \x01(\x0b\x32\x19.kernelmesh.v1.PackedRows\x12\x10\n\x08producer\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x1a\n\x12return_predictions\x18\x05 \x01(\x08\x12\x10\n\x08\x62ookmark\x18\x06 \x01(\x0c\"#\n\x0fProgressRequest\x12\x10\n\x08producer\x18\x01 \x01(\t\".\n\x08Progress\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x10\n\x08\x62ookmark\x18\x02 \x01(\x0c\"(\n\tRejection\x12\x0b\n\x03row\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\"B\n\x07Warning\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0c\n\x04rows\x18\x04 \x03(\r\"\xa3\x01\n\x0bPredictions\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x0e\n\x06labels\x18\x02 \x03(\t\x12\r\n\x05lower\x18\x03 \x03(\x01\x12\r\n\x05upper\x18\x04 \x03(\x01\x12\x15\n\rprobabilities\x18\x05 \x03(\x01\x12\x15\n\rshared_values\x18\x06 \x03(\x01\x12(\n\x08warnings\x18\x07 \x03(\x0b\x32\x16.kernelmesh.v1.Warning\"\xb2\x01\n\x07Receipt\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\r\x12\x0f\n\x07learned\x18\x02 \x01(\r\x12\x11\n\tduplicate\x18\x03 \x01(\x08\x12,\n\nrejections\x18\x04 \x03(\x0b\x32\x18.kernelmesh.v1.Rejection\x12/\n\x0bpredictions\x18\x05 \x01(\x0b\x32\x1a.kernelmesh.v1.Predictions\x12\x12\n\nunverified\x18\x06 \x01(\x08\"\xa1\x01\n\x0c\x45xplanations\x12,\n\nrejections\x18\x01 \x03(\x0b\x32\x18.kernelmesh.v1.Rejection\x12/\n\x0bpredictions\x18\x02 \x01(\x0b\x32\x1a.kernelmesh.v1.Predictions\x12\x11\n\tbaselines\x18\x03 \x03(\x01\x12\x0f\n\x07\x65\x66\x66\x65\x63ts\x18\x04 \x03(\x01\x12\x0e\n\x06inputs\x18\x05 \x03(\x01\"\x14\n\x12SharedModelRequest\"=\n\x10SharedModelPiece\x12\x12\n\nmodel_file\x18\x01 \x01(\x0c\x12\x15\n\rcontributions\x18\x02 \x01(\x0c\"\x1e\n\rStatusRequest\x12\r\n\x05\x62rief\x18\x01 \x01(\x08\"J\n\nPeerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0eupdates_behind\x18\x02 \x01(\x04\x12\x16\n\x0esilent_seconds\x18\x03 \x01(\x01\"\x85\x01\n\x12\x43ontributionStatus\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\x0f\n\x07updates\x18\x03 \x01(\x04\x12\x0e\n\x06weight\x18\x04 \x01(\x01\x12\x0f\n\x07suspect\x18\x05 \x01(\x08\x12\x0f\n\x07retired\x18\x06 \x01(\x08\x12\x0b\n\x03via\x18\x07 \x01(\t\"\xad\x04\n\x06Status\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\x12\x0f\n\x07samples\x18\x04 \x01(\x04\x12\x17\n\x0fpeers_connected\x18\x05 \x01(\r\x12\x0f\n\x07origins\x18\x06 \x01(\r\x12\x15\n\rshared_digest\x18\x07 \x01(\t\x12\x14\n\x0cpayload_bits\x18\x08 \x01(\x04\x12\x0c\n\x04loss\x18\t \x01(\x01\x12\x14\n\x0cnetwork_loss\x18\n \x01(\x01\x12\x12\n\nwire_bytes\x18\x0b \x01(\x04\x12\x15\n\rmessages_sent\x18\x0c \x01(\x04\x12\x19\n\x11messages_received\x18\r \x01(\x04\x12\x13\n\x0b\x63pu_seconds\x18\x0e \x01(\x01\x12\x0c\n\x04\x62usy\x18\x0f \x01(\x08\x12\x10\n\x08settling\x18\x10 \x01(\x08\x12\x10\n\x08problems\x18\x11 \x03(\t\x12(\n\x05peers\x18\x12 \x03(\x0b\x32\x19.kernelmesh.v1.PeerStatus\x12\x38\n\rcontributions\x18\x13 \x03(\x0b\x32!.kernelmesh.v1.ContributionStatus\x12$\n\x06gauges\x18\x14 \x03(\x0b\x32\x14.kernelmesh.v1.Gauge\x12\x0e\n\x06scored\x18\x15 \x01(\x04\x12\'\n\x07\x64ropped\x18\x16 \x03(\x0b\x32\x16.kernelmesh.v1.Dropped\x12\x13\n\x0bstate_bytes\x18\x17 \x01(\x04\"\'\n\x07\x44ropped\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\"3\n\x05Gauge\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x01\",\n\rRetireRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"\r\n\x0bRetireReply\"\x1c\n\rBackupRequest\x12\x0b\n\x03key\x18\x01 \x01(\x0c\"2\n\x0b\x42\x61\x63kupPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x15\n\rkey_directory\x18\x02 \x01(\t2\xb1\x05\n\x04Node\x12\x46\n\x08\x44\x65scribe\x12\x1e.kernelmesh.v1.DescribeRequest\x1a\x1a.kernelmesh.v1.Description\x12\x37\n\x05Learn\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt\x12\x41\n\x0bLearnStream\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt(\x01\x30\x01\x12\x39\n\x07Predict\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt\x12>\n\x07\x45xplain\x12\x16.kernelmesh.v1.Samples\x1a\x1b.kernelmesh.v1.Explanations\x12V\n\x0eGetSharedModel\x12!.kernelmesh.v1.SharedModelRequest\x1a\x1f.kernelmesh.v1.SharedModelPiece0\x01\x12\x46\n\x0bGetProgress\x12\x1e.kernelmesh.v1.ProgressRequest\x1a\x17.kernelmesh.v1.Progress\x12@\n\tGetStatus\x12\x1c.kernelmesh.v1.StatusRequest\x1a\x15.kernelmesh.v1.Status\x12\x42\n\x06Retire\x12\x1c.kernelmesh.v1.RetireRequest\x1a\x1a.kernelmesh.v1.RetireReply\x12\x44\n\x06\x42\x61\x63kup\x12\x1c.kernelmesh.v1.BackupRequest\x1a\x1a.kernelmesh.v1.BackupPiece0\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernelmesh/v1/node.proto\x12\rkernelmesh.v1\x1a\x1cgoogle/protobuf/struct.proto\x1a\x19kernelmesh/v1/model.proto\"\x11\n\x0f\x44\x65scribeRequest\"Z\n\x0b\x44\x65scription\x12%\n\x06schema\x18\x01 \x01(\x0b\x32\x15.kernelmesh.v1.Schema\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\"m\n\nPackedRows\x12\x0e\n\x06inputs\x18\x01 \x01(\x0c\x12\x0e\n\x06labels\x18\x02 \x01(\x0c\x12\x0b\n\x03ids\x18\x03 \x03(\t\x12\x14\n\x0cmodel_digest\x18\x04 \x01(\t\x12\r\n\x05times\x18\x05 \x01(\x0c\x12\r\n\x05sites\x18\x06 \x03(\t\"\xb0\x01\n\x07Samples\x12(\n\x07records\x18\x01 \x03(\x0b\x32\x17.google.protobuf.Struct\x12)\n\x06packed\x18\x02 \x01(\x0b\x32\x19.kernelmesh.v1.PackedRows\x12\x10\n\x08producer\x18\x03 \x01(\t\x12\x10\n\x08sequence\x18\x04 \x01(\x04\x12\x1a\n\x12return_predictions\x18\x05 \x01(\x08\x12\x10\n\x08\x62ookmark\x18\x06 \x01(\x0c\"#\n\x0fProgressRequest\x12\x10\n\x08producer\x18\x01 \x01(\t\".\n\x08Progress\x12\x10\n\x08sequence\x18\x01 \x01(\x04\x12\x10\n\x08\x62ookmark\x18\x02 \x01(\x0c\"(\n\tRejection\x12\x0b\n\x03row\x18\x01 \x01(\r\x12\x0e\n\x06reason\x18\x02 \x01(\t\"B\n\x07Warning\x12\x0c\n\x04kind\x18\x01 \x01(\t\x12\r\n\x05input\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x0c\n\x04rows\x18\x04 \x03(\r\"\xd6\x01\n\x0bPredictions\x12\x0e\n\x06values\x18\x01 \x03(\x01\x12\x0e\n\x06labels\x18\x02 \x03(\t\x12\r\n\x05lower\x18\x03 \x03(\x01\x12\r\n\x05upper\x18\x04 \x03(\x01\x12\x15\n\rprobabilities\x18\x05 \x03(\x01\x12\x15\n\rshared_values\x18\x06 \x03(\x01\x12(\n\x08warnings\x18\x07 \x03(\x0b\x32\x16.kernelmesh.v1.Warning\x12\x0f\n\x07outputs\x18\x08 \x01(\r\x12\x0e\n\x06\x61larms\x18\t \x03(\x08\x12\x10\n\x08\x63ulprits\x18\n \x03(\r\"\xb2\x01\n\x07Receipt\x12\x10\n\x08\x61\x63\x63\x65pted\x18\x01 \x01(\r\x12\x0f\n\x07learned\x18\x02 \x01(\r\x12\x11\n\tduplicate\x18\x03 \x01(\x08\x12,\n\nrejections\x18\x04 \x03(\x0b\x32\x18.kernelmesh.v1.Rejection\x12/\n\x0bpredictions\x18\x05 \x01(\x0b\x32\x1a.kernelmesh.v1.Predictions\x12\x12\n\nunverified\x18\x06 \x01(\x08\"\xa1\x01\n\x0c\x45xplanations\x12,\n\nrejections\x18\x01 \x03(\x0b\x32\x18.kernelmesh.v1.Rejection\x12/\n\x0bpredictions\x18\x02 \x01(\x0b\x32\x1a.kernelmesh.v1.Predictions\x12\x11\n\tbaselines\x18\x03 \x03(\x01\x12\x0f\n\x07\x65\x66\x66\x65\x63ts\x18\x04 \x03(\x01\x12\x0e\n\x06inputs\x18\x05 \x03(\x01\"\x14\n\x12SharedModelRequest\"=\n\x10SharedModelPiece\x12\x12\n\nmodel_file\x18\x01 \x01(\x0c\x12\x15\n\rcontributions\x18\x02 \x01(\x0c\"+\n\rAcceptRequest\x12\x11\n\x04site\x18\x01 \x01(\tH\x00\x88\x01\x01\x42\x07\n\x05_site\"\x1c\n\x0b\x41\x63\x63\x65ptReply\x12\r\n\x05sites\x18\x01 \x03(\t\"\x1e\n\rStatusRequest\x12\r\n\x05\x62rief\x18\x01 \x01(\x08\"J\n\nPeerStatus\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x16\n\x0eupdates_behind\x18\x02 \x01(\x04\x12\x16\n\x0esilent_seconds\x18\x03 \x01(\x01\"\x85\x01\n\x12\x43ontributionStatus\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x0f\n\x07samples\x18\x02 \x01(\x04\x12\x0f\n\x07updates\x18\x03 \x01(\x04\x12\x0e\n\x06weight\x18\x04 \x01(\x01\x12\x0f\n\x07suspect\x18\x05 \x01(\x08\x12\x0f\n\x07retired\x18\x06 \x01(\x08\x12\x0b\n\x03via\x18\x07 \x01(\t\"\xad\x04\n\x06Status\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0e\n\x06method\x18\x02 \x01(\t\x12\x14\n\x0cmodel_digest\x18\x03 \x01(\t\x12\x0f\n\x07samples\x18\x04 \x01(\x04\x12\x17\n\x0fpeers_connected\x18\x05 \x01(\r\x12\x0f\n\x07origins\x18\x06 \x01(\r\x12\x15\n\rshared_digest\x18\x07 \x01(\t\x12\x14\n\x0cpayload_bits\x18\x08 \x01(\x04\x12\x0c\n\x04loss\x18\t \x01(\x01\x12\x14\n\x0cnetwork_loss\x18\n \x01(\x01\x12\x12\n\nwire_bytes\x18\x0b \x01(\x04\x12\x15\n\rmessages_sent\x18\x0c \x01(\x04\x12\x19\n\x11messages_received\x18\r \x01(\x04\x12\x13\n\x0b\x63pu_seconds\x18\x0e \x01(\x01\x12\x0c\n\x04\x62usy\x18\x0f \x01(\x08\x12\x10\n\x08settling\x18\x10 \x01(\x08\x12\x10\n\x08problems\x18\x11 \x03(\t\x12(\n\x05peers\x18\x12 \x03(\x0b\x32\x19.kernelmesh.v1.PeerStatus\x12\x38\n\rcontributions\x18\x13 \x03(\x0b\x32!.kernelmesh.v1.ContributionStatus\x12$\n\x06gauges\x18\x14 \x03(\x0b\x32\x14.kernelmesh.v1.Gauge\x12\x0e\n\x06scored\x18\x15 \x01(\x04\x12\'\n\x07\x64ropped\x18\x16 \x03(\x0b\x32\x16.kernelmesh.v1.Dropped\x12\x13\n\x0bstate_bytes\x18\x17 \x01(\x04\"\'\n\x07\x44ropped\x12\r\n\x05\x63\x61use\x18\x01 \x01(\t\x12\r\n\x05\x63ount\x18\x02 \x01(\x04\"3\n\x05Gauge\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\r\n\x05value\x18\x03 \x01(\x01\",\n\rRetireRequest\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05\x66orce\x18\x02 \x01(\x08\"\r\n\x0bRetireReply\"\x1c\n\rBackupRequest\x12\x0b\n\x03key\x18\x01 \x01(\x0c\"2\n\x0b\x42\x61\x63kupPiece\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x15\n\rkey_directory\x18\x02 \x01(\t2\xf5\x05\n\x04Node\x12\x46\n\x08\x44\x65scribe\x12\x1e.kernelmesh.v1.DescribeRequest\x1a\x1a.kernelmesh.v1.Description\x12\x37\n\x05Learn\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt\x12\x41\n\x0bLearnStream\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt(\x01\x30\x01\x12\x39\n\x07Predict\x12\x16.kernelmesh.v1.Samples\x1a\x16.kernelmesh.v1.Receipt\x12>\n\x07\x45xplain\x12\x16.kernelmesh.v1.Samples\x1a\x1b.kernelmesh.v1.Explanations\x12V\n\x0eGetSharedModel\x12!.kernelmesh.v1.SharedModelRequest\x1a\x1f.kernelmesh.v1.SharedModelPiece0\x01\x12\x46\n\x0bGetProgress\x12\x1e.kernelmesh.v1.ProgressRequest\x1a\x17.kernelmesh.v1.Progress\x12\x42\n\x06\x41\x63\x63\x65pt\x12\x1c.kernelmesh.v1.AcceptRequest\x1a\x1a.kernelmesh.v1.AcceptReply\x12@\n\tGetStatus\x12\x1c.kernelmesh.v1.StatusRequest\x1a\x15.kernelmesh.v1.Status\x12\x42\n\x06Retire\x12\x1c.kernelmesh.v1.RetireRequest\x1a\x1a.kernelmesh.v1.RetireReply\x12\x44\n\x06\x42\x61\x63kup\x12\x1c.kernelmesh.v1.BackupRequest\x1a\x1a.kernelmesh.v1.BackupPiece0\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -50,35 +50,39 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WARNING']._serialized_start=628
   _globals['_WARNING']._serialized_end=694
   _globals['_PREDICTIONS']._serialized_start=697
-  _globals['_PREDICTIONS']._serialized_end=860
-  _globals['_RECEIPT']._serialized_start=863
-  _globals['_RECEIPT']._serialized_end=1041
-  _globals['_EXPLANATIONS']._serialized_start=1044
-  _globals['_EXPLANATIONS']._serialized_end=1205
-  _globals['_SHAREDMODELREQUEST']._serialized_start=1207
-  _globals['_SHAREDMODELREQUEST']._serialized_end=1227
-  _globals['_SHAREDMODELPIECE']._serialized_start=1229
-  _globals['_SHAREDMODELPIECE']._serialized_end=1290
-  _globals['_STATUSREQUEST']._serialized_start=1292
-  _globals['_STATUSREQUEST']._serialized_end=1322
-  _globals['_PEERSTATUS']._serialized_start=1324
-  _globals['_PEERSTATUS']._serialized_end=1398
-  _globals['_CONTRIBUTIONSTATUS']._serialized_start=1401
-  _globals['_CONTRIBUTIONSTATUS']._serialized_end=1534
-  _globals['_STATUS']._serialized_start=1537
-  _globals['_STATUS']._serialized_end=2094
-  _globals['_DROPPED']._serialized_start=2096
-  _globals['_DROPPED']._serialized_end=2135
-  _globals['_GAUGE']._serialized_start=2137
-  _globals['_GAUGE']._serialized_end=2188
-  _globals['_RETIREREQUEST']._serialized_start=2190
-  _globals['_RETIREREQUEST']._serialized_end=2234
-  _globals['_RETIREREPLY']._serialized_start=2236
-  _globals['_RETIREREPLY']._serialized_end=2249
-  _globals['_BACKUPREQUEST']._serialized_start=2251
-  _globals['_BACKUPREQUEST']._serialized_end=2279
-  _globals['_BACKUPPIECE']._serialized_start=2281
-  _globals['_BACKUPPIECE']._serialized_end=2331
-  _globals['_NODE']._serialized_start=2334
-  _globals['_NODE']._serialized_end=3023
+  _globals['_PREDICTIONS']._serialized_end=911
+  _globals['_RECEIPT']._serialized_start=914
+  _globals['_RECEIPT']._serialized_end=1092
+  _globals['_EXPLANATIONS']._serialized_start=1095
+  _globals['_EXPLANATIONS']._serialized_end=1256
+  _globals['_SHAREDMODELREQUEST']._serialized_start=1258
+  _globals['_SHAREDMODELREQUEST']._serialized_end=1278
+  _globals['_SHAREDMODELPIECE']._serialized_start=1280
+  _globals['_SHAREDMODELPIECE']._serialized_end=1341
+  _globals['_ACCEPTREQUEST']._serialized_start=1343
+  _globals['_ACCEPTREQUEST']._serialized_end=1386
+  _globals['_ACCEPTREPLY']._serialized_start=1388
+  _globals['_ACCEPTREPLY']._serialized_end=1416
+  _globals['_STATUSREQUEST']._serialized_start=1418
+  _globals['_STATUSREQUEST']._serialized_end=1448
+  _globals['_PEERSTATUS']._serialized_start=1450
+  _globals['_PEERSTATUS']._serialized_end=1524
+  _globals['_CONTRIBUTIONSTATUS']._serialized_start=1527
+  _globals['_CONTRIBUTIONSTATUS']._serialized_end=1660
+  _globals['_STATUS']._serialized_start=1663
+  _globals['_STATUS']._serialized_end=2220
+  _globals['_DROPPED']._serialized_start=2222
+  _globals['_DROPPED']._serialized_end=2261
+  _globals['_GAUGE']._serialized_start=2263
+  _globals['_GAUGE']._serialized_end=2314
+  _globals['_RETIREREQUEST']._serialized_start=2316
+  _globals['_RETIREREQUEST']._serialized_end=2360
+  _globals['_RETIREREPLY']._serialized_start=2362
+  _globals['_RETIREREPLY']._serialized_end=2375
+  _globals['_BACKUPREQUEST']._serialized_start=2377
+  _globals['_BACKUPREQUEST']._serialized_end=2405
+  _globals['_BACKUPPIECE']._serialized_start=2407
+  _globals['_BACKUPPIECE']._serialized_end=2457
+  _globals['_NODE']._serialized_start=2460
+  _globals['_NODE']._serialized_end=3217
 # @@protoc_insertion_point(module_scope)

@@ -89,7 +89,7 @@ class Warning(_message.Message):
     def __init__(self, kind: _Optional[str] = ..., input: _Optional[str] = ..., text: _Optional[str] = ..., rows: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Predictions(_message.Message):
-    __slots__ = ("values", "labels", "lower", "upper", "probabilities", "shared_values", "warnings")
+    __slots__ = ("values", "labels", "lower", "upper", "probabilities", "shared_values", "warnings", "outputs", "alarms", "culprits")
     VALUES_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     LOWER_FIELD_NUMBER: _ClassVar[int]
@@ -97,6 +97,9 @@ class Predictions(_message.Message):
     PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
     SHARED_VALUES_FIELD_NUMBER: _ClassVar[int]
     WARNINGS_FIELD_NUMBER: _ClassVar[int]
+    OUTPUTS_FIELD_NUMBER: _ClassVar[int]
+    ALARMS_FIELD_NUMBER: _ClassVar[int]
+    CULPRITS_FIELD_NUMBER: _ClassVar[int]
     values: _containers.RepeatedScalarFieldContainer[float]
     labels: _containers.RepeatedScalarFieldContainer[str]
     lower: _containers.RepeatedScalarFieldContainer[float]
@@ -104,7 +107,10 @@ class Predictions(_message.Message):
     probabilities: _containers.RepeatedScalarFieldContainer[float]
     shared_values: _containers.RepeatedScalarFieldContainer[float]
     warnings: _containers.RepeatedCompositeFieldContainer[Warning]
-    def __init__(self, values: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[str]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., shared_values: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ...) -> None: ...
+    outputs: int
+    alarms: _containers.RepeatedScalarFieldContainer[bool]
+    culprits: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, values: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[str]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., shared_values: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ..., outputs: _Optional[int] = ..., alarms: _Optional[_Iterable[bool]] = ..., culprits: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Receipt(_message.Message):
     __slots__ = ("accepted", "learned", "duplicate", "rejections", "predictions", "unverified")
@@ -147,6 +153,18 @@ class SharedModelPiece(_message.Message):
     model_file: bytes
     contributions: bytes
     def __init__(self, model_file: _Optional[bytes] = ..., contributions: _Optional[bytes] = ...) -> None: ...
+
+class AcceptRequest(_message.Message):
+    __slots__ = ("site",)
+    SITE_FIELD_NUMBER: _ClassVar[int]
+    site: str
+    def __init__(self, site: _Optional[str] = ...) -> None: ...
+
+class AcceptReply(_message.Message):
+    __slots__ = ("sites",)
+    SITES_FIELD_NUMBER: _ClassVar[int]
+    sites: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, sites: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class StatusRequest(_message.Message):
     __slots__ = ("brief",)

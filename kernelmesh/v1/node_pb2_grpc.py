@@ -69,6 +69,11 @@ class NodeStub(object):
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.ProgressRequest.SerializeToString,
                 response_deserializer=kernelmesh_dot_v1_dot_node__pb2.Progress.FromString,
                 _registered_method=True)
+        self.Accept = channel.unary_unary(
+                '/kernelmesh.v1.Node/Accept',
+                request_serializer=kernelmesh_dot_v1_dot_node__pb2.AcceptRequest.SerializeToString,
+                response_deserializer=kernelmesh_dot_v1_dot_node__pb2.AcceptReply.FromString,
+                _registered_method=True)
         self.GetStatus = channel.unary_unary(
                 '/kernelmesh.v1.Node/GetStatus',
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.StatusRequest.SerializeToString,
@@ -112,7 +117,7 @@ class NodeServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Predict(self, request, context):
-        """Changes nothing. Labels are ignored.
+        """Changes nothing. Labels are ignored, except as the present value to forecast from.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -134,6 +139,13 @@ class NodeServicer(object):
 
     def GetProgress(self, request, context):
         """How far a producer has got, so that it can carry on after its own restart.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Accept(self, request, context):
+        """In a fleet that watches: makes a change normal. Replies once that is on disk.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -196,6 +208,11 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.GetProgress,
                     request_deserializer=kernelmesh_dot_v1_dot_node__pb2.ProgressRequest.FromString,
                     response_serializer=kernelmesh_dot_v1_dot_node__pb2.Progress.SerializeToString,
+            ),
+            'Accept': grpc.unary_unary_rpc_method_handler(
+                    servicer.Accept,
+                    request_deserializer=kernelmesh_dot_v1_dot_node__pb2.AcceptRequest.FromString,
+                    response_serializer=kernelmesh_dot_v1_dot_node__pb2.AcceptReply.SerializeToString,
             ),
             'GetStatus': grpc.unary_unary_rpc_method_handler(
                     servicer.GetStatus,
@@ -402,6 +419,33 @@ class Node(object):
             '/kernelmesh.v1.Node/GetProgress',
             kernelmesh_dot_v1_dot_node__pb2.ProgressRequest.SerializeToString,
             kernelmesh_dot_v1_dot_node__pb2.Progress.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Accept(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelmesh.v1.Node/Accept',
+            kernelmesh_dot_v1_dot_node__pb2.AcceptRequest.SerializeToString,
+            kernelmesh_dot_v1_dot_node__pb2.AcceptReply.FromString,
             options,
             channel_credentials,
             insecure,

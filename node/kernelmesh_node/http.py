@@ -104,7 +104,9 @@ class HttpGateway:
         return bytes(body)
 
     def _rows(self, answer: Answer) -> list[dict[str, object]]:
-        predictions = Predictions(answer.estimate, answer.rows, answer.rejections, self._classes)
+        predictions = Predictions(
+            answer.estimate, answer.rows, answer.rejections, self._classes, self._intake.schema
+        )
         rows = [each.to_dict() for each in predictions]
         for row, _, reason in answer.rejections:
             rows[row]["error"] = reason

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping
 from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -99,7 +100,7 @@ class Intake:
         return self._gateway_state
 
     def predict(self, encoded: Encoded) -> Answer:
-        return self._answer(encoded, Outcome(self._node.predict(encoded.batch.inputs)))
+        return self._answer(encoded, Outcome(self._node.predict_batch(self._timed(encoded.batch))))
 
     def learn(
         self,
@@ -129,11 +130,19 @@ class Intake:
             return answer
         if self._is_full:
             raise OverloadError("the node has too many samples waiting; try again shortly")
-        entry = Entry(encoded.batch, producer, sequence, bookmark, windows)
+        entry = Entry(self._timed(encoded.batch), producer, sequence, bookmark, windows)
         self._queue.append(_Queued(entry, encoded, gateway_state, answer))
         self._queued_bytes += size_of(encoded)
         self._has_work.set()
         return answer
+
+    async def accept(self, site: str | None) -> list[str]:
+        """`Node.accept`. The journal holds only samples, so this returns after a snapshot."""
+        async with self._writer.lock:
+            sites = self._node.accept(site, time.monotonic())
+        self._service.driver.pump()
+        await self._writer.checkpoint()
+        return sites
 
     async def room(self) -> None:
         """Wait until `learn`, if called at once, will not raise OverloadError."""
@@ -150,6 +159,13 @@ class Intake:
     @property
     def _is_full(self) -> bool:
         return len(self._queue) >= _MAX_QUEUED or self._queued_bytes >= _MAX_QUEUED_BYTES
+
+    def _timed(self, batch: Batch) -> Batch:
+        """In a fleet that works in steps of time, a row with no time has that of its arrival."""
+        if not self.schema.step_s:
+            return batch
+        times = np.full(len(batch), np.nan) if batch.times is None else batch.times
+        return replace(batch, times=np.where(np.isnan(times), time.time(), times))
 
     async def _work(self) -> None:
         while True:
@@ -197,8 +213,7 @@ class Intake:
             await asyncio.sleep(0)
         outcome = Outcome.join(outcomes)
         for observe in self.observers:
-            rejected = [each.row for each in outcome.rejections]
-            observe(entry.batch[np.delete(np.arange(len(entry.batch)), rejected)], outcome.estimate)
+            observe(outcome.accepted(entry.batch), outcome.estimate)
         if outcome.rejections and entry.producer:
             with suppress(StorageError):
                 await self._writer.write(self._writer.store.note_rejections, entry, outcome)
@@ -206,13 +221,17 @@ class Intake:
 
     def _turn_away(self, encoded: Encoded, admission: Admission) -> Answer:
         """Answer a message that is not learned, because of its sequence number."""
-        inputs, verdict = encoded.batch.inputs, admission.verdict
+        batch, verdict = encoded.batch, admission.verdict
         if verdict is not Verdict.REPEAT:
-            rejections = tuple(Rejection(row, "", str(verdict.value)) for row in range(len(inputs)))
-            return self._answer(encoded, Outcome(self._node.predict(inputs[:0]), 0, rejections))
-        rejected = [row for row in admission.rejected_rows if row < len(inputs)]
+            rejections = tuple(Rejection(row, "", str(verdict.value)) for row in range(len(batch)))
+            return self._answer(
+                encoded, Outcome(self._node.predict_batch(batch[:0]), 0, rejections)
+            )
+        rejected = [row for row in admission.rejected_rows if row < len(batch)]
         rejections = tuple(Rejection(row, SAMPLE_ID, _REJECTED_BEFORE) for row in rejected)
-        estimate = self._node.predict(np.delete(inputs, rejected, axis=0))
+        estimate = self._node.predict_batch(
+            self._timed(batch[np.delete(np.arange(len(batch)), rejected)])
+        )
         return _place(encoded, Outcome(estimate, 0, rejections))._replace(duplicate=True)
 
     def _answer(self, encoded: Encoded, outcome: Outcome) -> Answer:

@@ -78,6 +78,11 @@ class NodeRpc(MemberRpc):
         producer = await writer.read(writer.store.producer, request.producer) or Producer()
         return api.Progress(sequence=producer.highest, bookmark=producer.bookmark)
 
+    @guarded(Action.LEARN)
+    async def Accept(self, request: api.AcceptRequest, context: Context) -> api.AcceptReply:
+        site = request.site if request.HasField("site") else None
+        return api.AcceptReply(sites=await self._intake.accept(site))
+
     async def _read_ahead(self, context: Context, unanswered: _Unanswered) -> None:
         """Queue messages without waiting for the disk, so that they can share a write."""
         caller, answer = self.caller(context), None
@@ -121,7 +126,7 @@ class NodeRpc(MemberRpc):
                 f"the rows were encoded for model file {packed.model_digest[:32]}, and this node "
                 f"has {self._model_digest}; connect again"
             )
-        if not labels:
+        if not (labels or intake.schema.horizons):  # a forecast starts from the target's value
             packed.ClearField("labels")
         batch = Batch.unpack(packed, len(intake.schema.inputs))
         intake.check_size(len(batch))

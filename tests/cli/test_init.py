@@ -145,13 +145,8 @@ def test_time_puts_the_sample_in_order():
     header, *rows = Path("sample.csv").read_text().splitlines()
     shuffled = np.random.default_rng(0).permutation(rows)
     Path("shuffled.csv").write_text("\n".join([header, *shuffled]))
-    init("sample.csv --target no2")
+    init("sample.csv --target no2 --time when")
     assert "Unchanged" in init("shuffled.csv --target no2 --time when").stdout
-
-
-def test_two_targets_are_refused():
-    result = init("sample.csv --target no2 --target temp")
-    assert (result.exit_code, "one target" in result.stderr) == (2, True)
 
 
 def test_a_setting_that_a_node_would_refuse_writes_nothing():

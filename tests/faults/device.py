@@ -59,7 +59,7 @@ class Device:
         world = self.world
         rng = Random(world.random.getrandbits(64))
         if self.name == CENTRE:
-            self.member = Centre(world.model, world.pooling, world.timing, rng)
+            self.member = Centre(world.model, [world.pooling], world.timing, rng)
         else:
             context = NodeContext(self.name, rng)
             self.member = Node(

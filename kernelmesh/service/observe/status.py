@@ -45,8 +45,7 @@ def describe(member: Member, brief: bool, exact: bool) -> Status:
 def _gauges(node: Node, exact: bool) -> list[Gauge]:
     if not exact and node.score.samples > node.score.public.samples:
         return node.score.public_gauges
-    node.participant.follow()
-    return node.learner.gauges()
+    return node.job.gauges()
 
 
 def _peers(member: Member) -> list[PeerStatus]:

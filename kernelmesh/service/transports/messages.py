@@ -9,7 +9,7 @@ import msgspec
 import numpy as np
 from google.protobuf.message import Message
 
-from kernelmesh.learners.base import Doubt, Estimate, no_doubts
+from kernelmesh.learners.base import ALARM_SCORE, Doubt, Estimate, no_doubts
 from kernelmesh.schema.encoding import Rejection
 from kernelmesh.v1 import node_pb2 as api
 
@@ -21,11 +21,16 @@ _MAX_FIELDS, _MAX_FIELD_LENGTH = 16, 64
 
 
 def pack_estimate(estimate: Estimate, message: api.Predictions) -> None:
-    message.values.extend(estimate.values.tolist())
-    message.shared_values.extend(estimate.shared_values.tolist())
+    message.values.extend(estimate.values.ravel().tolist())
+    message.shared_values.extend(estimate.shared_values.ravel().tolist())
+    if estimate.values.ndim > 1:
+        message.outputs = estimate.values.shape[1]
+    if estimate.culprits is not None:
+        message.culprits.extend(estimate.culprits.tolist())
+        message.alarms.extend((estimate.values > ALARM_SCORE).tolist())
     if estimate.interval is not None:
-        message.lower.extend(estimate.interval[:, 0].tolist())
-        message.upper.extend(estimate.interval[:, 1].tolist())
+        message.lower.extend(estimate.interval[..., 0].ravel().tolist())
+        message.upper.extend(estimate.interval[..., 1].ravel().tolist())
     if estimate.probabilities is not None:
         message.probabilities.extend(estimate.probabilities.ravel().tolist())
     rows_by_doubt = defaultdict(list)
@@ -37,7 +42,8 @@ def pack_estimate(estimate: Estimate, message: api.Predictions) -> None:
 
 
 def unpack_estimate(message: api.Predictions) -> Estimate:
-    values, chances = np.array(message.values), message.probabilities
+    shape = (-1, message.outputs) if message.outputs else (-1,)
+    values, chances = np.reshape(message.values, shape), message.probabilities
     doubts = no_doubts(len(values))
     for warning in message.warnings:
         doubt = Doubt(warning.kind, warning.input)
@@ -45,10 +51,13 @@ def unpack_estimate(message: api.Predictions) -> Estimate:
             doubts[row] += (doubt,)
     return Estimate(
         values,
-        np.array(message.shared_values),
-        np.column_stack([message.lower, message.upper]) if message.lower else None,
+        np.reshape(message.shared_values, shape),
+        np.column_stack([message.lower, message.upper]).reshape(*shape, 2)
+        if message.lower
+        else None,
         np.reshape(chances, (len(values), -1)) if chances else None,
         doubts if message.warnings else None,
+        np.array(message.culprits, np.int64) if message.culprits else None,
     )
 
 

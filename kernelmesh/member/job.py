@@ -1,0 +1,32 @@
+"""What stands between a node's samples and its learners. Each job has its own."""
+
+from abc import ABC, abstractmethod
+
+from kernelmesh.learners.base import Estimate, Gauge
+from kernelmesh.member.outcome import Outcome
+from kernelmesh.member.pending import Windows
+from kernelmesh.schema.batch import Batch
+
+
+class JobRunner(ABC):
+    @abstractmethod
+    def predict(self, batch: Batch) -> Estimate:
+        """Answer any number of rows, zero too, and change nothing."""
+
+    @abstractmethod
+    def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
+        """Answer each row from earlier ones alone, and take it in."""
+
+    @abstractmethod
+    def gauges(self) -> list[Gauge]: ...
+
+    @abstractmethod
+    def problems(self) -> list[str]:
+        """What an operator should look into."""
+
+    def save(self) -> bytes:
+        """What it holds beside its learners. If that is empty, `load` is not called."""
+        return b""
+
+    def load(self, state: bytes) -> None:
+        raise ValueError("the saved state is of another job")

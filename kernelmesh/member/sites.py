@@ -1,0 +1,141 @@
+"""Calibrating where samples say when and where they were taken."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from kernelmesh import stored
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.base import TARGET_RANGE, Estimate, Gauge
+from kernelmesh.member.job import JobRunner
+from kernelmesh.member.outcome import Outcome
+from kernelmesh.member.pending import Windows
+from kernelmesh.model.file import Model
+from kernelmesh.model.scaling import Mask
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Schema
+from kernelmesh.series.correction import Correction
+from kernelmesh.series.joining import JoinState, TimeJoin
+from kernelmesh.series.sites import SiteTable
+
+# In widths of the target's range. A correction is fitted, and grows, only within this.
+_REACH = 3.0
+
+
+def calibrate_sites(model: Model, job: JobRunner) -> JobRunner:
+    """Add to a job what the schema's site and step make possible."""
+    schema = model.schema
+    if schema.site and not schema.classes:
+        job = CorrectedBySite(job, *model.arrays[TARGET_RANGE].tolist())
+    return JoinedByTime(job, schema) if schema.step_s else job
+
+
+def are_readings(batch: Batch, schema: Schema) -> Mask:
+    """Which rows have an input. A label may come with its time, even where that is an input."""
+    measured = [name != schema.time for name in schema.predictors]
+    return np.count_nonzero(~np.isnan(batch.inputs[:, measured]), axis=1) > 0
+
+
+class _Around(JobRunner):
+    def __init__(self, inner: JobRunner) -> None:
+        self._inner = inner
+
+    def predict(self, batch: Batch) -> Estimate:
+        return self._inner.predict(batch)
+
+    def gauges(self) -> list[Gauge]:
+        return self._inner.gauges()
+
+    def problems(self) -> list[str]:
+        return self._inner.problems()
+
+
+class CorrectedBySite(_Around):
+    """Each named site that has had labels gets its own offset and gain."""
+
+    def __init__(self, inner: JobRunner, lowest: float, highest: float) -> None:
+        super().__init__(inner)
+        self._centre, self._width = (lowest + highest) / 2, highest - lowest or 1.0
+        self._corrections = SiteTable(Correction)
+
+    def predict(self, batch: Batch) -> Estimate:
+        unlabelled = replace(batch, labels=np.full(len(batch), np.nan))
+        return self._correct(self._inner.predict(batch), unlabelled)
+
+    def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
+        outcome = self._inner.learn(batch, now, windows)
+        return outcome._replace(estimate=self._correct(outcome.estimate, outcome.accepted(batch)))
+
+    def problems(self) -> list[str]:
+        return super().problems() + self._corrections.problems()
+
+    def save(self) -> bytes:
+        return stored.encode(self._corrections.states)
+
+    def load(self, state: bytes) -> None:
+        self._corrections.states = stored.decode(state, dict[str, Correction])
+
+    def _correct(self, estimate: Estimate, batch: Batch) -> Estimate:
+        """Correct each row, and then learn from its label if it has one."""
+        values = ((estimate.values - self._centre) / self._width).clip(-_REACH, _REACH).tolist()
+        errors = ((batch.labels - estimate.values) / self._width).tolist()
+        shifts = np.zeros(len(batch))
+        for row, site in enumerate(batch.sites):
+            shifts[row] = self._width * self._corrections.peek(site).at(values[row])
+            if site and not math.isnan(errors[row]):
+                self._corrections.touch(site).learn(values[row], errors[row])
+        interval = None if estimate.interval is None else estimate.interval + shifts[:, None]
+        return replace(estimate, values=estimate.values + shifts, interval=interval)
+
+
+class JoinedByTime(_Around):
+    """A label with a time, and with no inputs or id, is for its site's readings of that period."""
+
+    def __init__(self, inner: JobRunner, schema: Schema) -> None:
+        super().__init__(inner)
+        self._schema = schema
+        self._join = TimeJoin(schema)
+
+    def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
+        if batch.times is None or windows is not None or not len(batch):
+            return self._inner.learn(batch, now, windows)
+        has_inputs = are_readings(batch, self._schema)
+        is_apart = (has_inputs == np.isnan(batch.labels)) & ~np.isnan(batch.times)
+        is_apart &= has_inputs | np.array([not each for each in batch.ids or [""]])
+        # The inner job takes a label that came apart only once it is paired.
+        rest = replace(batch, labels=np.where(is_apart, np.nan, batch.labels))
+        outcomes, start, sites = [], 0, batch.row_sites()
+        for row in np.flatnonzero(is_apart).tolist():
+            site, time_s = sites[row], batch.times.item(row)
+            if has_inputs[row]:
+                pairs = self._join.add_reading(site, time_s, batch.inputs[row])
+            else:
+                pairs = self._join.add_label(site, time_s, batch.labels.item(row))
+            if pairs or not has_inputs[row]:
+                end = row + int(has_inputs[row])
+                outcomes.append(self._inner.learn(rest[start:end], now))
+                outcomes.append(self._learn_pairs(pairs, rest[end : row + 1], site, now))
+                start = row + 1
+        return Outcome.join([*outcomes, self._inner.learn(rest[start:], now)])
+
+    def save(self) -> bytes:
+        return stored.encode((self._join.state, self._inner.save()))
+
+    def load(self, state: bytes) -> None:
+        joining, inner = stored.decode(state, tuple[JoinState, bytes])
+        self._join = TimeJoin(self._schema, joining)
+        if inner:
+            self._inner.load(inner)
+
+    def _learn_pairs(
+        self, pairs: list[tuple[Floats, float]], label: Batch, site: str, now: float
+    ) -> Outcome:
+        """`label` is the row that brought the label, which gets an answer, or else is empty."""
+        if not pairs:
+            return Outcome(self.predict(label), served_earlier=(0,))
+        inputs, labels = map(np.array, zip(*pairs, strict=True))
+        estimate = self._inner.learn(
+            Batch(inputs, labels, sites=(site,) * len(pairs)), now
+        ).estimate
+        return Outcome(estimate[: len(label)], len(pairs), served_earlier=(0,) * len(label))

@@ -1,0 +1,99 @@
+"""A fleet has a ledger stream for each thing that it predicts, and each stream its own Model.
+
+They all travel in one model file, where a stream's arrays have its number as a prefix.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from kernelmesh.arrays import Arrays
+from kernelmesh.errors import InputError
+from kernelmesh.learners.base import Method, Pooling
+from kernelmesh.learners.settings import parse_settings
+from kernelmesh.model.file import Model
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Input, Job, Schema
+from kernelmesh.series.features import Horizon, feature_names
+from kernelmesh.series.steps import count_steps
+from kernelmesh.series.synthetic import synthetic_examples
+
+# The profiles leave little for kernels to add. A label comes a horizon late, so a correction from
+# recent errors would be stale.
+_FORECAST_SETTINGS: dict[str, object] = {}
+
+
+def build_model(
+    method: Method,
+    schema: Schema,
+    sample: Batch,
+    options: Mapping[str, object],
+    nodes: int | None = None,
+) -> Model:
+    """The model file for any job."""
+    if not schema.outputs:
+        return method.build_model(schema, sample, options, nodes)
+    if schema.job == Job.FORECAST:
+        if _FORECAST_SETTINGS.keys() - set(method.settings.__struct_fields__):
+            raise InputError(f"{method.name} cannot forecast; leave out --method")
+        options = {**_FORECAST_SETTINGS, **options}
+        rng = np.random.default_rng(parse_settings(method.settings, options).seed)
+        horizons = [
+            Horizon(each, schema.step_s) for each in count_steps(schema.horizons, schema.step_s)
+        ]
+        samples = [synthetic_examples(each, len(schema.predictors), rng) for each in horizons]
+        samples *= len(schema.targets)
+    else:
+        samples = split_targets(schema, sample)
+    parts = [
+        method.build_model(its_schema, its_sample, options, nodes)
+        for its_schema, its_sample in zip(_stream_schemas(schema), samples, strict=True)
+    ]
+    arrays = {
+        _prefix(stream) + name: array
+        for stream, part in enumerate(parts)
+        for name, array in part.arrays.items()
+    }
+    return replace(parts[0], schema=schema, arrays=arrays)
+
+
+def stream_models(model: Model) -> list[Model]:
+    if not model.schema.outputs:
+        return [model]
+    return [
+        replace(model, schema=schema, arrays=_without_prefix(model, _prefix(stream)))
+        for stream, schema in enumerate(_stream_schemas(model.schema))
+    ]
+
+
+def stream_poolings(model: Model, method: Method) -> list[Pooling[Any]]:
+    """One for each stream, or none if the method shares no model."""
+    return list(map(method.pooling, stream_models(model))) if method.pooling else []
+
+
+def split_targets(schema: Schema, batch: Batch) -> list[Batch]:
+    """For each target, the rows with its labels and with only the predictors as inputs."""
+    inputs = batch.inputs[:, [schema.names.index(name) for name in schema.predictors]]
+    others = [batch.inputs[:, schema.names.index(name)] for name in schema.other_targets]
+    return [replace(batch, inputs=inputs, labels=labels) for labels in (batch.labels, *others)]
+
+
+def _stream_schemas(schema: Schema) -> list[Schema]:
+    if schema.job == Job.FORECAST:
+        features = tuple(map(Input, feature_names(len(schema.predictors))))
+        return [Schema(features, "change")] * len(schema.outputs)
+    inputs = tuple(each for each in schema.inputs if each.name in schema.predictors)
+    return [
+        replace(schema, inputs=inputs, target=each, other_targets=()) for each in schema.targets
+    ]
+
+
+def _prefix(stream: int) -> str:
+    return f"stream{stream}."
+
+
+def _without_prefix(model: Model, prefix: str) -> Arrays:
+    names = [name for name in model.arrays if name.startswith(prefix)]
+    return {name.removeprefix(prefix): model.arrays[name] for name in names}

@@ -1,0 +1,97 @@
+"""Joins labels to readings by time, when the two come apart and in either order.
+
+Time is cut into periods of one step. A label is for the period that its time falls in, and is
+paired with the mean of its site's readings in that period, once those are complete.
+"""
+
+import math
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.limits import MAX_OPEN_PERIODS
+from kernelmesh.schema.schema import Kind, Schema
+from kernelmesh.series.sites import SiteTable
+
+
+@dataclass(slots=True)
+class Period:
+    means: Floats  # (inputs,) of its readings; for a category or a time, the first one
+    counts: Floats
+    label: float | None = None
+    is_paired: bool = False  # the label has been handed over
+
+
+@dataclass(slots=True)
+class Cadence:
+    """When a site last sent a reading, and so when it should send the next."""
+
+    last_s: float = -math.inf
+    spacing_s: float = math.inf
+    period: int | None = None  # that the last reading was in
+
+
+@dataclass
+class JoinState:
+    periods: dict[tuple[str, int], Period] = field(default_factory=dict)  # the oldest first
+    cadences: dict[str, Cadence] = field(default_factory=dict)
+
+
+class TimeJoin:
+    """Each call returns the pairs of inputs and label that it completes."""
+
+    def __init__(self, schema: Schema, state: JoinState | None = None) -> None:
+        state = state or JoinState()
+        self._step_s = schema.step_s
+        self._is_number = np.array([each.kind == Kind.NUMBER for each in schema.inputs])
+        self._periods = state.periods
+        self._cadences = SiteTable(Cadence, state.cadences)
+
+    @property
+    def state(self) -> JoinState:
+        return JoinState(self._periods, self._cadences.states)
+
+    def add_reading(self, site: str, time_s: float, inputs: Floats) -> list[tuple[Floats, float]]:
+        number, cadence = self._number(time_s), self._cadences.touch(site)
+        period, earlier = self._period(site, number), cadence.period
+        if time_s != cadence.last_s or not period.counts.any():
+            is_taken = ~np.isnan(inputs) & (self._is_number | (period.counts == 0))
+            period.counts += is_taken
+            change = (inputs - period.means) / np.maximum(period.counts, 1)
+            period.means += np.where(is_taken, change, 0.0)
+        if gap := abs(time_s - cadence.last_s):
+            # It grows only by steps, so that one outage does not pass for a slower sensor.
+            cadence.spacing_s = min(gap, 2 * cadence.spacing_s)
+        cadence.last_s, cadence.period = time_s, number
+        left_behind = [] if earlier in (None, number) else self._pair(site, earlier)
+        return left_behind + self._pair(site, number)
+
+    def add_label(self, site: str, time_s: float, label: float) -> list[tuple[Floats, float]]:
+        """A label that is sent again changes nothing. A different one is a correction."""
+        number = self._number(time_s)
+        period = self._period(site, number)
+        if label != period.label:
+            period.label, period.is_paired = label, False
+        return self._pair(site, number)
+
+    def _number(self, time_s: float) -> int:
+        return math.floor(time_s / self._step_s)
+
+    def _period(self, site: str, number: int) -> Period:
+        if (site, number) not in self._periods:
+            self._periods[site, number] = Period(*np.zeros((2, len(self._is_number))))
+            if len(self._periods) > MAX_OPEN_PERIODS:
+                del self._periods[next(iter(self._periods))]
+        return self._periods[site, number]
+
+    def _pair(self, site: str, number: int | None) -> list[tuple[Floats, float]]:
+        period = self._periods.get((site, number))  # type: ignore[arg-type]
+        if period is None or period.label is None or period.is_paired or not period.counts.any():
+            return []
+        cadence = self._cadences.peek(site)
+        next_s = cadence.last_s + min(cadence.spacing_s, self._step_s)
+        if cadence.period == number == self._number(next_s):
+            return []  # more of its readings are to come
+        period.is_paired = True
+        return [(np.where(period.counts > 0, period.means, np.nan), period.label)]
