@@ -31,7 +31,9 @@ class Publisher:
     def publish(self, session: Session, rows: Sequence[tuple[str, Row]], answer: Answer) -> None:
         if not (to := self._publication):
             return
-        predictions = Predictions(answer.estimate, answer.rows, answer.rejections, self._classes)
+        predictions = Predictions(
+            answer.estimate, answer.rows, answer.rejections, self._classes, self._schema
+        )
         oldest = time.time() - self._current_s
         for (site, row), prediction in zip(rows, predictions, strict=True):
             if prediction.value is None or not self._has_reading(row):
