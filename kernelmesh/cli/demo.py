@@ -19,6 +19,7 @@ from kernelmesh.cli.model_options import live_method_option
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
+from kernelmesh.service.process import require_posix
 from kernelmesh.sim.live import LiveResult, run_live
 from kernelmesh.sim.stream import Stream
 from kernelmesh.v1.node_pb2 import Status
@@ -38,6 +39,7 @@ def command(
 
     Without DATA, the rows come from a simulated field of sensors. Nothing is left behind.
     """
+    require_posix("demo, unlike simulate,")
     chosen = live_method(method)
     contenders.check(chosen, settings, topology)
     experiment = load_experiment(**options)

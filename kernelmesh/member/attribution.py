@@ -115,6 +115,8 @@ def check_explainable(schema: Schema) -> None:
         )
     if schema.job == Job.FORECAST:
         raise InputError("a forecast comes from a series' history, so one row cannot explain it")
+    if not schema.has_one_prediction:
+        raise InputError("explain takes a model of one target")
     if len(schema.inputs) > MAX_EXPLAINED_INPUTS:
         raise InputError(
             f"explain takes up to {MAX_EXPLAINED_INPUTS} inputs, and this model has "

@@ -4,10 +4,28 @@ import io
 import os
 import sys
 from collections.abc import Callable
+from importlib import import_module
+from importlib.util import find_spec
 
 import click
 
 from kernelmesh.errors import KernelmeshError
+
+
+def require_posix(program: str) -> None:
+    """For what runs a node or a centre, which need file locks, signals and uvloop."""
+    if not all(map(find_spec, ("fcntl", "uvloop"))):
+        raise KernelmeshError(
+            f"{program} needs Linux or macOS, with uvloop; on Windows, run it under WSL"
+        )
+
+
+def run_service(program: str, module: str) -> None:
+    def load() -> click.Command:
+        require_posix(program)
+        return import_module(module).command
+
+    run_command(load)
 
 
 def run_command(load: Callable[[], click.Command]) -> None:

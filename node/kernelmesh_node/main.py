@@ -1,9 +1,7 @@
 """The entry point of `kernelmesh-node`."""
 
-from importlib import import_module
-
-from kernelmesh.service.process import run_command
+from kernelmesh.service.process import run_service
 
 
 def main() -> None:
-    run_command(lambda: import_module("kernelmesh_node.command").command)
+    run_service("kernelmesh-node", "kernelmesh_node.command")
