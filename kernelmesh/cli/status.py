@@ -6,7 +6,6 @@ from pathlib import Path
 import click
 
 from kernelmesh.cli.display import format_bytes, print_table
-from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.service.options import client_options
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.calls import TIMEOUT_S, calling
@@ -70,13 +69,17 @@ def _print_fleet(status: Status) -> None:
             counts = [f"{each.samples:,}", f"{each.weight:.1%}", f"{each.updates:,}"]
         link = "this node" if name == status.name else _link(peer, each)
         lag = [f"{peer.updates_behind:,}", f"{peer.silent_seconds:.0f} s"] if peer else ["", ""]
-        rows.append([name, link, *lag, *counts, "suspect" if each and each.suspect else ""])
+        rows.append([name, link, *lag, *counts, _health(each)])
     if rows:
         click.echo()
         headings = ["member", "link", "behind", "silent", "samples", "weight", "updates", "health"]
         print_table(headings, rows, text_columns=2)
-    if CENTRE in peers:
-        click.echo("The fusion centre's status lists the other nodes.")
+
+
+def _health(contribution: ContributionStatus | None) -> str:
+    if contribution is None or not contribution.suspect:
+        return ""
+    return f"suspect: {contribution.reason}" if contribution.reason else "suspect"
 
 
 def _link(peer: PeerStatus | None, contribution: ContributionStatus | None) -> str:

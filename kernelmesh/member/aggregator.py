@@ -5,7 +5,8 @@ from typing import Any
 
 from kernelmesh.learners.base import Pooling
 from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM
-from kernelmesh.replication.replica import Replica, Subscriber
+from kernelmesh.replication.replica import Replica
+from kernelmesh.replication.subscriber import Subscriber
 
 
 class Aggregator(Subscriber):
@@ -18,7 +19,7 @@ class Aggregator(Subscriber):
 
     def act(self, now: float) -> None:
         replica = self._replica
-        changes = replica.ledger.revision - self._summarised_revision
+        changes = replica.ledger.revisions[self.stream] - self._summarised_revision
         if not changes or replica.origin.silenced:
             self.due_at = math.inf
             return
@@ -35,5 +36,5 @@ class Aggregator(Subscriber):
         if increment is not None:
             replica.publish(self.stream, increment, now)
         replica.send_answers(now)
-        self._summarised_revision = ledger.revision
+        self._summarised_revision = ledger.revisions[self.stream]
         self.due_at = math.inf

@@ -11,7 +11,7 @@ from contextlib import suppress
 from msgspec import Struct
 
 from kernelmesh.errors import PeerError
-from kernelmesh.replication.ledger.ledger import NOTHING, Version
+from kernelmesh.replication.ledger.ledger import NOTHING, Key, Version
 from kernelmesh.replication.replica import Replica
 
 _EVENT_BYTES = 128  # in memory, besides its updates
@@ -58,7 +58,7 @@ class History:
             (origin, version.incarnation, body)
             for origin, version in versions.items()
             if version != (held := self._versions.get(origin, NOTHING))
-            for body in ledger.since(origin, held)
+            for body in ledger.since(Key(self._stream, origin), held)
         ]
         if updates:
             self._versions = versions
@@ -91,13 +91,13 @@ class History:
         """Yield the events before the next row, with their updates already in the ledger."""
         while self._to_replay and self._to_replay[0].after_rows <= self.rows:
             event = self._to_replay.popleft()
-            for update in event.updates if isinstance(event, Followed) else ():
+            for origin, incarnation, body in event.updates if isinstance(event, Followed) else ():
                 # A failed write leaves a gap in the record, which peers will fill.
                 with suppress(PeerError):
-                    self._replica.ledger.merge(*update)
+                    self._replica.ledger.merge(Key(self._stream, origin), incarnation, body)
             yield event
 
     def _peers_versions(self) -> dict[str, Version]:
         ledger, name = self._replica.ledger, self._replica.name
-        origins = ledger.contributors(self._stream)
-        return {origin: ledger.version(origin) for origin in origins if origin != name}
+        origins = [origin for origin in ledger.contributors(self._stream) if origin != name]
+        return {origin: ledger.version(Key(self._stream, origin)) for origin in origins}

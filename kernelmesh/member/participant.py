@@ -8,7 +8,8 @@ from kernelmesh.learners.base import Estimate, Learner, Pooling
 from kernelmesh.member.history import History, Proposed
 from kernelmesh.member.pauses import Pauses
 from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM
-from kernelmesh.replication.replica import Replica, Subscriber
+from kernelmesh.replication.replica import Replica
+from kernelmesh.replication.subscriber import Subscriber
 
 
 class Participant(Subscriber):
@@ -113,6 +114,9 @@ class Participant(Subscriber):
         else:
             self._propose(now, paused)
 
+    def inherit(self) -> None:
+        self._has_news, self._settled_revision = True, None
+
     def greet(self, neighbour: str) -> None:
         self.learner.greet(neighbour)
 
@@ -123,7 +127,7 @@ class Participant(Subscriber):
         self.learner.hear(neighbour, note)
 
     def _revision(self) -> int:
-        return self._replica.ledger.revision
+        return self._replica.ledger.revisions[self.stream]
 
     def _replay(self, now: float) -> None:
         for event in self.history.due():

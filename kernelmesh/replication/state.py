@@ -15,4 +15,4 @@ class ReplicaState(Struct, frozen=True):
     payload_bits: int
     contributions: list[SavedContribution]
     retired: list[str]
-    spent: list[int]  # wire bytes under a budget, by minute, the latest first
+    spent: list[int]  # as Budget.save gives it

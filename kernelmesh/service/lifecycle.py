@@ -66,7 +66,9 @@ class Service:
         self.directory = StateDirectory(config.state, member, config.retention)
         self.server, self.address = open_server(config.listen, config.credentials, LenientDecoder())
         self.writer = Writer(member, self.directory.store)
-        self.driver = Driver(member, WireMeter(self.address.port), self._fail)
+        self.driver = Driver(
+            member, WireMeter(self.address.port), self.writer.save_budget, self._fail
+        )
         # Other parts of the service add their metrics, problems and drops here.
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
         self.problem_sources: list[Callable[[], str]] = []

@@ -97,24 +97,34 @@ class LocalFleet:
 
 @asynccontextmanager
 async def local_fleet(
-    model: Model, nodes: int, topology: str, positions: tuple[tuple[float, float], ...] = ()
+    model: Model,
+    nodes: int,
+    topology: str,
+    positions: tuple[tuple[float, float], ...] = (),
+    http: Address | None = None,
 ) -> AsyncIterator[LocalFleet]:
+    """The fusion centre serves `http`, or else the first node does."""
     pairs = edges(topology, nodes)
     names = node_names(nodes) + ([CENTRE] if topology == "fusion" else [])
     addresses = [free_address() for _ in names]
     async with AsyncExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelmesh-")))
         (directory / "model.km").write_bytes(model.to_bytes())
-        members = []
+        processes = []
         for index, (name, address) in enumerate(zip(names, addresses, strict=True)):
             options = [f"--listen={address}"]
             flag = "--fusion" if topology == "fusion" else "--peer"
             options += [f"{flag}={addresses[far]}" for near, far in pairs if near == index]
             if index < len(positions):
                 options.append("--position={},{}".format(*positions[index]))
+            if http and name == (CENTRE if CENTRE in names else names[0]):
+                options.append(f"--http={http}")
+            processes.append(_spawn(name, options, directory))
+            stack.callback(_end, processes[-1])
+        # Only now: where Python forks, as on macOS, a fork with gRPC's threads running aborts.
+        members = []
+        for name, address, process in zip(names, addresses, processes, strict=True):
             log = directory / f"{name}.log"
-            process = _spawn(name, options, directory, log)
-            stack.callback(_end, process)
             channel = await stack.enter_async_context(open_channel(address, None))
             members.append(Running(name, address, process, NodeStub(channel), log))
         fleet = LocalFleet(members, len(pairs))
@@ -130,10 +140,10 @@ async def local_fleet(
             raise KernelmeshError(f"a call to a node failed: {cause}") from error
 
 
-def _spawn(name: str, options: list[str], directory: Path, log: Path) -> subprocess.Popen[bytes]:
+def _spawn(name: str, options: list[str], directory: Path) -> subprocess.Popen[bytes]:
     program = ["kernelmesh_fusion"] if name == CENTRE else ["kernelmesh_node", f"--name={name}"]
     files = [f"--model={directory / 'model.km'}", f"--state={directory / name}"]
-    with log.open("wb") as output:
+    with (directory / f"{name}.log").open("wb") as output:
         return subprocess.Popen(
             [sys.executable, "-m", *program, *files, *options, "--stop-with-stdin"],
             stdin=subprocess.PIPE,

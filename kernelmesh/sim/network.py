@@ -1,23 +1,24 @@
 """A fleet in one process, on a virtual clock, with links that are instant and never fail."""
 
-from collections import OrderedDict
 from functools import lru_cache
 from random import Random
 from typing import Any
 
-from kernelmesh.learners.base import Method, NodeContext, Pooling
+from kernelmesh.learners.base import Method, NodeContext, Pooling, Standing
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
 from kernelmesh.member.streams import stream_poolings
 from kernelmesh.model.file import Model
-from kernelmesh.replication.ledger.ledger import read_update
+from kernelmesh.replication.ledger.ledger import UpdateCache
 from kernelmesh.replication.link.link import Link
 from kernelmesh.replication.link.timing import Timing
+from kernelmesh.replication.replica import Replica
 from kernelmesh.sim.stream import LONGEST_TURN
 from kernelmesh.sim.topology import edges, node_names
-from kernelmesh.wire.update import Contribution, Increment, Layout
+from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE
+from kernelmesh.wire.update import Contribution, Increment
 
 
 class Network:
@@ -33,24 +34,21 @@ class Network:
         self.now = 0.0
         # A round's rows come together, and the wait for the next round is no pause in the stream.
         timing = Timing(pause_gaps=Timing().pause_gaps * LONGEST_TURN)
-        poolings = [_remembering(each, nodes) for each in stream_poolings(model, method)]
-        seed = settings_of(model, method.settings).seed
-        rngs = [Random(f"{seed} {index}") for index in range(nodes + 1)]
-        contexts = [
-            NodeContext(name, rngs[index], positions[index] if positions else None)
-            for index, name in enumerate(node_names(nodes))
-        ]
-        has_centre = topology == "fusion"
-        self.nodes = [
-            Node(model, method, context, timing, has_centre, poolings) for context in contexts
-        ]
+        poolings: list[Pooling[Any]] = [*map(_SharedPooling, stream_poolings(model, method))]
+        settings = settings_of(model, method.settings)
+        rngs = [Random(f"{settings.seed} {index}") for index in range(nodes + 1)]
+        role = ROLE_SPOKE if topology == "fusion" else ROLE_PEER
+        self._updates: UpdateCache = {}
+        self.nodes: list[Node] = []
+        for index, name in enumerate(node_names(nodes)):
+            rng, budget = rngs[index], settings.bytes_per_hour
+            replica = Replica(name, role, model.digest, timing, rng, budget, self._updates)
+            context = NodeContext(name, rng, positions[index] if positions else None)
+            self.nodes.append(Node(model, method, context, poolings=poolings, replica=replica))
         self.members: list[Member] = [*self.nodes]
-        if has_centre:
+        if topology == "fusion":
             poolings = poolings or [method.pooling_for_centre()(model)]
             self.members.append(Centre(model, poolings, timing, rngs[-1]))
-        read = lru_cache(8 * nodes)(read_update)
-        for member in self.members:
-            member.ledger.read = read
         self.stopped: set[Member] = set()
         self._far_ends: dict[Link, tuple[Member, Link]] = {}
         for dialler, acceptor in edges(topology, nodes) if topology else ():
@@ -68,7 +66,7 @@ class Network:
         """Take a member away for good, as if it had lost power and its peers had noticed."""
         self.members.remove(member)
         self.stopped.add(member)
-        for link in member.replica.links:
+        for link in member.replica.links.open:
             peer, far = self._far_ends[link]
             peer.replica.disconnect(far, self.now)
 
@@ -111,33 +109,29 @@ class Network:
                         receiver.replica.disconnect(far, now)
                     elif frame is not None:
                         receiver.replica.receive(far, frame, now)
+        self._updates.clear()
 
 
-def _remembering(pooling: Pooling[Any], nodes: int) -> Pooling[Any]:
-    """Nodes that hold the same updates compute the same things, so do each once for all."""
-    for layout in {pooling.layout, pooling.total_layout}:
-        _share_results(layout, 8 * nodes)
-    _replace(pooling, pool=lru_cache(4)(pooling.pool), read_total=lru_cache(4)(pooling.read_total))
-    return pooling
+class _SharedPooling(Pooling[Any]):
+    """Nodes that hold the same updates compute the same shared model, so do it once for all."""
 
+    def __init__(self, pooling: Pooling[Any]) -> None:
+        self.layout, self.total_layout = pooling.layout, pooling.total_layout
+        self._pooling = pooling
+        # Contributions are compared by identity, which the cache of updates preserves.
+        self._pool = lru_cache(4)(pooling.pool)
+        self._read_total = lru_cache(4)(pooling.read_total)
 
-def _share_results(layout: Layout, most: int) -> None:
-    """Peers take the very object that the origin reached, so pooling knows it by identity."""
-    results: OrderedDict[tuple[Contribution, bytes], Contribution] = OrderedDict()
-    advance, apply = layout.advance, layout.apply
+    def pool(self, contributions: tuple[Contribution, ...]) -> Any:
+        return self._pool(contributions)
 
-    def advance_and_note(sequence: int, base: Contribution, increment: Increment) -> Any:
-        body, result = advance(sequence, base, increment)
-        results[base, body] = result
-        if len(results) > most:
-            results.popitem(last=False)
-        return body, result
+    def read_total(self, total: Contribution) -> Any:
+        return self._read_total(total)
 
-    def recall(base: Contribution, body: bytes) -> Contribution:
-        return results.get((base, body)) or apply(base, body)
+    def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]:
+        return self._pooling.standings(contributions)
 
-    _replace(layout, advance=advance_and_note, apply=recall)
-
-
-def _replace(owner: object, **methods: object) -> None:
-    vars(owner).update(methods)
+    def summarise(
+        self, contributions: tuple[Contribution, ...], published: Contribution
+    ) -> Increment | None:
+        return self._pooling.summarise(contributions, published)

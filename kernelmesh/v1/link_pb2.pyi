@@ -12,9 +12,30 @@ class Role(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
     ROLE_PEER: _ClassVar[Role]
     ROLE_SPOKE: _ClassVar[Role]
     ROLE_CENTRE: _ClassVar[Role]
+
+class Reason(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+    __slots__ = ()
+    REASON_ENDED: _ClassVar[Reason]
+    REASON_RETIRED: _ClassVar[Reason]
+    REASON_MISMATCH: _ClassVar[Reason]
+    REASON_SAME_NAME: _ClassVar[Reason]
+    REASON_OWN_ADDRESS: _ClassVar[Reason]
+    REASON_BAD_FRAME: _ClassVar[Reason]
+    REASON_NO_ANSWER: _ClassVar[Reason]
+    REASON_OVER_BUDGET: _ClassVar[Reason]
+    REASON_SILENCED: _ClassVar[Reason]
 ROLE_PEER: Role
 ROLE_SPOKE: Role
 ROLE_CENTRE: Role
+REASON_ENDED: Reason
+REASON_RETIRED: Reason
+REASON_MISMATCH: Reason
+REASON_SAME_NAME: Reason
+REASON_OWN_ADDRESS: Reason
+REASON_BAD_FRAME: Reason
+REASON_NO_ANSWER: Reason
+REASON_OVER_BUDGET: Reason
+REASON_SILENCED: Reason
 
 class Hello(_message.Message):
     __slots__ = ("protocol", "model_digest", "name", "role", "incarnation")
@@ -31,27 +52,39 @@ class Hello(_message.Message):
     def __init__(self, protocol: _Optional[int] = ..., model_digest: _Optional[bytes] = ..., name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., incarnation: _Optional[int] = ...) -> None: ...
 
 class Version(_message.Message):
-    __slots__ = ("origin", "incarnation", "sequence")
+    __slots__ = ("origin", "incarnation", "sequence", "stream")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
     origin: str
     incarnation: int
     sequence: int
-    def __init__(self, origin: _Optional[str] = ..., incarnation: _Optional[int] = ..., sequence: _Optional[int] = ...) -> None: ...
+    stream: int
+    def __init__(self, origin: _Optional[str] = ..., incarnation: _Optional[int] = ..., sequence: _Optional[int] = ..., stream: _Optional[int] = ...) -> None: ...
 
 class Update(_message.Message):
-    __slots__ = ("origin", "incarnation", "body")
+    __slots__ = ("origin", "incarnation", "body", "stream")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
     BODY_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
     origin: str
     incarnation: int
     body: bytes
-    def __init__(self, origin: _Optional[str] = ..., incarnation: _Optional[int] = ..., body: _Optional[bytes] = ...) -> None: ...
+    stream: int
+    def __init__(self, origin: _Optional[str] = ..., incarnation: _Optional[int] = ..., body: _Optional[bytes] = ..., stream: _Optional[int] = ...) -> None: ...
+
+class Note(_message.Message):
+    __slots__ = ("body", "stream")
+    BODY_FIELD_NUMBER: _ClassVar[int]
+    STREAM_FIELD_NUMBER: _ClassVar[int]
+    body: bytes
+    stream: int
+    def __init__(self, body: _Optional[bytes] = ..., stream: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("hello", "updates", "versions", "muted", "unmuted", "acknowledge", "acknowledged", "notes", "refusal", "retired", "lost", "probe", "muted_digest")
+    __slots__ = ("hello", "updates", "versions", "muted", "unmuted", "acknowledge", "acknowledged", "notes", "refusal", "reason", "lost", "probe")
     HELLO_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
     VERSIONS_FIELD_NUMBER: _ClassVar[int]
@@ -61,10 +94,9 @@ class Frame(_message.Message):
     ACKNOWLEDGED_FIELD_NUMBER: _ClassVar[int]
     NOTES_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
-    RETIRED_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     LOST_FIELD_NUMBER: _ClassVar[int]
     PROBE_FIELD_NUMBER: _ClassVar[int]
-    MUTED_DIGEST_FIELD_NUMBER: _ClassVar[int]
     hello: Hello
     updates: _containers.RepeatedCompositeFieldContainer[Update]
     versions: _containers.RepeatedCompositeFieldContainer[Version]
@@ -72,10 +104,9 @@ class Frame(_message.Message):
     unmuted: _containers.RepeatedScalarFieldContainer[int]
     acknowledge: bool
     acknowledged: int
-    notes: _containers.RepeatedScalarFieldContainer[bytes]
+    notes: _containers.RepeatedCompositeFieldContainer[Note]
     refusal: str
-    retired: bool
+    reason: Reason
     lost: _containers.RepeatedScalarFieldContainer[str]
     probe: bool
-    muted_digest: int
-    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., updates: _Optional[_Iterable[_Union[Update, _Mapping]]] = ..., versions: _Optional[_Iterable[_Union[Version, _Mapping]]] = ..., muted: _Optional[_Iterable[int]] = ..., unmuted: _Optional[_Iterable[int]] = ..., acknowledge: bool = ..., acknowledged: _Optional[int] = ..., notes: _Optional[_Iterable[bytes]] = ..., refusal: _Optional[str] = ..., retired: bool = ..., lost: _Optional[_Iterable[str]] = ..., probe: bool = ..., muted_digest: _Optional[int] = ...) -> None: ...
+    def __init__(self, hello: _Optional[_Union[Hello, _Mapping]] = ..., updates: _Optional[_Iterable[_Union[Update, _Mapping]]] = ..., versions: _Optional[_Iterable[_Union[Version, _Mapping]]] = ..., muted: _Optional[_Iterable[int]] = ..., unmuted: _Optional[_Iterable[int]] = ..., acknowledge: bool = ..., acknowledged: _Optional[int] = ..., notes: _Optional[_Iterable[_Union[Note, _Mapping]]] = ..., refusal: _Optional[str] = ..., reason: _Optional[_Union[Reason, str]] = ..., lost: _Optional[_Iterable[str]] = ..., probe: bool = ...) -> None: ...

@@ -183,7 +183,7 @@ class PeerStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., updates_behind: _Optional[int] = ..., silent_seconds: _Optional[float] = ...) -> None: ...
 
 class ContributionStatus(_message.Message):
-    __slots__ = ("origin", "samples", "updates", "weight", "suspect", "retired", "via")
+    __slots__ = ("origin", "samples", "updates", "weight", "suspect", "retired", "via", "reason")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
@@ -191,6 +191,7 @@ class ContributionStatus(_message.Message):
     SUSPECT_FIELD_NUMBER: _ClassVar[int]
     RETIRED_FIELD_NUMBER: _ClassVar[int]
     VIA_FIELD_NUMBER: _ClassVar[int]
+    REASON_FIELD_NUMBER: _ClassVar[int]
     origin: str
     samples: int
     updates: int
@@ -198,7 +199,8 @@ class ContributionStatus(_message.Message):
     suspect: bool
     retired: bool
     via: str
-    def __init__(self, origin: _Optional[str] = ..., samples: _Optional[int] = ..., updates: _Optional[int] = ..., weight: _Optional[float] = ..., suspect: bool = ..., retired: bool = ..., via: _Optional[str] = ...) -> None: ...
+    reason: str
+    def __init__(self, origin: _Optional[str] = ..., samples: _Optional[int] = ..., updates: _Optional[int] = ..., weight: _Optional[float] = ..., suspect: bool = ..., retired: bool = ..., via: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
 
 class Status(_message.Message):
     __slots__ = ("name", "method", "model_digest", "samples", "peers_connected", "origins", "shared_digest", "payload_bits", "loss", "network_loss", "wire_bytes", "messages_sent", "messages_received", "cpu_seconds", "busy", "settling", "problems", "peers", "contributions", "gauges", "scored", "dropped", "state_bytes")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from kernelmesh.errors import PeerError
 from kernelmesh.replication.link.budget import CONNECTION_BYTES, wire_cost
+from kernelmesh.replication.link.heartbeat import Heartbeat
 from kernelmesh.v1.link_pb2 import Frame
 from tests.faults.device import Device
 
@@ -24,6 +25,14 @@ class Dial:
     connections: int = 0
     was_refused: bool = False
     _retry_s: float = _FIRST_RETRY_S
+    _heartbeat: tuple[object, Heartbeat] | None = None
+
+    def heartbeat(self) -> Heartbeat:
+        """One for each process."""
+        member = self.dialler.member
+        if self._heartbeat is None or self._heartbeat[0] is not member:
+            self._heartbeat = member, Heartbeat(member.replica.timing.heartbeat_s)
+        return self._heartbeat[1]
 
     def attempt(self) -> None:
         near, far = self.dialler, self.acceptor
@@ -51,7 +60,9 @@ class End:
 
     def __init__(self, device: Device, dial: Dial | None) -> None:
         self.device = device
-        self.link = device.member.replica.connect(device.now, dialled=dial is not None)
+        heartbeat = dial and dial.heartbeat()
+        self.link = device.member.replica.connect(device.now, bool(dial), heartbeat=heartbeat)
+        self._used_at = device.world.now
         self.deaf = False  # all that is sent to this end vanishes
         self._dial = dial
         self._inbox: deque[tuple[float, Frame | None]] = deque()  # None is the end of the stream
@@ -70,9 +81,9 @@ class End:
         frame = device.member.replica.next_frame(self.link, device.now)
         if frame is not None:
             device.world.on_frame(device, self.far.device, frame)
-            if self.link.introduced:
+            if self.link.frames_sent:
                 connection = CONNECTION_BYTES if frame.HasField("hello") else 0
-                device.sent.append((device.now, connection + wire_cost(frame.ByteSize())))
+                device.count_sent(connection + wire_cost(frame.ByteSize()))
             self.far._post(frame)
         if self.link.closed:
             self.close(tell=True)
@@ -88,8 +99,8 @@ class End:
                 return
             try:
                 device.member.replica.receive(self.link, frame, device.now)
-            except PeerError as error:
-                world.audit.check_refusal(device, str(error))
+            except PeerError:
+                world.audit.check_refusal(device, self.link.closure)
                 if self._dial:
                     self._dial.was_refused = True
             device.pump()
@@ -110,10 +121,16 @@ class End:
         if tell:
             self.far._post(None)
         if self._dial:
-            self._dial.retry(afresh=bool(self.link.name) and not self.link.reason)
+            self._dial.retry(afresh=bool(self.link.name) and not self._has_refused())
+
+    def _has_refused(self) -> bool:
+        return bool(self.link.closure.words) and not self.link.closure.by_peer
 
     def _post(self, frame: Frame | None) -> None:
         world = self.device.world
+        if world.now - self._used_at > world.nat_idle_s:
+            self.deaf = self.far.deaf = True
+        self._used_at = self.far._used_at = world.now
         if not self.deaf:
             delay_s = world.delay_s()
             self._inbox.append((world.now + delay_s, frame))

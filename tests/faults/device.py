@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING
 
 from kernelmesh.errors import StorageError
 from kernelmesh.learners.base import NodeContext
+from kernelmesh.member.aggregator import Aggregator
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
+from kernelmesh.member.participant import Participant
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.replication.link.link import Link
 from kernelmesh.service.storage.store import Checkpoint, StaleMemberError, Store
@@ -33,10 +35,12 @@ class Device:
         self.running = False
         self.frozen = False
         self.ends: dict[Link, End] = {}
-        self.sent: list[tuple[float, int]] = []  # when, and how many wire bytes, by this process
+        self.sent: list[tuple[float, int]] = []  # when, and how many wire bytes, with this disk
         self.ticks = 0
+        self._second: Participant | None = None
+        self._sent_with = disk
         self._submissions: list[range] = []
-        self._started_at = 0.0
+        self._booted_at: float | None = None
         self._timer_at = math.inf
 
     def __repr__(self) -> str:
@@ -44,8 +48,8 @@ class Device:
 
     @property
     def now(self) -> float:
-        """No two processes share a clock."""
-        return self.world.now - self._started_at
+        """No two devices share a clock, and a power cut sets it back."""
+        return self.world.now - (self._booted_at or 0.0)
 
     @property
     def awake(self) -> bool:
@@ -60,13 +64,22 @@ class Device:
         rng = Random(world.random.getrandbits(64))
         if self.name == CENTRE:
             self.member = Centre(world.model, [world.pooling], world.timing, rng)
+            if world.has_second_stream:
+                Aggregator(world.pooling, self.member.replica, 1)
         else:
             context = NodeContext(self.name, rng)
             self.member = Node(
                 world.model, world.method, context, world.timing, world.has_centre, world.pooling
             )
             self.member.score = Witness(world.model)
-        self._started_at, self._timer_at, self.sent = world.now, math.inf, []
+            if world.has_second_stream:
+                learner = world.method.learner(world.model, context)
+                self._second = Participant(learner, world.pooling, self.member.replica, 1)
+        self._timer_at = math.inf
+        if self._booted_at is None:
+            self._booted_at = world.now
+        if self._sent_with is not self.disk:
+            self.sent, self._sent_with = [], self.disk
         self.store = self.disk.recover(self.member, self.now)
         self.running = True
         self.checkpoint()
@@ -78,6 +91,8 @@ class Device:
         self.running = self.frozen = False
         for end in list(self.ends.values()):
             end.close(tell=not power_cut)
+        if power_cut:
+            self._booted_at = None
 
     def thaw(self) -> None:
         self.frozen = False
@@ -88,6 +103,15 @@ class Device:
     def checkpoint(self) -> None:
         with suppress(StorageError):
             self.store.note_saved(self.store.checkpoint(Checkpoint.of(self.member)))
+
+    def count_sent(self, wire_bytes: int) -> None:
+        budget = self.member.replica.budget
+        if budget.renew_advance():
+            # A budget is promised to hold only while the disk works.
+            fate, self.disk.next_write = self.disk.next_write, None
+            self.store.save_spent(budget.save())
+            self.disk.next_write = fate
+        self.sent.append((self.world.now, wire_bytes))
 
     def feed(self, rows: int = 1) -> None:
         self._submissions.append(self.world.take_samples(rows))
@@ -111,6 +135,8 @@ class Device:
             return
         if admission.verdict.is_taken:
             list(entry.learn(node, lambda: self.now))
+            if self._second and sequence % 2:
+                self._second.learn(entry.batch.inputs, entry.batch.labels, self.now)
         self.disk.acknowledged |= set(rows)
         self.world.audit.check_samples(self)
         self.pump()

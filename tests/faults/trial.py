@@ -16,6 +16,7 @@ _PAUSES_S = (0.0, 0.003, 0.03, 0.3, 3.0, 30.0)
 # The real methods cost several times as much, so most seeds go to the tally.
 _METHODS = ("tally",) * 14 + ("omkl",) * 2 + ("consensus",)
 _BUDGET = 60_000
+BUDGET_CHANCE = 0.08
 # A dead link is found within a heartbeat and an answer, and then dialled again.
 _HEALING_S = 900.0
 # Well short of a heartbeat, so that an update cannot owe its delivery to one.
@@ -35,13 +36,14 @@ def run_seed(seed: int, trace: Callable[[str], None] = lambda _: None) -> World:
 def _run(seed: int, trace: Callable[[str], None]) -> World:
     random = Random(seed)
     topology, method = TOPOLOGIES[seed % len(TOPOLOGIES)], _METHODS[seed % len(_METHODS)]
-    budget = _BUDGET if random.random() < 0.08 else 0
+    budget = _BUDGET if random.random() < BUDGET_CHANCE else 0
     options: dict[str, object] = {"bytes_per_hour": budget}
     if method == "tally":
         options["acknowledged"] = random.random() < 0.4
     world = World(*small_model(method, **options), seed=random.getrandbits(64))
     # Otherwise the long waits below would pass for the stream's usual gaps, and put off settling.
     world.timing = Timing(pause_gaps=0)
+    world.has_second_stream = method == "tally" and not budget and random.random() < 0.3
     world.latency_s = random.choice([0.002, 0.05, 1.0])
     world.stall_chance = random.choice([0.0, 0.02, 0.2])
     world.build(topology, random.randint(3, 4 if topology in ("mesh", "fusion") else 6))

@@ -3,6 +3,7 @@
 import numpy as np
 
 from kernelmesh.member.node import Node
+from kernelmesh.replication.ledger.ledger import Key, Version
 from kernelmesh.replication.ledger.names import CENTRE
 from tests.faults.audit import require
 from tests.faults.device import Device
@@ -26,13 +27,14 @@ def check_quiet(world: World, seconds: float) -> None:
     """Run on, and expect nothing but heartbeats."""
     devices = [device for group in _connected_groups(world) for device in group]
     before = [(each.member.ledger.revision, len(each.sent), each.ticks) for each in devices]
-    links = [set(each.member.replica.links) for each in devices]
+    dialled = [dial.end.link for dial in world.dials if dial.end]
+    beats = seconds // min((link.heartbeat.interval_s for link in dialled), default=seconds) + 1
+    links = [set(each.member.replica.links.open) for each in devices]
     world.run_for(seconds)
-    beats = seconds // world.timing.heartbeat_s + 1
     for device, (revision, frames, ticks), had in zip(devices, before, links, strict=True):
         member = device.member
         require(member.ledger.revision == revision, f"{device} is still getting updates")
-        require(had <= set(member.replica.links), f"{device} lost a link while idle")
+        require(had <= set(member.replica.links.open), f"{device} lost a link while idle")
         dials = [dial for dial in world.dials if device in (dial.dialler, dial.acceptor)]
         # Dialling a member that turns it away is not chatter.
         if len(dials) == len(had):
@@ -41,7 +43,7 @@ def check_quiet(world: World, seconds: float) -> None:
 
 
 def busiest_hour(device: Device) -> int:
-    """The most wire bytes that the device's process sent in any 3,600 seconds."""
+    """The most wire bytes that the device sent with its present disk in any 3,600 seconds."""
     times, costs = np.array(device.sent).reshape(-1, 2).T
     totals = np.concatenate([[0], np.cumsum(costs)])
     return int((totals[np.searchsorted(times, times + 3600, "right")] - totals[:-1]).max(initial=0))
@@ -67,13 +69,17 @@ def _check_ledgers(group: list[Device]) -> None:
         require(member.ledger.retired == first.ledger.retired, f"{group} differ on retirements")
         for source in group:
             if not device.world.has_centre or CENTRE in (device.name, source.name):
-                latest = source.member.ledger.version(source.name)
-                is_held = member.ledger.version(source.name) == latest
+                is_held = _versions(device, source.name) == _versions(source, source.name)
                 require(is_held, f"{device} lacks the latest update of {source}")
 
 
+def _versions(device: Device, origin: str) -> dict[Key, Version]:
+    ledger = device.member.ledger
+    return {key: ledger.version(key) for key in ledger.keys_of(origin)}
+
+
 def _check_published(world: World, device: Device, has_link: bool) -> None:
-    member, origin = device.member, device.member.replica.origin
+    member = device.member
     require(not has_link or not member.replica.awaits_acknowledgement(), f"{device} waits for ever")
     if isinstance(member, Node):
         if not isinstance(member.learner, Tally) or member.replica.awaits_acknowledgement():
@@ -84,4 +90,4 @@ def _check_published(world: World, device: Device, has_link: bool) -> None:
         expected = world.pooling.pool(member.ledger.contributions(nodes))
     else:
         return
-    require((origin.contribution.vector == expected).all(), f"{device} holds something back")
+    require((member.replica.published().vector == expected).all(), f"{device} holds something back")

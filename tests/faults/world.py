@@ -2,6 +2,7 @@
 
 import heapq
 import itertools
+import math
 from collections.abc import Callable
 from random import Random
 from typing import Any
@@ -29,11 +30,13 @@ class World:
         self.audit = Audit()
         self.now = 0.0
         self.has_centre = False
+        self.has_second_stream = False  # with a learner of its own, which no disk keeps
         self.devices: list[Device] = []
         self.dials: list[Dial] = []
         self.cut: set[tuple[Device, Device]] = set()  # frames from the first to the second wait
         self.latency_s = 0.01
         self.stall_chance = 0.0  # that a frame is lost, and waits to be sent again
+        self.nat_idle_s = math.inf  # a connection that is idle for longer is dropped unannounced
         self.on_frame: Callable[[Device, Device, Frame], None] = lambda *_: None
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = itertools.count()

@@ -41,7 +41,7 @@ def test_steps_taken_while_the_centre_was_away_leave_no_harm():
         network.settle()
         if has_outage:
             for member in network.members:
-                member.replica.disconnect(next(iter(member.replica.links)), network.now)
+                member.replica.disconnect(next(iter(member.replica.links.open)), network.now)
         for start in range(20, len(batch), 20):
             node.learn(batch[start : start + 20], network.now)
             network.run_for(0.1 if start % 200 else 20)

@@ -135,11 +135,11 @@ def test_a_node_moves_from_peers_to_a_centre_and_back():
     teach(node)
     exchange(node, centre)
     assert node.ledger.contributors() == centre.ledger.contributors() == ["a", "fusion"]
-    assert node.ledger.entries["fusion"].contribution.figures == (4,)
+    assert node.ledger.contributions(["fusion"])[0].figures == (4,)
     assert centre.ledger.retired == {"old"}
 
     node = restarted(node)
     exchange(node, peer)
     assert node.ledger.contributors() == ["a", "b"]
-    assert peer.ledger.entries["a"].contribution.figures == (4,)
+    assert peer.ledger.contributions(["a"])[0].figures == (4,)
     assert node.replica.shared_digest() == peer.replica.shared_digest()

@@ -6,16 +6,16 @@ from kernelmesh.learners.base import NodeContext
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.node import Node
 from kernelmesh.replication.ledger.incarnation import Bid
+from kernelmesh.replication.ledger.ledger import Key
 from kernelmesh.replication.ledger.names import CENTRE
-from kernelmesh.replication.link.handshake import PROTOCOL
+from kernelmesh.replication.link.handshake import PARTNER, PROTOCOL
 from kernelmesh.replication.link.timing import Timing
-from kernelmesh.v1.link_pb2 import ROLE_CENTRE, ROLE_PEER, ROLE_SPOKE, Frame, Hello, Update
+from kernelmesh.v1.link_pb2 import Frame, Hello, Update
 from kernelmesh.wire.update import Contribution
 from tests.faults.samples import SAMPLES, small_model
 from tests.faults.world import World
 
 FIRST = Bid(1, 7, 7, 0).incarnation
-_PARTNER = {ROLE_PEER: ROLE_PEER, ROLE_SPOKE: ROLE_CENTRE, ROLE_CENTRE: ROLE_SPOKE}
 
 
 def fleet(topology, nodes, method="tally", seed=0, **options):
@@ -43,7 +43,7 @@ def record_frames(world):
 def samples_held(device):
     """How many of each origin's samples are in the device's ledger."""
     ledger = device.member.ledger
-    return {name: ledger.entries[name].contribution.figures[0] for name in ledger.contributors()}
+    return {name: ledger.contributions([name])[0].figures[0] for name in ledger.contributors()}
 
 
 def make_member(name="a", method="tally", has_centre=False, **options):
@@ -65,7 +65,7 @@ def hello(member, name="b", **changes):
         "protocol": PROTOCOL,
         "model_digest": member.model.digest,
         "name": name,
-        "role": _PARTNER[member.replica.role],
+        "role": PARTNER[member.replica.role],
         "incarnation": FIRST,
     }
     return Hello(**fields | changes)
@@ -77,11 +77,11 @@ def accept(member, name="b", now=0.0, **frame):
     return link
 
 
-def whole(member, origin, sequence=1, incarnation=FIRST, values=1):
-    layout = member.ledger.layout_of(origin)
+def whole(member, origin, sequence=1, incarnation=FIRST, values=1, stream=0):
+    layout = member.ledger.layout_of(Key(stream, origin))
     contribution = Contribution(layout.empty.figures, layout.empty.vector + values)
     body = layout.encode_whole(sequence, contribution)
-    return Update(origin=origin, incarnation=incarnation, body=body)
+    return Update(origin=origin, incarnation=incarnation, body=body, stream=stream)
 
 
 def exchange(dialler, acceptor, now=0.0):

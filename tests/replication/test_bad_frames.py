@@ -13,8 +13,9 @@ from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.member.node import Node
 from kernelmesh.replication.ledger.incarnation import LAST_INCARNATION, RETIRED
-from kernelmesh.replication.ledger.names import CENTRE
-from kernelmesh.v1.link_pb2 import Frame, Update, Version
+from kernelmesh.replication.ledger.ledger import Key
+from kernelmesh.replication.ledger.names import CENTRE, MEMBERSHIP
+from kernelmesh.v1.link_pb2 import REASON_RETIRED, Frame, Note, Update, Version
 from kernelmesh.wire.bits import BitWriter
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
 from tests.faults.disk import Disk
@@ -43,13 +44,14 @@ INCARNATIONS = st.sampled_from(
 )
 SEQUENCES = st.sampled_from([1, 1, 2, 3, 2**48 - 1, 2**48, 2**62])
 VALUES = st.sampled_from([0, 0, 1, -1, MAX_MAGNITUDE, -MAX_MAGNITUDE, MAX_MAGNITUDE + 1, 2**60])
+STREAMS = st.sampled_from([0, 0, 0, MEMBERSHIP, 1])
 NUMBERS = st.sampled_from([0, 1, 2, 2**63, 2**64 - 1])
 
 
 @st.composite
 def updates(draw, member, peer):
-    origin = draw(NAMES)
-    layout = member.ledger.layout_of(origin or peer)
+    origin, stream = draw(NAMES), draw(STREAMS)
+    layout = member.ledger.layout_of(Key(min(stream, 0), origin or peer))
     figures = tuple(draw(VALUES) for _ in layout.empty.figures[:3])
     figures += layout.empty.figures[3:]
     vector = layout.empty.vector + draw(VALUES)
@@ -59,18 +61,19 @@ def updates(draw, member, peer):
         steps = (draw(st.sampled_from([1, MAX_MAGNITUDE])),) * len(layout.blocks)
         body = layout.encode(draw(SEQUENCES), layout.empty, Increment(figures, steps, vector))
     body = draw(st.sampled_from([body, body, body, body[:-1], body + b"\1"]) | st.binary())
-    return Update(origin=origin, incarnation=draw(INCARNATIONS), body=body)
+    return Update(origin=origin, incarnation=draw(INCARNATIONS), body=body, stream=stream)
 
 
 def frames(member, peer):
-    versions = st.builds(Version, origin=NAMES, incarnation=INCARNATIONS, sequence=NUMBERS)
+    versions = st.builds(
+        Version, origin=NAMES, incarnation=INCARNATIONS, sequence=NUMBERS, stream=STREAMS
+    )
     parts = {
         "versions": st.lists(versions, max_size=1),
         "muted": st.lists(NUMBERS, max_size=2),
         "unmuted": st.lists(NUMBERS, max_size=2),
-        "muted_digest": NUMBERS,
         "lost": st.lists(NAMES, max_size=2),
-        "notes": st.lists(st.binary(), max_size=1),
+        "notes": st.lists(st.builds(Note, body=st.binary(), stream=STREAMS), max_size=1),
         "acknowledged": NUMBERS,
         "probe": st.booleans(),
     }
@@ -123,10 +126,11 @@ def test_a_real_frame_with_bytes_changed(method, changes):
     frame = Frame(
         hello=hello(member),
         versions=[Version(origin="a", incarnation=FIRST, sequence=2)],
-        updates=[whole(member, "b"), whole(member, "x", incarnation=RETIRED, values=0)],
+        updates=[whole(member, "x", incarnation=RETIRED, stream=MEMBERSHIP)]
+        + ([whole(member, "b")] if member.pooling else []),
         muted=[5],
         lost=["b"],
-        notes=[b"\1\2\3\4\5"],
+        notes=[Note(body=b"\1\2\3\4\5")],
     )
     data = bytearray(frame.SerializeToString())
     for place, byte in changes.items():
@@ -149,12 +153,13 @@ def claiming_entries(count):
 
 
 NODE = make_member()
-TOO_MANY = range(MAX_ORIGINS + 1)
+TOO_MANY = range(2 * MAX_ORIGINS + 1)
 REFUSED = {
-    "retirement of the centre": {"updates": [whole(NODE, CENTRE, 1, RETIRED, values=0)]},
-    "retirement of an odd name": {"updates": [whole(NODE, "../x", 1, RETIRED, values=0)]},
-    "retirement with values": {"updates": [whole(NODE, "x", 1, RETIRED)]},
-    "second retirement": {"updates": [whole(NODE, "x", 2, RETIRED, values=0)]},
+    "retirement of the centre": {"updates": [whole(NODE, CENTRE, 1, RETIRED, stream=MEMBERSHIP)]},
+    "retirement of an odd name": {"updates": [whole(NODE, "../x", 1, RETIRED, stream=MEMBERSHIP)]},
+    "retirement in a learner's stream": {"updates": [whole(NODE, "x", 1, RETIRED)]},
+    "second retirement": {"updates": [whole(NODE, "x", 2, RETIRED, stream=MEMBERSHIP)]},
+    "unknown stream": {"updates": [Update(origin="x", incarnation=FIRST, body=b"1", stream=7)]},
     "a total among peers": {"updates": [whole(NODE, CENTRE)]},
     "incarnation near the top": {"updates": [whole(NODE, "x", 1, RETIRED - 1)]},
     "own incarnation near the top": {"updates": [whole(NODE, "a", 1, RETIRED - 1)]},
@@ -208,9 +213,12 @@ def test_mutes_cannot_pile_up_over_many_frames():
 def test_a_centre_cannot_be_told_that_it_is_retired():
     centre = make_member(CENTRE)
     with pytest.raises(PeerError):
-        accept(centre, versions=[Version(origin=CENTRE, incarnation=RETIRED, sequence=1)])
+        accept(
+            centre,
+            versions=[Version(origin=CENTRE, incarnation=RETIRED, sequence=1, stream=MEMBERSHIP)],
+        )
     with pytest.raises(PeerError):
-        centre.replica.receive(accept(centre), Frame(refusal="go", retired=True), 0.0)
+        centre.replica.receive(accept(centre), Frame(refusal="go", reason=REASON_RETIRED), 0.0)
     assert not centre.problems
 
 

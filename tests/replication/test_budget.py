@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from kernelmesh.errors import InputError
+from kernelmesh.replication.ledger.ledger import Key
 from tests.faults.verdict import busiest_hour, check_agreement
 from tests.replication.bench import FIRST, feed_all, fleet, make_member, samples_held, whole
 
@@ -24,7 +25,7 @@ def test_the_budget_holds_in_every_hour_while_learning_goes_on(topology, budget,
         assert all(samples_held(devices[-1])[node.name] > before[node.name] for node in nodes)
     assert budget / 3 < max(map(busiest_hour, nodes)) <= budget
     # An update for every sample would not have fitted.
-    assert any(node.member.replica.origin.version.sequence < 200 for node in nodes)
+    assert any(node.member.replica.origin.version(0).sequence < 200 for node in nodes)
     assert [dial.connections for dial in world.dials] == [1] * len(world.dials)
     assert not any(node.member.problems for node in nodes)
     world.run_for(3 * HOUR_S)
@@ -51,9 +52,9 @@ def test_a_budget_too_small_for_every_link_is_reported_and_keeps_the_others_up()
     world, (hub,) = fleet("line", 1, bytes_per_hour=10_000)
     dials = [world.link(world.add(f"p{index}"), hub) for index in range(6)]
     world.run_for(5 * HOUR_S)
-    links = set(hub.member.replica.links)
+    links = set(hub.member.replica.links.open)
     world.run_for(2 * HOUR_S)
-    assert 0 < len(links) < len(dials) and links <= set(hub.member.replica.links)
+    assert 0 < len(links) < len(dials) and links <= set(hub.member.replica.links.open)
     assert "no room for another connection" in hub.member.problems[0]
     assert busiest_hour(hub) <= 10_000
 
@@ -74,7 +75,7 @@ def test_a_link_that_is_always_refused_does_not_use_up_the_budget(stranger_dials
 def with_large_origin(size):
     world, (a,) = fleet("line", 1, bytes_per_hour=20_000, size=size)
     values = np.random.default_rng(0).integers(1 << 30, size=size)
-    a.member.ledger.merge("large", FIRST, whole(a.member, "large", values=values).body)
+    a.member.ledger.merge(Key(0, "large"), FIRST, whole(a.member, "large", values=values).body)
     b = world.add("n1")
     world.link(b, a)
     return world, a, b
@@ -105,3 +106,14 @@ def test_a_restart_does_not_refill_the_budget():
     a.start()
     assert not a.member.replica.can_afford_link(a.now)
     assert a.member.replica.can_afford_link(a.now + HOUR_S + 60)
+
+
+def test_the_budget_holds_for_a_node_that_crashes_again_and_again():
+    world, (a, b) = fleet("line", 2, bytes_per_hour=20_000)
+    for _ in range(100):
+        a.feed()
+        a.stop()
+        a.start()
+        world.run_for(100)
+    assert 10_000 < busiest_hour(a) <= 20_000
+    assert samples_held(b)[a.name] > 30

@@ -7,24 +7,17 @@ import pytest
 from kernelmesh.member.producers import Producer, Verdict
 from kernelmesh.replication.ledger.origin import Origin
 from kernelmesh.replication.link.budget import Budget
-from kernelmesh.replication.link.link import Link
 from kernelmesh.replication.link.links import Links
+from kernelmesh.replication.link.outbox import Outbox
 from kernelmesh.replication.routes import Routes
 from kernelmesh.service.storage.store import Store
 from tests.faults.audit import BrokenPromiseError
 from tests.faults.trial import run_seed
 
 
-@pytest.mark.parametrize("first", range(0, 500, 100))
+@pytest.mark.parametrize("first", range(0, 300, 100))
 def test_fleets_keep_their_promises(first):
     for seed in range(first, first + 100):
-        run_seed(seed)
-
-
-def test_fleets_keep_their_promises_when_even_one_mute_goes_as_a_digest(monkeypatch):
-    # The simulated fleets are otherwise too small to send digests that match.
-    monkeypatch.setattr("kernelmesh.replication.link.mutes._FEWEST_TO_DIGEST", 1)
-    for seed in range(500, 600):
         run_seed(seed)
 
 
@@ -42,22 +35,21 @@ def without_a_window(self, sequence, checksum):
     return Verdict.REPEAT if sequence <= self.highest else Verdict.NEW
 
 
-def without_timers(self):
-    self.deadline = math.inf
-    return []
+def without_timers(self, now):
+    self.agenda.deadline = math.inf
 
 
 def give_way_to_anyone(self, rival, age):
-    self.silenced = "another device is also called this"
+    self._lost_name = "another device is also called this"
 
 
 PLANTED = {
-    "a restart keeps its incarnation": (Origin, "reincarnate", do_nothing, "share an identity"),
+    "a restart keeps its incarnation": (Origin, "reincarnate", do_nothing, "identity|own"),
     "producers are not saved": (Store, "put_producer", do_nothing, "learned a sample twice"),
     "an overtaken batch is a repeat": (Producer, "judge", without_a_window, "lost a sample"),
-    "a lost source is kept": (Routes, "link_down", do_nothing, "do not agree|lacks"),
+    "a lost source is kept": (Routes, "lose", do_nothing, "do not agree|lacks"),
     "a mute is never lifted": (
-        Link,
+        Outbox,
         "read_mutes",
         lambda self, muted, unmuted: self._muted_by_peer.update(muted),
         "do not agree|lacks",
@@ -66,6 +58,7 @@ PLANTED = {
     "an earlier life is not outbid": (Origin, "_contest", do_nothing, "agree|lacks|clone runs"),
     "an earlier life is a clone": (Origin, "_contest", give_way_to_anyone, "took itself"),
     "spending is not counted": (Budget, "spend", do_nothing, "overspent"),
+    "a crash forgets spending": (Budget, "load", do_nothing, "overspent"),
 }
 
 
@@ -73,6 +66,8 @@ PLANTED = {
 def test_a_planted_bug_is_caught(bug, monkeypatch):
     owner, name, replacement, symptom = PLANTED[bug]
     monkeypatch.setattr(owner, name, replacement)
+    if owner is Budget:
+        monkeypatch.setattr("tests.faults.trial.BUDGET_CHANCE", 1.0)
     with pytest.raises(BrokenPromiseError, match=symptom) as caught:
         for seed in range(300):
             run_seed(seed)

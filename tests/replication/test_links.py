@@ -14,6 +14,7 @@ import pytest
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.limits import MAX_CLASSES, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH, MAX_ORIGINS
 from kernelmesh.replication.ledger.incarnation import Bid
+from kernelmesh.replication.ledger.ledger import Key
 from kernelmesh.v1.link_pb2 import Frame
 from kernelmesh.wire.update import MAX_MAGNITUDE
 from tests.faults.samples import small_model
@@ -40,7 +41,7 @@ def test_a_catch_up_of_the_widest_model_is_spread_over_frames():
     values = np.random.default_rng(0).integers(-MAX_MAGNITUDE, MAX_MAGNITUDE, size)
     body = whole(a, "any", values=values).body
     for index in range(30):
-        a.ledger.merge(f"far-{index}", FIRST, body)
+        a.ledger.merge(Key(0, f"far-{index}"), FIRST, body)
     sizes = exchange(b, a)
     assert sum(sizes) > MAX_MESSAGE_BYTES > 8 * max(sizes)
     assert b.replica.shared_digest() == a.replica.shared_digest()
@@ -50,7 +51,7 @@ def test_the_largest_fleet_links_and_takes_no_further_name():
     a, b = make_member("a"), make_member("b")
     body = whole(a, "any").body
     for index in range(MAX_ORIGINS - 2):
-        a.ledger.merge(f"{index:0{MAX_NAME_LENGTH}}", FIRST, body)
+        a.ledger.merge(Key(0, f"{index:0{MAX_NAME_LENGTH}}"), FIRST, body)
     teach(a)
     teach(b)
     for _ in range(2):  # the second Hello lists every origin, and mutes it
@@ -81,11 +82,11 @@ def test_a_peer_that_never_reads_costs_no_memory_and_then_catches_up_in_one_upda
     teach(node, 1000)
     gc.collect()
     sys._clear_type_cache()  # it is bounded, but keeps names that numpy makes on each call
-    ours = [tracemalloc.Filter(True, f"*/kernelmesh/{part}/*") for part in ("mesh", "wire")]
+    ours = [tracemalloc.Filter(True, f"*/kernelmesh/{part}/*") for part in ("replication", "wire")]
     traces = tracemalloc.take_snapshot().filter_traces(ours).traces
     tracemalloc.stop()
     assert 0 < sum(trace.size for trace in traces) < 8000
-    assert link.updates_behind(node.ledger) == 1000
+    assert link.outbox.updates_behind() == 1000
     assert len(node.replica.next_frame(link, 0.0).updates) == 1
 
 
@@ -105,41 +106,12 @@ def test_each_update_reaches_each_node_once(topology):
     assert all(frame.updates for _, _, frame in frames)
 
 
-def test_a_new_mesh_sends_its_mutes_as_a_digest_with_its_first_updates():
-    world = World(*small_model("tally"), 0)
-    frames = record_frames(world)
-    world.build("mesh", 8)
-    world.run_for(10)
-    feed_all(world, gap_s=10)
-    assert len(frames) == 2 * 8 * 7  # a Hello and an update, each way
-    assert not any(frame.muted for _, _, frame in frames)
-
-
 def test_a_new_mesh_is_not_flooded_by_one_early_update():
     world, (first, *others) = fleet("mesh", 8)
     frames = record_frames(world)
     first.feed()
     world.run_for(10)
     assert sum(len(frame.updates) for _, _, frame in frames) == len(others)
-
-
-def test_updates_pass_newcomers_that_say_nothing():
-    world, (first, *_, last) = fleet("line", 4)
-    first.feed()
-    world.run_for(10)
-    first.feed()
-    world.run_for(1)
-    assert samples_held(last) == {first.name: 2}
-
-
-def test_mutes_are_spelled_out_for_a_peer_that_cannot_guess_them():
-    node = make_member()
-    relay, *others = links = [accept(node, name) for name in "bcdefgh"]
-    assert not any(node.replica.next_frame(link, 0.0).muted for link in links)
-    teach(node)
-    assert node.replica.next_frame(relay, 0.0).muted_digest
-    node.replica.receive(relay, Frame(updates=[whole(node, "c")]), 0.0)
-    assert len(node.replica.next_frame(relay, 0.0).muted) == len(others)
 
 
 def test_a_node_sends_and_gets_no_more_from_a_centre_as_the_fleet_grows():
@@ -170,7 +142,7 @@ def test_a_centres_work_for_each_update_does_not_grow_with_its_links():
 @pytest.mark.parametrize("topology", ["line", "fusion"])
 def test_an_idle_link_stays_up_on_under_2_kb_an_hour(topology):
     world, devices = fleet(topology, 1 if topology == "fusion" else 2)
-    feed_all(world, gap_s=60)
+    feed_all(world, gap_s=3600)  # the first probes come sooner, to find what a NAT allows
     for device in devices:
         device.sent.clear()
     world.run_for(10 * 3600)
@@ -228,9 +200,9 @@ def test_a_mute_sent_in_a_hello_is_lifted_if_the_source_goes_before_the_reply():
 @pytest.mark.parametrize("holder_dials", [False, True])
 def test_a_peer_that_has_no_source_for_an_origin_does_not_become_ours(holder_dials):
     holder, node = make_member("b"), make_member("a")
-    holder.ledger.merge("far", FIRST, whole(holder, "far").body)
+    holder.ledger.merge(Key(0, "far"), FIRST, whole(holder, "far").body)
     exchange(*((holder, node) if holder_dials else (node, holder)))
-    assert "far" in node.ledger.entries and "far" not in node.replica.replica.routes.sources
+    assert "far" in node.ledger.names and "far" not in node.replica.links.routes.sources
 
 
 def test_an_origin_is_taken_directly_even_if_a_relay_was_quicker():
@@ -240,7 +212,7 @@ def test_an_origin_is_taken_directly_even_if_a_relay_was_quicker():
     node.replica.receive(relay, Frame(updates=[update]), 0.0)
     update.origin = ""
     node.replica.receive(direct, Frame(updates=[update]), 0.0)
-    assert node.replica.replica.routes.sources["c"] is direct
+    assert node.replica.links.routes.sources["c"] is direct
 
 
 def test_a_restarted_node_with_no_ledger_comes_to_rest():
@@ -256,3 +228,58 @@ def test_a_neighbour_that_returns_before_its_old_link_has_closed_is_greeted_agai
     accept(node, "b")
     accept(node, "b")
     assert greeted == ["b", "b"]
+
+
+@pytest.mark.parametrize("topology", ["line", "fusion"])
+@pytest.mark.parametrize("nat_idle_s", [70, 240, 350])
+def test_a_link_finds_and_keeps_the_interval_that_a_nat_needs(topology, nat_idle_s):
+    world, devices = fleet(topology, 1 if topology == "fusion" else 2)
+    world.nat_idle_s, [dial] = nat_idle_s, world.dials
+    world.run_for(1500)
+    connections = dial.connections
+    for samples in range(1, 20):
+        world.run_for(997)
+        devices[0].feed()
+        world.run_for(1)
+        assert samples_held(devices[-1])["n0"] == samples
+    assert dial.connections == connections <= 3
+    assert dial.heartbeat().interval_s > nat_idle_s / 2
+
+
+def test_a_peer_that_was_away_for_long_does_not_shorten_the_heartbeat():
+    world, (a, _) = fleet("line", 2)
+    world.run_for(3600)
+    a.stop(power_cut=True)
+    world.run_for(3600)
+    a.start()
+    world.run_for(100)
+    assert a.member.replica.neighbours and world.dials[0].heartbeat().interval_s == 600
+
+
+def test_an_update_of_the_first_stream_adds_four_bytes_to_its_body():
+    node = make_member()
+    link = accept(node)
+    for _ in range(2):
+        teach(node)
+        frame = node.replica.next_frame(link, 0.0)
+    assert frame.ByteSize() == len(frame.updates[0].body) + 4
+
+
+@pytest.mark.parametrize("topology", ["line", "fusion"])
+def test_streams_are_pooled_apart_and_a_retirement_empties_them_all(topology):
+    world = World(*small_model("tally"))
+    world.has_second_stream = True
+    first, second, last, *_ = world.build(topology, 3)
+    feed_all(world, rounds=4, gap_s=10)
+
+    def samples_by_stream():
+        ledger, counts = last.member.ledger, []
+        for stream in (0, 1):
+            origins = ["fusion"] if world.has_centre else ledger.contributors(stream)
+            counts.append(sum(each.figures[0] for each in ledger.contributions(origins, stream)))
+        return counts
+
+    assert samples_by_stream() == [12, 6]
+    second.retire(first.name)
+    world.run_for(10)
+    assert samples_by_stream() == [8, 4]

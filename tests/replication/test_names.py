@@ -4,8 +4,8 @@ import pytest
 
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.replication.ledger.incarnation import LAST_INCARNATION, Bid
-from kernelmesh.replication.replica import RefusedError
-from kernelmesh.v1.link_pb2 import ROLE_SPOKE, Frame, Version
+from kernelmesh.replication.link.handshake import PROTOCOL, LinkError
+from kernelmesh.v1.link_pb2 import REASON_RETIRED, ROLE_SPOKE, Frame, Version
 from tests.faults.disk import Disk
 from tests.faults.verdict import check_agreement
 from tests.replication.bench import (
@@ -50,7 +50,7 @@ def test_any_number_of_earlier_lives_are_outbid_and_none_is_taken_for_a_clone():
     for index, counter in enumerate([5, 300, 900, 901 << 4]):
         earlier = Bid(counter, index, index + 1, 20).incarnation
         accept(node, f"p{index}", versions=[Version(origin="a", incarnation=earlier, sequence=3)])
-        assert node.ledger.version("a").incarnation > earlier
+        assert node.ledger.names["a"] > earlier
     assert node.problems == []
 
 
@@ -143,9 +143,11 @@ def test_a_retired_names_certificate_is_shut_out_under_any_name(claims, words):
 
 def test_a_caller_that_has_not_said_hello_cannot_retire_a_node():
     node = make_member()
-    with pytest.raises(RefusedError):
+    with pytest.raises(LinkError):
         node.replica.receive(
-            node.replica.connect(0.0, dialled=False), Frame(refusal="go", retired=True), 0.0
+            node.replica.connect(0.0, dialled=False),
+            Frame(refusal="go", reason=REASON_RETIRED),
+            0.0,
         )
     assert node.problems == []
 
@@ -158,7 +160,7 @@ def test_names_that_cannot_be_retired(name):
 
 def test_a_protocol_mismatch_names_both_versions():
     node = make_member()
-    with pytest.raises(PeerError, match="b speaks protocol 9 and a speaks 1"):
+    with pytest.raises(PeerError, match=f"b speaks protocol 9 and a speaks {PROTOCOL}"):
         node.replica.receive(
             node.replica.connect(0.0, False), Frame(hello=hello(node, protocol=9)), 0.0
         )
@@ -171,7 +173,7 @@ def test_a_model_mismatch_names_both_digests_at_both_ends():
     near, far = a.replica.connect(0.0, True), b.replica.connect(0.0, False)
     with pytest.raises(PeerError, match=both):
         b.replica.receive(far, a.replica.next_frame(near, 0.0), 0.0)
-    with pytest.raises(RefusedError, match=both):
+    with pytest.raises(LinkError, match=both):
         a.replica.receive(near, b.replica.next_frame(far, 0.0), 0.0)
     assert not b.ledger.entries
 
@@ -186,3 +188,28 @@ def test_roles_that_do_not_fit_and_equal_names_are_refused():
         exchange(node, node)
     with pytest.raises(PeerError, match="both ends"):
         accept(node, "a")
+
+
+@BOTH
+@pytest.mark.parametrize("restarts", [0, 3])  # so that either life has the higher incarnation
+@pytest.mark.parametrize("early_samples", [0, 2])
+def test_a_wiped_node_is_handed_what_it_had_published(topology, restarts, early_samples):
+    world, (a, *_, far) = fleet(topology, 3)
+    a.feed(7)
+    for _ in range(restarts):
+        restart(a)
+    world.run_for(1)
+    a.stop()
+    a.disk = Disk()
+    for _ in range(3 - restarts):
+        a.start()
+        a.stop()
+    a.start()
+    if early_samples:
+        a.feed(early_samples)
+    offered = []
+    a.member.learner.propose = lambda published, paused: offered.append(published.figures)
+    world.run_for(10)
+    assert samples_held(far)["n0"] == 7 and (7,) in offered
+    assert far.member.ledger.names["n0"] == a.member.replica.origin.incarnation
+    assert not any(device.member.ledger.displaced for device in world.devices)

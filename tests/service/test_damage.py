@@ -130,7 +130,7 @@ def test_a_damaged_snapshot_is_set_aside_and_rebuilt_from_a_complete_archive(tmp
     path = put(tmp_path / "state", files)
     with opened(path, node := new_node()):
         assert node.score.exact == before.score.exact
-        assert node.replica.origin.version > before.replica.origin.version
+        assert node.replica.origin.incarnation > before.replica.origin.incarnation
     assert contents(path / "set-aside-1") == {DB: files[DB], LOG: files[LOG]}
     assert messages_held(path) == MESSAGES
 

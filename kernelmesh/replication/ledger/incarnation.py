@@ -9,7 +9,7 @@ from typing import NamedTuple
 TAG_BITS = 18
 _AGE_BITS = 6
 _COUNTER_SHIFT = 2 * TAG_BITS + _AGE_BITS
-# Retiring a name is publishing an empty contribution under an incarnation that none can outbid.
+# Retiring a name is entering it in the membership stream under an incarnation that none can outbid.
 RETIRED = (1 << 64) - 1
 # The highest counter belongs to RETIRED alone.
 LAST_INCARNATION = (RETIRED >> _COUNTER_SHIFT << _COUNTER_SHIFT) - 1

@@ -1,19 +1,29 @@
-"""The latest contribution of every origin, and enough history to bring a peer up to date."""
+"""The latest contribution of each origin to each stream, and enough history to catch a peer up."""
 
 import hashlib
 from bisect import insort
-from collections.abc import Callable, Iterable
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 from kernelmesh.errors import PeerError
+from kernelmesh.learners.base import Pooling
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.replication.ledger.incarnation import LAST_INCARNATION, RETIRED
-from kernelmesh.replication.ledger.names import CENTRE, is_name
+from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM, MEMBERSHIP, is_name
 from kernelmesh.wire.update import Contribution, Layout
 
 _MAX_HISTORY = 256
 # A million updates a second would take years to get here.
 _MAX_SEQUENCE = 1 << 48
+# In the membership stream, the version says it all.
+_NO_CONTENT = Layout(0, ())
+TOMBSTONE = _NO_CONTENT.encode_whole(1, _NO_CONTENT.empty)
+
+
+class Key(NamedTuple):
+    stream: int
+    origin: str
 
 
 class Version(NamedTuple):
@@ -30,129 +40,178 @@ class Entry(NamedTuple):
     recent: tuple[bytes, ...]  # the updates that led to `version`, oldest first
 
 
-def check_version(origin: str, version: Version) -> None:
-    """Raise a PeerError if no member that follows the protocol could have made this version."""
-    if not is_name(origin):
-        raise PeerError(f"a frame names the invalid origin {origin[:80]!r}")
-    if version.incarnation == RETIRED:
-        if origin == CENTRE or version.sequence != 1:
-            raise PeerError(f"the retirement of {origin} is not valid")
-    elif not (0 < version.incarnation <= LAST_INCARNATION and 0 < version.sequence < _MAX_SEQUENCE):
-        raise PeerError(f"a version of {origin} is out of range")
-
-
-def tombstone(layout: Layout) -> bytes:
-    return layout.encode_whole(1, layout.empty)
-
-
-def read_update(
-    layout: Layout, origin: str, held: Entry | None, incarnation: int, body: bytes
-) -> tuple[Version, Entry | None]:
-    """Check a peer's update. Returns its version and, if it is news, the entry that results."""
-    whole, sequence = layout.peek(body)
-    version = Version(incarnation, sequence)
-    if held and version <= held.version:
-        return version, None
-    check_version(origin, version)
-    if incarnation == RETIRED and body != tombstone(layout):
-        raise PeerError(f"the retirement of {origin} is not empty")
-    if whole or sequence == 1:
-        base = layout.empty
-    elif held and held.version == (incarnation, sequence - 1):
-        base = held.contribution
-    else:
-        raise PeerError(f"update {sequence} of {origin} does not follow the one held")
-    return version, _next_entry(held, version, layout.apply(base, body), body)
-
-
-def _next_entry(held: Entry | None, version: Version, result: Contribution, body: bytes) -> Entry:
-    # History longer than a whole contribution would never be sent.
-    kept = min(3 * len(result.vector) // len(body), _MAX_HISTORY)
-    if kept and held and held.version == (version.incarnation, version.sequence - 1):
-        return Entry(version, result, (*held.recent[-kept:], body))
-    return Entry(version, result, (body,))
+# The entry that an update leads to, by its key, incarnation and body. Ledgers in one process may
+# share this, so that none decodes what another has.
+UpdateCache = dict[tuple[Key, int, bytes], Entry]
 
 
 class Ledger:
-    def __init__(self, owner: str, layout_of: Callable[[str], Layout]) -> None:
-        self.entries: dict[str, Entry] = {}
+    def __init__(self, owner: str, cache: UpdateCache | None = None) -> None:
+        self.entries: dict[Key, Entry] = {}
+        self.names: dict[str, int] = {}  # every origin, with its highest incarnation
         self.retired: set[str] = set()
         self.revision = 0  # rises with every change
-        self.layout_of = layout_of
-        self.read = read_update  # a simulator may share one memory of its results among ledgers
+        self.revisions: Counter[int] = Counter()  # the same, by stream
+        # What an earlier life of an origin left, while it holds more samples than its successor.
+        # It is handed back, so that a node that was wiped does not take its knowledge with it.
+        self.displaced: dict[Key, Entry] = {}
         self._owner = owner
-        self._contributors: list[str] = []
-        self._last_whole = "", NOTHING, b""
-
-    def version(self, origin: str) -> Version:
-        entry = self.entries.get(origin)
-        return entry.version if entry else NOTHING
-
-    def merge(self, origin: str, incarnation: int, body: bytes) -> tuple[Version, bool]:
-        """Return an update's version, and whether it was news. A bad one changes nothing."""
-        held = self.entries.get(origin)
-        version, entry = self.read(self.layout_of(origin), origin, held, incarnation, body)
-        if entry is None:
-            return version, False
-        if held is None and not self.has_room_for(origin):
-            raise PeerError(f"the ledger is full: a fleet has at most {MAX_ORIGINS} origins")
-        self._store(origin, entry)
-        return version, True
-
-    def record(self, origin: str, version: Version, result: Contribution, body: bytes) -> None:
-        """Store an update that is known to be sound, and the contribution that results."""
-        self._store(origin, _next_entry(self.entries.get(origin), version, result, body))
-
-    def _store(self, origin: str, entry: Entry) -> None:
-        if entry.version.incarnation == RETIRED:
-            self.retired.add(origin)
-            self._contributors = [name for name in self._contributors if name != origin]
-        elif origin not in self.entries:
-            insort(self._contributors, origin)
-        self.entries[origin] = entry
-        self.revision += 1
+        self._poolings: dict[int, Pooling[Any]] = {}
+        self._cache = cache
+        self._layouts = {MEMBERSHIP: (_NO_CONTENT, _NO_CONTENT)}
+        self._contributors: dict[int, list[str]] = {MEMBERSHIP: []}
+        self._last_whole = Key(0, ""), NOTHING, b""
 
     @property
-    def names(self) -> set[str]:
-        return set(self.entries)
+    def streams(self) -> list[int]:
+        return list(self._layouts)
+
+    def add_stream(self, stream: int, pooling: Pooling[Any]) -> None:
+        self._poolings[stream] = pooling
+        self._layouts[stream] = pooling.layout, pooling.total_layout
+        self._contributors[stream] = []
+
+    def layout_of(self, key: Key) -> Layout:
+        if key.stream not in self._layouts:
+            raise PeerError(f"this fleet has no stream {key.stream}")
+        return self._layouts[key.stream][key.origin == CENTRE]
+
+    def version(self, key: Key) -> Version:
+        entry = self.entries.get(key)
+        return entry.version if entry else NOTHING
+
+    def keys_of(self, origin: str) -> list[Key]:
+        return [key for stream in self._layouts if (key := Key(stream, origin)) in self.entries]
+
+    def contributors(self, stream: int = FIRST_STREAM) -> list[str]:
+        """In order of name."""
+        return list(self._contributors.get(stream, ()))
+
+    def contributions(
+        self, origins: Iterable[str], stream: int = FIRST_STREAM
+    ) -> tuple[Contribution, ...]:
+        return tuple([self.entries[Key(stream, origin)].contribution for origin in origins])
+
+    def samples_in(self, stream: int, contribution: Contribution) -> int:
+        pooling = self._poolings.get(stream)
+        return pooling.standings((contribution,))[0].samples if pooling else 0
 
     def has_room_for(self, origin: str) -> bool:
         """The owner's place is kept for it."""
-        others = len(self.entries) - (self._owner in self.entries)
-        return origin == self._owner or origin in self.entries or others < MAX_ORIGINS - 1
+        others = len(self.names) - (self._owner in self.names)
+        return origin == self._owner or origin in self.names or others < MAX_ORIGINS - 1
 
-    def since(self, origin: str, held: Version) -> tuple[bytes, ...]:
+    def check_version(self, key: Key, version: Version) -> None:
+        """Raise a PeerError unless a member that follows the protocol could have made it."""
+        self.layout_of(key)
+        incarnation, sequence = version
+        if not is_name(key.origin):
+            raise PeerError(f"a frame names the invalid origin {key.origin[:80]!r}")
+        if incarnation == RETIRED:
+            if key.stream != MEMBERSHIP or key.origin == CENTRE or sequence != 1:
+                raise PeerError(f"the retirement of {key.origin} is not valid")
+        elif not (0 < incarnation <= LAST_INCARNATION and 0 < sequence < _MAX_SEQUENCE):
+            raise PeerError(f"a version of {key.origin} is out of range")
+
+    def merge(self, key: Key, incarnation: int, body: bytes) -> tuple[Version, bool]:
+        """Return an update's version, and whether it was news. A bad one changes nothing."""
+        entry = self._cache.get((key, incarnation, body)) if self._cache else None
+        version = entry.version if entry else Version(incarnation, self.peek(key, body)[1])
+        if version <= self.version(key) or key.origin in self.retired:
+            return version, False
+        if not self.has_room_for(key.origin):
+            raise PeerError(f"the ledger is full: a fleet has at most {MAX_ORIGINS} origins")
+        if entry:
+            self._store(key, entry)
+        else:
+            self.record(key, version, self._decode(key, version, body), body)
+        return version, True
+
+    def peek(self, key: Key, body: bytes) -> tuple[bool, int]:
+        """Whether an update stands without the one before it, and its sequence number."""
+        is_whole, sequence = self.layout_of(key).peek(body)
+        return is_whole or sequence == 1, sequence
+
+    def record(self, key: Key, version: Version, result: Contribution, body: bytes) -> None:
+        """Store an update that is known to be sound, and the contribution that results."""
+        held, recent = self.entries.get(key), tuple[bytes, ...]()
+        # History longer than a whole contribution would never be sent.
+        kept = min(3 * len(result.vector) // len(body), _MAX_HISTORY)
+        if kept and held and held.version == (version.incarnation, version.sequence - 1):
+            recent = held.recent[-kept:]
+        entry = Entry(version, result, (*recent, body))
+        if self._cache is not None:
+            self._cache[key, version.incarnation, body] = entry
+        self._store(key, entry)
+
+    def since(self, key: Key, held: Version) -> tuple[bytes, ...]:
         """The shortest updates that take a peer from `held` to this ledger's newer version."""
-        version, _, recent = self.entries[origin]
+        version, _, recent = self.entries[key]
         lacking = version.sequence
         if held.incarnation == version.incarnation:
             lacking -= held.sequence
         if lacking == 1:
             return recent[-1:]
-        whole = self.whole(origin)
+        whole = self.whole(key)
         if lacking <= len(recent) and sum(map(len, recent[-lacking:])) < len(whole):
             return recent[-lacking:]
         return (whole,)
 
-    def whole(self, origin: str) -> bytes:
+    def whole(self, key: Key) -> bytes:
         # Links that fell behind together ask for the same one in turn.
-        version, contribution, _ = self.entries[origin]
-        if self._last_whole[:2] != (origin, version):
-            body = self.layout_of(origin).encode_whole(version.sequence, contribution)
-            self._last_whole = origin, version, body
+        version, contribution, _ = self.entries[key]
+        if self._last_whole[:2] != (key, version):
+            body = self.layout_of(key).encode_whole(version.sequence, contribution)
+            self._last_whole = key, version, body
         return self._last_whole[2]
 
-    def contributors(self, stream: int = 0) -> list[str]:
-        """In order of name."""
-        return self._contributors.copy()
+    def displaced_update(self, key: Key) -> tuple[int, bytes]:
+        """Its incarnation and body."""
+        (incarnation, sequence), contribution, _ = self.displaced[key]
+        return incarnation, self.layout_of(key).encode_whole(sequence, contribution)
 
-    def contributions(self, origins: Iterable[str], stream: int = 0) -> tuple[Contribution, ...]:
-        return tuple([self.entries[origin].contribution for origin in origins])
-
-    def digest(self, origins: Iterable[str]) -> str:
+    def digest(self, keys: Iterable[Key]) -> str:
         digest = hashlib.sha256()
-        for origin in sorted(origins):
-            version, contribution, _ = self.entries[origin]
-            digest.update(repr((origin, *version, contribution.figures)).encode())
+        for key in sorted(keys):
+            version, contribution, _ = self.entries[key]
+            digest.update(repr((*key, *version, contribution.figures)).encode())
             digest.update(contribution.vector.tobytes())
         return digest.hexdigest()[:16]
+
+    def _decode(self, key: Key, version: Version, body: bytes) -> Contribution:
+        self.check_version(key, version)
+        layout = self.layout_of(key)
+        if self.peek(key, body)[0]:
+            return layout.apply(layout.empty, body)
+        if self.version(key) != (version.incarnation, version.sequence - 1):
+            raise PeerError(
+                f"update {version.sequence} of {key.origin} does not follow the one held"
+            )
+        return layout.apply(self.entries[key].contribution, body)
+
+    def _store(self, key: Key, entry: Entry) -> None:
+        stream, origin = key
+        incarnation = entry.version.incarnation
+        if incarnation == RETIRED:
+            self.retired.add(origin)
+            for each in self.keys_of(origin):
+                del self.entries[each]
+                self.displaced.pop(each, None)
+                self._contributors[each.stream].remove(origin)
+                self.revisions[each.stream] += 1
+        elif key not in self.entries:
+            insort(self._contributors[stream], origin)
+        elif origin not in (self._owner, CENTRE):
+            self._note_displaced(key, entry)
+        self.entries[key] = entry
+        if incarnation > self.names.get(origin, 0):
+            self.names[origin] = incarnation
+        self.revision += 1
+        self.revisions[stream] += 1
+
+    def _note_displaced(self, key: Key, successor: Entry) -> None:
+        held = self.displaced.pop(key, None) or self.entries[key]
+        if held.version.incarnation != successor.version.incarnation:
+            old, new = (self.samples_in(key.stream, e.contribution) for e in (held, successor))
+            if old > new:
+                self.displaced[key] = held

@@ -1,4 +1,4 @@
-"""Names of fleet members, which also appear in certificates, metrics and logs."""
+"""The names of members, which also appear in certificates, metrics and logs, and of streams."""
 
 import re
 
@@ -6,12 +6,19 @@ from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_NAME_LENGTH
 
 CENTRE = "fusion"
+# Learners number their streams from 0.
 FIRST_STREAM = 0
+# Who is retired, and who is present though it has published nothing else.
+MEMBERSHIP = -1
 _NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_NAME_LENGTH - 1}}}")
 
 
 def is_name(text: str) -> bool:
     return _NAME.fullmatch(text) is not None
+
+
+def retirement_notice(name: str) -> str:
+    return f"{name} has been retired; enroll the device under a new name"
 
 
 def check_node_name(name: str) -> str:

@@ -1,41 +1,35 @@
 """Waiting for any one link to acknowledge our latest update, at the cost of one extra frame."""
 
 import math
+from collections.abc import Collection
 
 from kernelmesh.replication.ledger.ledger import Version
-from kernelmesh.replication.link.link import Link
-from kernelmesh.replication.link.links import Links
+from kernelmesh.replication.link.link import Agenda, Link
 
 
-class Acknowledgement:
-    def __init__(self, links: Links, patience_s: float) -> None:
-        self.awaited: Version | None = None
+class Acknowledgements:
+    def __init__(self, links: Collection[Link], agenda: Agenda, patience_s: float) -> None:
+        self.awaited: dict[int, Version] = {}  # by stream
         self._links = links
+        self._agenda = agenda
         self._patience_s = patience_s
         self._ask_all_at = math.inf
 
-    @property
-    def is_overdue(self) -> bool:
-        """Whether every link that carries the update should now ask for an answer."""
-        return self.awaited is not None and self._ask_all_at == math.inf
+    def expect(self, stream: int, version: Version, now: float) -> None:
+        if not self.awaited or self._ask_all_at == math.inf:
+            self._ask_all_at = self._agenda.call_at(now + self._patience_s)
+        self.awaited[stream] = version
+        if self._links:
+            max(self._links, key=lambda link: link.heard_at).ask_for_acknowledgement(now)
 
-    def expect(self, version: Version, carriers: list[Link]) -> None:
-        self.awaited = version
-        self._ask_all_at = self._links.call_at(self._links.now + self._patience_s)
-        if carriers:
-            max(carriers, key=lambda link: link.heard_at).must_ask = True
+    def note_held(self, stream: int, version: Version) -> None:
+        if stream in self.awaited and version >= self.awaited[stream]:
+            del self.awaited[stream]
 
-    def note_held(self, version: Version) -> None:
-        if self.awaited and version >= self.awaited:
-            self.awaited = None
-
-    def tick(self) -> None:
-        links = self._links
-        if self.awaited and self._ask_all_at > links.now:
-            links.call_at(self._ask_all_at)
+    def tick(self, now: float) -> None:
+        if self.awaited and self._ask_all_at > now:
+            self._agenda.call_at(self._ask_all_at)
         elif self.awaited:
             self._ask_all_at = math.inf
-            for link in links:
-                if link.own_update[1] >= self.awaited:
-                    link.must_ask = True
-                    links.wake(link)
+            for link in self._links:
+                link.ask_for_acknowledgement(now)

@@ -5,12 +5,10 @@ Everything else must also leave the cost of one connection, so that a broken lin
 """
 
 import math
-from collections.abc import Callable
-
-import numpy as np
+from collections.abc import Callable, Collection
 
 from kernelmesh.errors import InputError
-from kernelmesh.replication.link.links import Links
+from kernelmesh.replication.link.link import Link
 from kernelmesh.replication.link.timing import Timing
 
 # Upper estimates of what gRPC, TLS and TCP/IP add, counting the acknowledgements that come back.
@@ -27,6 +25,9 @@ _RECONNECTION_BYTES = CONNECTION_BYTES + 1000
 _PACED_SHARE = 0.9
 # Or one address that always refuses would leave nothing for the links that work.
 _FAILED_DIAL_SHARE = 0.25
+# This share is saved as spent ahead of time. It is what a crash wastes, and raising it spares the
+# disk.
+_ADVANCE_SHARE = 0.04
 
 
 def wire_cost(frame_bytes: int) -> int:
@@ -37,65 +38,88 @@ def _frame_bytes_within(cost: float) -> float:
     return (cost - FRAME_OVERHEAD_BYTES) * SEGMENT_BYTES / (SEGMENT_BYTES + FRAME_OVERHEAD_BYTES)
 
 
+def _upkeep_of(heartbeat_s: float) -> int:
+    return _HEARTBEAT_BYTES * (2 + int(3600 / heartbeat_s))
+
+
 class Budget:
-    def __init__(self, bytes_per_hour: int, links: Links, timing: Timing) -> None:
+    def __init__(self, bytes_per_hour: int, links: Collection[Link], timing: Timing) -> None:
         if 0 < bytes_per_hour < LEAST_BYTES_PER_HOUR:
             raise InputError(
                 f"bytes_per_hour={bytes_per_hour} cannot keep one link up; set at least "
                 f"{LEAST_BYTES_PER_HOUR}, or 0 for no limit"
             )
         self.bytes_per_hour = bytes_per_hour
-        self.spent = np.zeros(_SLOTS, np.int64)  # by minute, the current one first
+        self._spent = [0] * _SLOTS  # by minute, the current one first
+        self._advance = 0  # saved as spent, and not spent yet
         self._links = links
-        self._upkeep_per_link = _HEARTBEAT_BYTES * (2 + int(3600 / timing.heartbeat_s))
+        self._timing = timing
         self._slot: int | None = None
         self._may_dial_at = -math.inf
         self._shortfall = ""
-        self._short_at = -math.inf
+        self._short_for_slots = 0
 
     @property
     def problem(self) -> str:
         """What the budget was too small for, within the last hour."""
-        if self._links.now - self._short_at > 3600:
+        if self._short_for_slots <= 0:
             return ""
         return (
             f"bytes_per_hour={self.bytes_per_hour} has no room for {self._shortfall}; raise it, "
             "or give this node fewer links"
         )
 
-    def room(self) -> float:
+    def save(self) -> list[int]:
+        """The bytes spent in each minute, and then the number of the latest minute, if known."""
+        latest = [] if self._slot is None else [self._slot]
+        return [self._spent[0] + max(0, self._advance), *self._spent[1:], *latest]
+
+    def load(self, saved: list[int]) -> None:
+        # The monotonic clock outlasts a process. A reboot sets it back, so that it understates
+        # the time that has passed, which is safe.
+        self._spent = (saved + self._spent)[:_SLOTS]
+        self._slot = saved[_SLOTS] if len(saved) > _SLOTS else None
+
+    def renew_advance(self) -> bool:
+        """If this returns True, the replica must be saved before its latest frame is sent."""
+        if is_overdrawn := self._advance < 0:
+            self._advance = int(_ADVANCE_SHARE * self.bytes_per_hour)
+        return is_overdrawn
+
+    def room(self, now: float) -> float:
         """The most bytes that an ordinary frame may have now."""
-        if not self.bytes_per_hour:
-            return math.inf
-        return _frame_bytes_within(self._left() - self._upkeep() - _RECONNECTION_BYTES)
+        return _frame_bytes_within(self._left(now) - self._upkeep() - _RECONNECTION_BYTES)
 
-    def can_afford_vital(self, frame_bytes: Callable[[], int], extra: int = 0) -> bool:
+    def has(self, frame_bytes: Callable[[], int], now: float, extra: int = 0) -> bool:
         """For a frame without which a link would close. It is measured only if need be."""
-        return not self.bytes_per_hour or wire_cost(frame_bytes()) + extra <= self._left()
+        return not self.bytes_per_hour or wire_cost(frame_bytes()) + extra <= self._left(now)
 
-    def can_afford_link(self, after_refusal: bool, hello_bytes: Callable[[], int]) -> bool:
+    def can_afford_link(
+        self, after_refusal: bool, hello_bytes: Callable[[], int], now: float
+    ) -> bool:
         if not self.bytes_per_hour:
             return True
         # Only addresses that refuse must wait, or they would take every turn from the others.
-        if after_refusal and self._links.now < self._may_dial_at:
+        if after_refusal and now < self._may_dial_at:
             return False
-        cost = CONNECTION_BYTES + wire_cost(hello_bytes()) + self._upkeep_per_link
-        return self._require(cost <= self._left() - self._upkeep(), "another connection")
+        cost = CONNECTION_BYTES + wire_cost(hello_bytes()) + _upkeep_of(self._timing.heartbeat_s)
+        return self._require(cost <= self._left(now) - self._upkeep(), "another connection")
 
     def could_ever_afford(self, frame_bytes: int) -> bool:
         # The last hour's heartbeats have been spent, and the next hour's are set aside.
         most = _frame_bytes_within(self.bytes_per_hour - 2 * self._upkeep() - _RECONNECTION_BYTES)
         return self._require(frame_bytes <= most, f"an update of {frame_bytes} bytes")
 
-    def spend(self, cost: int) -> None:
+    def spend(self, cost: int, now: float) -> None:
         if self.bytes_per_hour:
-            self._advance()
-            self.spent[0] += cost
+            self._age(now)
+            self._spent[0] += cost
+            self._advance -= cost
 
-    def note_failed_dial(self) -> None:
+    def note_failed_dial(self, now: float) -> None:
         """Failures may take their share of an hour at once, and must then keep to that rate."""
         wait_s = min(self.seconds_to_earn(CONNECTION_BYTES) / _FAILED_DIAL_SHARE, 3600)
-        self._may_dial_at = max(self._may_dial_at, self._links.now - 3600) + wait_s
+        self._may_dial_at = max(self._may_dial_at, now - 3600) + wait_s
 
     def seconds_to_earn(self, cost: int) -> float:
         """Spacing updates by this spreads them over the hour."""
@@ -106,23 +130,24 @@ class Budget:
 
     def _require(self, is_affordable: bool, what: str) -> bool:
         if not is_affordable:
-            self._shortfall, self._short_at = what, self._links.now
+            self._shortfall, self._short_for_slots = what, _SLOTS
         return is_affordable
 
     def _upkeep(self) -> int:
         """An hour of heartbeats, and the connections that are not yet paid for."""
-        links = self._links.all()
-        unpaid = sum(not link.introduced for link in links)
-        return self._upkeep_per_link * len(links) + CONNECTION_BYTES * unpaid
+        return sum(
+            _upkeep_of(link.heartbeat.ceiling_s) + (0 if link.frames_sent else CONNECTION_BYTES)
+            for link in self._links
+        )
 
-    def _left(self) -> int:
-        self._advance()
-        return self.bytes_per_hour - int(self.spent.sum())
+    def _left(self, now: float) -> int:
+        self._age(now)
+        return self.bytes_per_hour - sum(self._spent)
 
-    def _advance(self) -> None:
-        # Time spent switched off is unknown, so none is assumed to have passed.
-        slot = int(self._links.now // SLOT_S)
+    def _age(self, now: float) -> None:
+        slot = int(now // SLOT_S)
         passed = min(slot - self._slot, _SLOTS) if self._slot is not None else 0
         if passed > 0:
-            self.spent = np.concatenate([np.zeros(passed, np.int64), self.spent])[:_SLOTS]
+            self._spent = ([0] * passed + self._spent)[:_SLOTS]
+            self._short_for_slots -= passed
         self._slot = slot

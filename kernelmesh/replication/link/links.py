@@ -1,147 +1,230 @@
-"""A member's open links: which have something to send, and which have been silent too long."""
+"""The link protocol: keeps a ledger in step with those at the other ends of ordered streams."""
 
-import math
-from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
-from kernelmesh.replication.link.link import Link
-from kernelmesh.replication.link.mutes import digest_of, stream_id
-from kernelmesh.replication.link.timing import Timing
-from kernelmesh.v1.link_pb2 import Frame
+from kernelmesh.errors import PeerError
+from kernelmesh.limits import MAX_ORIGINS
+from kernelmesh.replication.ledger.incarnation import RETIRED
+from kernelmesh.replication.ledger.ledger import TOMBSTONE, Key, Version
+from kernelmesh.replication.ledger.names import CENTRE, MEMBERSHIP, retirement_notice
+from kernelmesh.replication.link.acknowledgement import Acknowledgements
+from kernelmesh.replication.link.budget import Budget
+from kernelmesh.replication.link.handshake import PROTOCOL, Closure, LinkError, check_hello
+from kernelmesh.replication.link.heartbeat import Heartbeat
+from kernelmesh.replication.link.link import Agenda, Link, State
+from kernelmesh.replication.link.outbox import ENVELOPE_BYTES, Outbox
+from kernelmesh.replication.link.sender import Sender
+from kernelmesh.replication.routes import Routes
+from kernelmesh.v1 import link_pb2 as pb
+from kernelmesh.v1.link_pb2 import ROLE_PEER, Frame, Hello, Role, Update
 
-# The end that accepted a link probes later, so that normally only one end does.
-_ACCEPTOR_PATIENCE = 1.1
+if TYPE_CHECKING:
+    from kernelmesh.replication.replica import Replica
+
+# More than a Sender can put in one frame.
+_MAX_ITEMS = 1 << 14
+_HELLO_BYTES = 128
 
 
 class Links:
-    def __init__(self, timing: Timing) -> None:
-        self.now = 0.0
-        self.deadline = math.inf  # no timer is due before this
-        self.ready: dict[Link, None] = {}  # those that the caller should ask for a frame
+    def __init__(self, replica: "Replica", bytes_per_hour: int) -> None:
+        self.agenda = Agenda()
+        self.open: dict[Link, None] = {}
         self.by_name: dict[str, list[Link]] = {}  # two members may each have dialled the other
-        # Those with more to send than the budget allows now. The first has the next turn.
-        self.held_back: dict[Link, None] = {}
-        self._timing = timing
-        self._named: dict[Link, None] = {}
-        self._open: dict[Link, None] = {}
-        self._audiences: dict[str, tuple[int, list[Link]]] = {}  # by neighbour and incarnation
+        self._all: dict[Link, None] = {}  # those too that still await a Hello
+        self._replica = replica
+        self._ledger = replica.ledger
+        self._timing = timing = replica.timing
+        self.routes = Routes(replica.ledger)
+        self.budget = Budget(bytes_per_hour, self._all, timing)
+        self.sender = Sender(self.budget, self._write_hello)
+        self.acknowledgements = Acknowledgements(self.open, self.agenda, timing.acknowledge_s)
 
-    def __iter__(self) -> Iterator[Link]:
-        """The links whose Hello has been accepted."""
-        return iter(list(self._named))
+    def can_afford(self, after_refusal: bool, now: float) -> bool:
+        return self.budget.can_afford_link(after_refusal, self._hello_bytes, now)
 
-    def all(self) -> list[Link]:
-        """Those too that still await a Hello."""
-        return list(self._open)
+    def connect(
+        self, role: Role, dialled: bool, certified_name: str | None, beat: Heartbeat, now: float
+    ) -> Link:
+        name, is_affordable = self._replica.name, self.can_afford(False, now)
+        has_no_source = self.routes.has_no_source if role == ROLE_PEER else lambda _: False
+        outbox = Outbox(name, self._ledger, has_no_source)
+        link = Link(role, dialled, certified_name, outbox, beat, self._timing, self.agenda, now)
+        self._all[link] = None
+        if is_affordable:
+            self._close_if_barred(link, now)
+        else:
+            words = f"{name} has too little of its bytes_per_hour left"
+            self.close(link, Closure(pb.REASON_OVER_BUDGET, words), now)
+        return link
 
-    def audience(self, origin: str, incarnation: int) -> Iterable[Link]:
-        """The links that may want a stream. On a full mesh, nearly all have muted a neighbour's."""
-        if origin not in self.by_name:
-            return self._named
-        known, links = self._audiences.get(origin, (0, []))
-        if known != incarnation:
-            stream = stream_id(origin, incarnation)
-            links = [link for link in self._named if not link.has_muted(stream)]
-            self._audiences[origin] = incarnation, links
-        return links
-
-    def read_mutes(self, link: Link, frame: Frame) -> None:
-        self._audiences.clear()
-        link.read_mutes(frame.muted, frame.unmuted)
-        if frame.muted_digest:
-            others = [other for other in self._named if other.name != link.name]
-            guess = {stream_id(other.name, other.incarnation) for other in others}
-            if digest_of(guess) == frame.muted_digest:
-                link.read_mutes(guess, ())
-
-    def add(self, link: Link) -> None:
-        self._open[link] = None
-        link.expires_at = self.call_at(self.now + self._timing.answer_s)
-        if link.dialled:
-            self.ready[link] = None
-
-    def name(self, link: Link, name: str) -> None:
-        link.name = name
-        self._named[link] = None
-        self._audiences.clear()
-        self.by_name.setdefault(name, []).append(link)
-        self.call_at(self._probe_at(link))
-
-    def remove(self, link: Link) -> None:
-        link.closed = True
-        del self._open[link]
-        self.release(link)
-        # The caller learns of the closure by asking for a frame.
-        self.ready[link] = None
-        if link.name:
-            del self._named[link]
-            self._audiences.clear()
+    def close(self, link: Link, closure: Closure, now: float) -> None:
+        if link.closed:
+            return
+        was_open = link.state is State.OPEN
+        link.close(closure, now)
+        del self._all[link]
+        self.sender.release(link, now)
+        if was_open:
+            del self.open[link]
+            self.routes.link_down(link, now)
             self.by_name[link.name].remove(link)
             if not self.by_name[link.name]:
                 del self.by_name[link.name]
+                self._replica.parted(link.name)
+        elif link.frames_sent:
+            self.budget.note_failed_dial(now)
 
-    def heard(self, link: Link) -> None:
-        link.frames_received += 1
-        link.heard_at = self.now
-        if link.expires_at < math.inf:
-            link.expires_at = math.inf
-            self.call_at(self._probe_at(link))
+    def close_barred(self, now: float) -> None:
+        for link in list(self._all):
+            self._close_if_barred(link, now)
 
-    def wake(self, link: Link) -> None:
-        self.ready[link] = None
-        # Writes to a dead link succeed, so only an answer shows that the peer is there.
-        if self.now - link.heard_at >= self._timing.silence_s:
-            self.ask(link)
+    def tick(self, now: float) -> None:
+        self.agenda.deadline = float("inf")
+        for link in [link for link in self._all if not link.tick(now)]:
+            words = f"no answer came in {self._timing.answer_s:g} s"
+            self.close(link, Closure(pb.REASON_NO_ANSWER, words), now)
+        self.acknowledgements.tick(now)
 
-    def wake_later(self, link: Link, delay_s: float) -> None:
-        link.flush_at = self.call_at(min(link.flush_at, self.now + delay_s))
+    def spread(self, key: Key, version: Version, now: float) -> None:
+        """Offer news to each link that carries it."""
+        if key.origin == self._replica.name or version.incarnation == RETIRED:
+            links = list(self.open)
+        else:
+            # A centre tells a node of its own name, and of no other.
+            links = [*self.routes.audience(key.origin, version.incarnation)]
+            links += self.by_name.get(key.origin, ())
+        for link in links:
+            link.offer(key, version, now)
 
-    def wake_after_lull(self, link: Link, lull_s: float) -> None:
-        """As `wake_later`, but each further call starts the wait again."""
-        link.flush_at = self.call_at(self.now + lull_s)
+    def next_frame(self, link: Link, now: float) -> Frame | None:
+        self.agenda.ready.pop(link, None)
+        return self.sender.next_frame(link, self._hello_bytes, now)
 
-    def has_turn(self, link: Link) -> bool:
-        """Taking turns keeps a run of small frames from starving a large one."""
-        return next(iter(self.held_back), link) is link
+    def receive(self, link: Link, frame: Frame, now: float) -> None:
+        """Raises PeerError if the link must close. Updates before a bad one stay applied."""
+        link.heard(now)
+        updates, is_hello = frame.updates, link.state is State.GREETING
+        # Most frames hold nothing but updates, and each field takes time to look at.
+        has_more = is_hello or len(frame.ListFields()) > bool(updates)
+        if len(updates) > _MAX_ITEMS:
+            raise PeerError(f"a frame holds more than {_MAX_ITEMS} updates")
+        if has_more:
+            self._read_before_updates(link, frame, now)
+        for update in updates[:]:
+            self._read_update(link, update, now)
+        if has_more:
+            self._read_after_updates(link, frame, is_hello, now)
 
-    def hold_back(self, link: Link, retry_s: float) -> None:
-        self.held_back[link] = None
-        if self.has_turn(link):
-            self.wake_later(link, retry_s)
+    def _read_before_updates(self, link: Link, frame: Frame, now: float) -> None:
+        replica = self._replica
+        if frame.refusal:
+            # A caller that has not said who it is gets no say.
+            has_say = link.dialled or link.state is State.OPEN
+            if frame.reason == pb.REASON_RETIRED and has_say and replica.name != CENTRE:
+                replica.merge(Key(MEMBERSHIP, replica.name), RETIRED, TOMBSTONE, now)
+            words = "".join(filter(str.isprintable, frame.refusal[:400]))
+            raise LinkError(frame.reason, words, by_peer=True)
+        if len(frame.notes) > _MAX_ITEMS:
+            raise PeerError(f"a frame holds more than {_MAX_ITEMS} notes")
+        versions = len(frame.versions) / len(self._ledger.streams)
+        if max(versions, len(frame.muted), len(frame.unmuted), len(frame.lost)) > MAX_ORIGINS:
+            raise PeerError(f"the peer names more than {MAX_ORIGINS} origins")
+        if link.state is State.GREETING:
+            self._read_hello(link, frame, now)
+        if frame.muted or frame.unmuted:
+            self.routes.read_mutes(link, frame)
 
-    def release(self, link: Link) -> None:
-        if link in self.held_back:
-            del self.held_back[link]
-            if self.held_back:
-                self.wake_later(next(iter(self.held_back)), 0.0)
+    def _read_hello(self, link: Link, frame: Frame, now: float) -> None:
+        check_hello(self._hello(link), frame.hello, link.certified_name)
+        if frame.hello.name in self._ledger.retired:
+            raise LinkError(pb.REASON_RETIRED, retirement_notice(frame.hello.name))
+        link.open(frame.hello, now)
+        self.open[link] = None
+        self.by_name.setdefault(link.name, []).append(link)
+        if link.role == ROLE_PEER:
+            self.routes.link_up(link, now)
+        for held in frame.versions:
+            version = Version(held.incarnation, held.sequence)
+            self._read_version(link, Key(held.stream, held.origin), version, now)
 
-    def ask(self, link: Link) -> None:
-        if link.expires_at == math.inf:
-            link.must_ask = True
-            link.expires_at = self.call_at(self.now + self._timing.answer_s)
-            self.ready[link] = None
+    def _read_version(
+        self, link: Link, key: Key, version: Version, now: float, body: bytes = b""
+    ) -> None:
+        self._ledger.check_version(key, version)
+        link.outbox.note_held(key, version)
+        if key.origin == self._replica.name:
+            self._replica.meet(key.stream, version, now, body)
 
-    def call_at(self, time: float) -> float:
-        self.deadline = min(self.deadline, time)
-        return time
+    def _read_update(self, link: Link, update: Update, now: float) -> None:
+        (key, incarnation), body, ledger = link.read_update(update), update.body, self._ledger
+        origin = key.origin
+        if origin == self._replica.name:
+            version = Version(incarnation, ledger.peek(key, body)[1])
+            self._read_version(link, key, version, now, body)
+            return
+        is_relayed = link.role == ROLE_PEER and origin != CENTRE
+        if origin != link.name and not is_relayed and incarnation != RETIRED:
+            raise PeerError(f"{link.name} sent an update of {origin[:80]!r}")
+        known = ledger.names.get(origin, 0)
+        version, is_news = ledger.merge(key, incarnation, body)
+        if origin in ledger.retired and incarnation != RETIRED:
+            return
+        link.outbox.note_held(key, version)
+        if is_news:
+            self._replica.spread(key, version, now)
+        if is_relayed and known <= incarnation < RETIRED:
+            self.routes.update_came(link, origin, incarnation, is_news, incarnation > known, now)
 
-    def tick(self) -> list[Link]:
-        """Run the timers that are due, and return the links whose answer is overdue."""
-        self.deadline = math.inf
-        overdue = []
-        for link in self._open:
-            if link.expires_at <= self.now:
-                overdue.append(link)
-                continue
-            if link.flush_at <= self.now:
-                link.flush_at = math.inf
-                self.wake(link)
-            if self._probe_at(link) <= self.now:
-                self.ask(link)
-            waiting = link.expires_at < math.inf
-            self.call_at(min(link.flush_at, link.expires_at if waiting else self._probe_at(link)))
-        return overdue
+    def _read_after_updates(self, link: Link, frame: Frame, is_hello: bool, now: float) -> None:
+        for origin in frame.lost[:]:
+            self.routes.lose(origin, link, now)
+        if is_hello or frame.unmuted:
+            for key in self._carried_by(link):
+                link.offer(key, self._ledger.version(key), now)
+        for stream, version in link.outbox.delivered(frame.acknowledged):
+            self.acknowledgements.note_held(stream, version)
+        link.read_question(frame, now)
+        if is_hello:
+            if self.acknowledgements.awaited:
+                link.ask_for_acknowledgement(now)
+            self._replica.greeted(link.name, now)
+        for note in frame.notes[:]:
+            self._replica.heard(link.name, note.stream, note.body, now)
 
-    def _probe_at(self, link: Link) -> float:
-        return link.heard_at + self._timing.heartbeat_s * (
-            1 if link.dialled else _ACCEPTOR_PATIENCE
+    def _carried_by(self, link: Link) -> list[Key]:
+        """A centre and a node exchange only their own two origins, and retirements."""
+        ledger = self._ledger
+        if link.role == ROLE_PEER:
+            return list(ledger.entries)
+        names = sorted({self._replica.name, link.name or CENTRE, *ledger.retired})
+        return [key for name in names for key in ledger.keys_of(name)]
+
+    def _hello(self, link: Link) -> Hello:
+        replica = self._replica
+        return Hello(
+            protocol=PROTOCOL,
+            model_digest=replica.model_digest,
+            name=replica.name,
+            role=link.role,
+            incarnation=replica.origin.incarnation,
         )
+
+    def _write_hello(self, link: Link, frame: Frame) -> None:
+        frame.hello.CopyFrom(self._hello(link))
+        for key in self._carried_by(link):
+            frame.versions.add(**key._asdict(), **self._ledger.version(key)._asdict())
+        self.routes.set_mutes(link)
+        link.outbox.write_routing(frame)
+
+    def _hello_bytes(self) -> int:
+        """At least the size of a Hello, with its versions and mutes."""
+        versions = sum(len(origin) + ENVELOPE_BYTES for _, origin in self._ledger.entries)
+        return _HELLO_BYTES + versions + 8 * len(self.routes.sources)
+
+    def _close_if_barred(self, link: Link, now: float) -> None:
+        # A silenced clone leaves the graph: its neighbours would take its name's updates from it.
+        if words := self._replica.origin.silenced:
+            self.close(link, Closure(pb.REASON_SILENCED, words), now)
+        elif link.name in self._ledger.retired:
+            self.close(link, Closure(pb.REASON_RETIRED, retirement_notice(link.name)), now)

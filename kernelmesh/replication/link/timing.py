@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 
 @dataclass(frozen=True, slots=True)
 class Timing:
-    # An idle link is probed this often, at about 280 bytes a time. Raising it saves bytes, and
-    # lengthens the time for which a peer that lost power can go unnoticed.
+    # An idle link is probed at least this often, at about 280 bytes a time. Raising it saves
+    # bytes, and lengthens the time for which a peer that lost power can go unnoticed.
     heartbeat_s: float = 600.0
     # A frame sent after this much silence asks for an answer. Lowering it finds a frozen peer
     # sooner, and doubles the messages of a node that publishes less often than this.
     silence_s: float = 60.0
     # A link is closed if its Hello or an answer takes longer.
     answer_s: float = 30.0
-    # Links come up in bursts. Waiting lets one message tell a peer about all the new ones. It is
-    # also the longest that a relay waits for a new node to say what it mutes.
+    # Links come up in bursts. Waiting lets one message tell a peer about all the new ones.
     announce_s: float = 2.0
+    # A node that has published nothing this long after its first link tells the fleet that it is
+    # there. Sooner than `announce_s`, that would be relayed over every link.
+    appear_s: float = 5.0
     # One link is asked to acknowledge a step. If it takes longer than this, all of them are.
     acknowledge_s: float = 0.25
     # A fusion centre gathers updates for this long before it publishes their total.

@@ -7,8 +7,9 @@ from msgspec.structs import astuple
 from kernelmesh.learners.base import Gauge
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
+from kernelmesh.member.roster import fleet_rows
 from kernelmesh.replication.ledger.names import CENTRE
-from kernelmesh.v1.node_pb2 import ContributionStatus, PeerStatus, Status
+from kernelmesh.v1.node_pb2 import PeerStatus, Status
 
 
 def describe(member: Member, brief: bool, exact: bool) -> Status:
@@ -34,7 +35,7 @@ def describe(member: Member, brief: bool, exact: bool) -> Status:
         status.scored, status.loss, status.network_loss = astuple(totals)
     if not brief:
         status.peers.extend(_peers(member))
-        status.contributions.extend(_contributions(member))
+        status.contributions.extend(fleet_rows(replica, member.pooling))
         if isinstance(member, Node):
             status.gauges.add(name="pending_labels", value=len(member.pending))
             for name, label, value in _gauges(member, exact):
@@ -53,28 +54,8 @@ def _peers(member: Member) -> list[PeerStatus]:
     return [
         PeerStatus(
             name=name,
-            updates_behind=sum(link.updates_behind(member.ledger) for link in links),
+            updates_behind=sum(link.outbox.updates_behind() for link in links),
             silent_seconds=now - max(link.heard_at for link in links),
         )
         for name, links in sorted(member.replica.neighbours.items())
     ]
-
-
-def _contributions(member: Member) -> list[ContributionStatus]:
-    ledger = member.ledger
-    rows = [ContributionStatus(origin=name, retired=True) for name in sorted(ledger.retired)]
-    if member.pooling is None:
-        return rows
-    origins = [origin for origin in ledger.contributors() if origin != CENTRE]
-    standings = member.pooling.standings(ledger.contributions(origins))
-    return [
-        ContributionStatus(
-            origin=origin,
-            samples=max(0, standing.samples),
-            updates=ledger.version(origin).sequence,
-            weight=standing.weight,
-            suspect=standing.suspect,
-            via=member.replica.via(origin),
-        )
-        for origin, standing in zip(origins, standings, strict=True)
-    ] + rows

@@ -5,27 +5,32 @@ import logging
 import math
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Coroutine
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 import grpc
 from google.protobuf.message import DecodeError
 
-from kernelmesh.errors import PeerError
+from kernelmesh.errors import PeerError, StorageError
 from kernelmesh.member.member import Member
-from kernelmesh.replication.link.handshake import LINK_TO_SELF
+from kernelmesh.member.roster import Roster
+from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.replication.link.handshake import Closure
+from kernelmesh.replication.link.heartbeat import Heartbeat
 from kernelmesh.replication.link.link import Link
-from kernelmesh.replication.replica import RefusedError
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.transports.meter import WireMeter
-from kernelmesh.v1.link_pb2 import Frame
+from kernelmesh.v1.link_pb2 import REASON_BAD_FRAME, REASON_OWN_ADDRESS, Frame
+from kernelmesh.v1.node_pb2 import ContributionStatus, Status
 
 log = logging.getLogger(__name__)
 
 # How long a refusal may take to reach the peer.
 _FAREWELL_S = 1.0
-_UNDECODABLE = "a frame could not be decoded"
+# How long a status waits for a fusion centre's list of the fleet, and how long that list is kept.
+_ROSTER_WAIT_S, _ROSTER_AGE_S, _METERED_ROSTER_AGE_S = 2.0, 1.0, 600.0
 
 
 class FrameStream(Protocol):
@@ -45,30 +50,42 @@ class _Signals:
 class Driver:
     FAILURES = ("rejected", "refused_by_peer", "closed")
 
-    def __init__(self, member: Member, meter: WireMeter, fail: Callable[[Exception], None]) -> None:
+    def __init__(
+        self,
+        member: Member,
+        meter: WireMeter,
+        save_budget: Callable[[], Coroutine[Any, Any, None]],
+        fail: Callable[[Exception], None],
+    ) -> None:
         """`fail` is told of a fault in the core, after which the member cannot be trusted."""
-        self.member = member
+        self.replica = member.replica
         self.meter = meter
         self.failures: Counter[str] = Counter()  # links that ended badly, by cause
         self.complaints = Complaints(log)
+        self._save_budget = save_budget
+        self._saving: asyncio.Task[None] | None = None
         self._fail = fail
         self._is_closed = False
         self._signals: dict[Link, _Signals] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
+        self._roster = Roster(member.replica, member.pooling, self._note_fleet)
+        self._fleet: list[ContributionStatus] = []
+        self._fleet_asked_at = -math.inf
+        self._fleet_is_known = asyncio.Event()
 
     def pump(self) -> None:
         """Call after anything that may have given the member something to send."""
-        member = self.member
-        for link in list(member.replica.ready):
+        replica = self.replica
+        for link in list(replica.ready):
             signals = self._signals.get(link)
             if signals is None:
-                del member.replica.ready[link]
+                del replica.ready[link]
                 continue
             signals.has_frame.set()
             if link.closed and not signals.closed.done():
                 signals.closed.set_result(None)
-        if (deadline := member.replica.deadline) < self._timer_at:
+        if (deadline := replica.deadline) < self._timer_at:
             if self._timer:
                 self._timer.cancel()
             self._timer_at = deadline
@@ -78,21 +95,45 @@ class Driver:
     def close(self) -> None:
         self._is_closed = True
         for link in list(self._signals):
-            self.member.replica.disconnect(link, time.monotonic())
+            self.replica.disconnect(link, time.monotonic())
         self.pump()
+
+    async def add_fleet(self, status: Status) -> None:
+        """Under a fusion centre, list the whole fleet in a status, if the centre answers."""
+        if CENTRE not in self.replica.neighbours:
+            return
+        now, is_metered = time.monotonic(), self.replica.budget.bytes_per_hour
+        if now - self._fleet_asked_at > (_METERED_ROSTER_AGE_S if is_metered else _ROSTER_AGE_S):
+            self._fleet_asked_at = now
+            self._fleet_is_known.clear()
+            self._roster.ask_centre(now)
+            self.pump()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self._fleet_asked_at + _ROSTER_WAIT_S - now):
+                await self._fleet_is_known.wait()
+            del status.contributions[:]
+            status.contributions.extend(self._fleet)
+
+    async def keep_budget(self) -> None:
+        """Wait until what is about to be sent is on disk as spent, so that no crash forgets it."""
+        if self.replica.budget.renew_advance():
+            self._saving = asyncio.create_task(self._save_budget())
+        if self._saving:
+            with suppress(StorageError):  # it is among the problems, and links need no disk
+                await asyncio.shield(self._saving)
 
     async def carry(
         self,
         stream: FrameStream,
         dialled: bool,
         certified_name: str | None,
+        heartbeat: Heartbeat | None = None,
         on_hello: Callable[[], None] = lambda: None,
-    ) -> None:
-        """Run a link until it ends. Raises PeerError if either end refused the other."""
+    ) -> Closure | None:
+        """Run a link until it ends. If either end refused the other, return why."""
         if self._is_closed:
-            return
-        member = self.member
-        link = member.replica.connect(time.monotonic(), dialled, certified_name)
+            return None
+        link = self.replica.connect(time.monotonic(), dialled, certified_name, heartbeat)
         signals = self._signals[link] = _Signals()
         self.pump()
         # Two writes at once would kill the stream, and a timeout on a read would cancel the call.
@@ -101,10 +142,10 @@ class Driver:
         try:
             await asyncio.wait([reader, writer, signals.closed], return_when="FIRST_COMPLETED")
             # Before any further wait: a caller that hangs up on its refusal cancels this task.
-            self._report(
-                link, reader.exception() if reader.done() and not reader.cancelled() else None
-            )
-            if link.reason:
+            error = reader.exception() if reader.done() and not reader.cancelled() else None
+            is_refused = isinstance(error, PeerError)
+            self._report(link, is_refused)
+            if link.closure.words and not link.closure.by_peer:
                 await asyncio.wait([writer], timeout=_FAREWELL_S)
                 # Cancelling the call now could discard the refusal, so let the peer hang up.
                 await asyncio.sleep(_FAREWELL_S / 10 if dialled else 0)
@@ -112,68 +153,76 @@ class Driver:
             reader.cancel()
             writer.cancel()
             self.meter.read()
-            member.replica.disconnect(link, time.monotonic())
+            self.replica.disconnect(link, time.monotonic())
             del self._signals[link]
             self.pump()
             outcomes = await asyncio.gather(reader, writer, return_exceptions=True)
+        if is_refused:
+            return link.closure
         _raise_cause(link, outcomes)
+        return None
 
     async def _read(self, stream: FrameStream, link: Link, on_hello: Callable[[], None]) -> None:
         while (frame := await _read_frame(stream)) is not grpc.aio.EOF:
             self.meter.note_traffic()
             try:
                 if frame is None:
-                    self.member.replica.disconnect(link, time.monotonic(), _UNDECODABLE)
-                    raise PeerError(_UNDECODABLE)
+                    closure = Closure(REASON_BAD_FRAME, "a frame could not be decoded")
+                    self.replica.disconnect(link, time.monotonic(), closure)
+                    raise PeerError(closure.words)
                 was_named = bool(link.name)
-                self.member.replica.receive(link, frame, time.monotonic())
+                self.replica.receive(link, frame, time.monotonic())
                 if link.name and not was_named:
                     on_hello()
             finally:
                 self.pump()
 
     async def _write(self, stream: FrameStream, link: Link, signals: _Signals) -> None:
-        while not link.closed or link.refusal:
+        replica = self.replica
+        while not link.is_finished:
             await signals.has_frame.wait()
             signals.has_frame.clear()
-            frame = self.member.replica.next_frame(link, time.monotonic())
-            if link in self.member.replica.ready or self.member.replica.deadline < self._timer_at:
+            frame = replica.next_frame(link, time.monotonic())
+            if link in replica.ready or replica.deadline < self._timer_at:
                 self.pump()
             if frame is not None:
+                await self.keep_budget()
                 await stream.write(frame)
                 self.meter.note_traffic(frame)
 
     def _tick(self) -> None:
         self._timer, self._timer_at = None, math.inf
         try:
-            self.member.replica.tick(time.monotonic())
+            self.replica.tick(time.monotonic())
         except Exception as error:
             self._fail(error)
         else:
             self.pump()
 
-    def _report(self, link: Link, error: BaseException | None) -> None:
-        if not isinstance(error, PeerError):
-            if link.reason:
+    def _note_fleet(self, rows: list[ContributionStatus]) -> None:
+        self._fleet = rows
+        self._fleet_is_known.set()
+
+    def _report(self, link: Link, is_refused: bool) -> None:
+        reason, words, by_peer = link.closure
+        if not is_refused:
+            if words:
                 self.failures["closed"] += 1
-                message = f"Closed the link to {link.name or 'a peer'}: {link.reason}."
+                message = f"Closed the link to {link.name or 'a peer'}: {words}."
                 self.complaints.warn(message, message)
-        elif str(error) != LINK_TO_SELF:
-            self.failures["refused_by_peer" if isinstance(error, RefusedError) else "rejected"] += 1
+        elif reason != REASON_OWN_ADDRESS:
+            self.failures["refused_by_peer" if by_peer else "rejected"] += 1
             if not link.dialled:  # a dialler has its own say, with the address
-                self.complaints.warn(str(error), f"A link was refused: {error}.")
+                self.complaints.warn(words, f"A link was refused: {words}.")
 
 
 def _raise_cause(link: Link, outcomes: tuple[BaseException | None, ...]) -> None:
-    errors = [outcome for outcome in outcomes if isinstance(outcome, Exception)]
-    for error in errors:
-        if isinstance(error, PeerError):
-            raise error
-    for error in errors:
+    expected = PeerError | grpc.aio.BaseError | asyncio.InvalidStateError
+    for error in outcomes:
         if isinstance(error, grpc.RpcError):
             if not link.name:
                 raise error
-        elif not isinstance(error, grpc.aio.BaseError | asyncio.InvalidStateError):
+        elif isinstance(error, Exception) and not isinstance(error, expected):
             log.error("A link failed unexpectedly; please report this.", exc_info=error)
 
 

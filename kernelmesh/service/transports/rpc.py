@@ -3,14 +3,14 @@
 import asyncio
 import functools
 from collections.abc import Callable, Coroutine
-from contextlib import aclosing, suppress
+from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
 import grpc
 from google.protobuf.message import DecodeError
 
 from kernelmesh import stored
-from kernelmesh.errors import InputError, KernelmeshError, PeerError
+from kernelmesh.errors import InputError, KernelmeshError
 from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.proof import prove_name
@@ -93,8 +93,7 @@ class MemberRpc(NodeServicer, MeshServicer):
         await context.send_initial_metadata(
             prove_name(credentials, caller.name) if credentials and caller else ()
         )
-        with suppress(PeerError):  # the driver has logged it
-            await driver.carry(context, dialled=False, certified_name=caller and caller.name)
+        await driver.carry(context, dialled=False, certified_name=caller and caller.name)
 
     @guarded(Action.READ)
     async def Describe(self, _: api.DescribeRequest, context: Context) -> api.Description:
@@ -105,7 +104,10 @@ class MemberRpc(NodeServicer, MeshServicer):
 
     @guarded(Action.READ)
     async def GetStatus(self, request: api.StatusRequest, context: Context) -> api.Status:
-        return self.service.status(request.brief, self.caller(context))
+        status = self.service.status(request.brief, self.caller(context))
+        if not request.brief:
+            await self.service.driver.add_fleet(status)
+        return status
 
     @guarded(Action.EXPORT)
     async def GetSharedModel(self, _: api.SharedModelRequest, context: Context) -> None:

@@ -1,0 +1,63 @@
+"""Every member of the fleet and its standing. A node under a fusion centre must ask for them."""
+
+from collections.abc import Callable
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from kernelmesh.errors import PeerError
+from kernelmesh.learners.base import Pooling
+from kernelmesh.replication.ledger.ledger import Key
+from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM, MEMBERSHIP
+from kernelmesh.replication.replica import Replica
+from kernelmesh.replication.subscriber import Subscriber
+from kernelmesh.v1.node_pb2 import ContributionStatus, Status
+
+
+def fleet_rows(replica: Replica, pooling: Pooling[Any] | None) -> list[ContributionStatus]:
+    """The fleet as far as this member's own ledger and links show it."""
+    ledger = replica.ledger
+    rows = {
+        name: ContributionStatus(origin=name, via=replica.via(name), retired=name in ledger.retired)
+        for name in sorted({*ledger.names, *replica.neighbours} - {CENTRE})
+    }
+    origins = [origin for origin in ledger.contributors() if origin != CENTRE]
+    standings = pooling.standings(ledger.contributions(origins)) if pooling else []
+    for origin, standing in zip(origins, standings, strict=True):
+        row = rows[origin]
+        row.samples, row.weight = max(0, standing.samples), standing.weight
+        row.suspect, row.reason = standing.suspect, standing.reason
+        row.updates = ledger.version(Key(FIRST_STREAM, origin)).sequence
+    return list(rows.values())
+
+
+class Roster(Subscriber):
+    """Rows go only on demand, so that a node's traffic does not grow with the fleet."""
+
+    def __init__(
+        self,
+        replica: Replica,
+        pooling: Pooling[Any] | None,
+        on_answer: Callable[[list[ContributionStatus]], None],
+    ) -> None:
+        self._replica = replica
+        self._pooling = pooling
+        self._on_answer = on_answer
+        replica.subscribe(MEMBERSHIP, self, None)
+
+    def ask_centre(self, now: float) -> None:
+        self._replica.send_note(MEMBERSHIP, CENTRE, b"", now)
+
+    def hear(self, neighbour: str, note: bytes, now: float) -> None:
+        replica = self._replica
+        if replica.name == CENTRE:
+            answer = Status(contributions=fleet_rows(replica, self._pooling))
+            replica.send_note(MEMBERSHIP, neighbour, answer.SerializeToString(), now)
+        elif neighbour == CENTRE:
+            try:
+                rows = list(Status.FromString(note).contributions)
+            except DecodeError:
+                raise PeerError("the list of the fleet could not be decoded") from None
+            for row in rows:
+                row.via = CENTRE if row.via and row.origin != replica.name else ""
+            self._on_answer(rows)
