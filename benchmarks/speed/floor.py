@@ -16,7 +16,7 @@ import uvloop
 from kernelmesh.service.storage.database import Database
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.channels import open_channel, open_server
-from kernelmesh.service.transports.requests import LenientDecoder
+from kernelmesh.service.transports.requests import RequestReader
 
 
 async def measure(nodes: int, rounds: int, message: bytes) -> tuple[float, float]:
@@ -67,7 +67,7 @@ async def _serve(state: Path) -> None:
             await asyncio.to_thread(commit, message)
             await context.write(message)
 
-    server, address = open_server(Address("127.0.0.1", 0), None, LenientDecoder())
+    server, address = open_server(Address("127.0.0.1", 0), None, RequestReader())
     handlers = {"Echo": grpc.stream_stream_rpc_method_handler(echo)}
     server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler("Floor", handlers)])
     await server.start()

@@ -34,7 +34,7 @@ from kernelmesh.service.transports.channels import open_server
 from kernelmesh.service.transports.dialler import Dialler
 from kernelmesh.service.transports.driver import Driver
 from kernelmesh.service.transports.meter import WireMeter
-from kernelmesh.service.transports.requests import LenientDecoder
+from kernelmesh.service.transports.requests import RequestReader
 from kernelmesh.v1 import node_pb2
 
 log = logging.getLogger(__name__)
@@ -64,7 +64,7 @@ class Service:
         self.member = member
         self.config = config
         self.directory = StateDirectory(config.state, member, config.retention)
-        self.server, self.address = open_server(config.listen, config.credentials, LenientDecoder())
+        self.server, self.address = open_server(config.listen, config.credentials, RequestReader())
         self.writer = Writer(member, self.directory.store)
         self.driver = Driver(
             member, WireMeter(self.address.port), self.writer.save_budget, self._fail

@@ -32,7 +32,7 @@ from kernelmesh.service.transports.messages import LeftOut
 from kernelmesh_node.counts import Counts
 
 _MAX_QUEUED = 1024
-_MAX_QUEUED_BYTES = 16 << 20
+_MAX_QUEUED_BYTES = 8 << 20
 _TEXT_BYTES = 256  # for a sample's id, or the reason for a rejection
 _REJECTED_BEFORE = "it was rejected when this message first came"
 

@@ -88,15 +88,18 @@ class NodeRpc(MemberRpc):
         caller, answer = self.caller(context), None
         while (request := await context.read()) is not grpc.aio.EOF:
             encoded = self._encode(request, labels=True)
-            if unanswered.qsize() >= _MAX_UNANSWERED or size_of(encoded) > _SMALL_BYTES:
+            is_small = size_of(encoded) <= _SMALL_BYTES
+            if unanswered.qsize() >= _MAX_UNANSWERED or not is_small:
                 await unanswered.join()
-            await self._intake.room()
+            if is_small:  # a large message takes too much memory to wait, and is refused
+                await self._intake.room()
             if answer and answer.done() and answer.exception():
                 return  # nothing may be learned after a refusal
             # A caller may be retired while its stream is open.
             self.service.authorise(caller, Action.LEARN)
             answer = self._learn(encoded, request)
             unanswered.put_nowait((answer, request.return_predictions, bool(request.records)))
+            del request, encoded  # the next message may be long in coming
 
     def _learn(self, encoded: Encoded, request: api.Samples) -> asyncio.Future[Answer]:
         producer, sequence = request.producer, request.sequence

@@ -19,7 +19,7 @@ Fate = Literal["lost", "kept"]
 class Disk(Database):
     def __init__(self) -> None:
         super().__init__(Path("disk"))
-        self.memory = sqlite3.connect(":memory:", isolation_level=None)
+        self.memory = sqlite3.connect(":memory:", isolation_level=None, check_same_thread=False)
         # The next write reports failure, and this is what becomes of it.
         self.next_write: Fate | None = None
         # The samples that the checks expect of this disk. A copy or a rollback takes them along.

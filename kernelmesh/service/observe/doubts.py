@@ -33,7 +33,8 @@ class Doubts:
         recent = Counter(chain.from_iterable(self._recent)).most_common()
         texts = [str(doubt) for doubt, rows in recent if doubt.input and rows >= _FEWEST_ROWS]
         more = f" (and {len(texts) - 5:,} more warnings)" if len(texts) > 5 else ""
-        return f"in recent rows, {', and '.join(texts[:5])}{more}" if texts else ""
+        found = ", and ".join(texts[:5]) + more
+        return found and f"in recent rows, {found}; check the sensor and how it is read"
 
     def metric(self) -> Metric:
         series: dict[tuple[str, ...], float] = {(*each,): n for each, n in self._counts.items()}

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import traceback
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
@@ -40,26 +41,28 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
     """Check the caller's certificate first, and turn our errors into gRPC statuses."""
 
     def decorate(handler: _Handler) -> _Handler:
-        async def answer(self: "MemberRpc", request: Any, context: Context) -> Any:
-            try:
-                self.service.authorise(self.caller(context), action)
-                if request is None:  # see LenientDecoder
-                    raise DecodeError
-                return await handler(self, request, context)
-            except DecodeError:
-                await _abort(context, InputError("the message could not be decoded"))
-            except KernelmeshError as error:
-                await _abort(context, error)
-
         @functools.wraps(handler)
         async def call(self: "MemberRpc", request: Any, context: Context) -> Any:
             try:
-                reply = await answer(self, request, context)
+                self.service.authorise(self.caller(context), action)
+                if request is None:  # see RequestReader
+                    raise DecodeError
+                reply = await handler(self, request, context)
                 if hasattr(request, "__aiter__"):
                     await asyncio.sleep(_CANCELLATION_S)
                 return reply
+            except (DecodeError, KernelmeshError) as error:
+                code, details = _status_of(error)
+                traceback.clear_frames(error.__traceback__)
             except grpc.aio.InternalError:
                 # A write met a caller that had just hung up, which gRPC would log as our fault.
+                raise asyncio.CancelledError from None
+            # An abort keeps this frame until the garbage collector runs, which may be after
+            # hundreds of large requests.
+            del request
+            try:
+                await context.abort(code, details)
+            except grpc.aio.InternalError:
                 raise asyncio.CancelledError from None
 
         return call
@@ -67,9 +70,11 @@ def guarded(action: Action) -> Callable[[_Handler], _Handler]:
     return decorate
 
 
-async def _abort(context: Context, error: KernelmeshError) -> None:
+def _status_of(error: DecodeError | KernelmeshError) -> tuple[grpc.StatusCode, str]:
+    if isinstance(error, DecodeError):
+        error = InputError("the message could not be decoded")
     details = str(error).encode(errors="replace")[:_MAX_DETAIL_BYTES].decode(errors="ignore")
-    await context.abort(code_of(error), details)
+    return code_of(error), details
 
 
 class MemberRpc(NodeServicer, MeshServicer):
