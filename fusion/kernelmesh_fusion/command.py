@@ -9,16 +9,22 @@ from kernelmesh.member.centre import Centre
 from kernelmesh.member.rehearsal import check_model
 from kernelmesh.member.streams import stream_models
 from kernelmesh.service.lifecycle import Config, Service
-from kernelmesh.service.options import service_options
+from kernelmesh.service.options import AddressType, option, service_options
 from kernelmesh.service.startup import fresh_rng, start_up
+from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.rpc import MemberRpc
 from kernelmesh.service.transports.server import serving
 
 
 @click.command("kernelmesh-fusion")
 @service_options
+@option(
+    "--http",
+    type=AddressType(),
+    help="Serve the fleet page here: plain on loopback, else mutual TLS.",
+)
 @click.version_option(package_name="kernelmesh")
-def command(**options: Any) -> None:
+def command(http: Address | None, **options: Any) -> None:
     """Run a fusion centre, which nodes name with --fusion.
 
     It sends every node one stream of changes to the shared model, so a node's traffic does not
@@ -27,9 +33,17 @@ def command(**options: Any) -> None:
     model, method, timing, config = start_up(**options)
     check_model(model, method)
     poolings = [*map(method.pooling_for_centre(), stream_models(model))]
-    uvloop.run(_serve(Centre(model, poolings, timing, fresh_rng()), config))
+    uvloop.run(_serve(Centre(model, poolings, timing, fresh_rng()), config, http))
 
 
-async def _serve(centre: Centre, config: Config) -> None:
+async def _serve(centre: Centre, config: Config, http: Address | None) -> None:
     service = Service(centre, config)
-    await service.run(serving(MemberRpc(service)))
+    ways_in = [serving(MemberRpc(service))]
+    if http:  # its library takes memory and time to load
+        from kernelmesh.service.web.page import FleetPage
+        from kernelmesh.service.web.server import WebServer
+
+        server = WebServer(http, service)
+        FleetPage(server, service, centre)
+        ways_in.append(server.serving())
+    await service.run(*ways_in)

@@ -1,5 +1,6 @@
 """The options of `kernelmesh-node`, and the service that they make."""
 
+from contextlib import AbstractAsyncContextManager
 from pathlib import Path
 from typing import Any
 
@@ -36,7 +37,11 @@ def _parse_position(_: object, __: object, text: str | None) -> tuple[float, flo
 @service_options
 @option("--peer", type=AddressType(), multiple=True, help="Link to this node. May be repeated.")
 @option("--fusion", type=AddressType(), help="Link to this fusion centre, and to no peers.")
-@option("--http", type=AddressType(), help="Serve JSON here: plain on loopback, else mutual TLS.")
+@option(
+    "--http",
+    type=AddressType(),
+    help="Serve JSON and the fleet page here: plain on loopback, else mutual TLS.",
+)
 @option(
     "--mqtt",
     type=click.Path(exists=True, dir_okay=False, path_type=Path),
@@ -74,15 +79,15 @@ def command(
 async def _serve(node: Node, config: Config, http: Address | None, mqtt: Path | None) -> None:
     service = Service(node, config)
     intake = Intake(node, service)
-    ways_in = [intake.serving(), serving(NodeRpc(service, intake))]
+    ways_in: list[AbstractAsyncContextManager[None]] = [
+        intake.serving(),
+        serving(NodeRpc(service, intake)),
+    ]
     # Their libraries take memory and time to load, so each loads only when asked for.
     if http:
-        from kernelmesh.service.web.server import WebServer
-        from kernelmesh_node.http import HttpGateway
+        from kernelmesh_node.http import serve_http
 
-        server = WebServer(http, service)
-        HttpGateway(server, intake, node)
-        ways_in.append(server.serving())
+        ways_in.append(serve_http(http, service, intake, node))
     if mqtt:
         from kernelmesh_node.mqtt.gateway import MqttGateway
 

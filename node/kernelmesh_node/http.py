@@ -1,6 +1,7 @@
 """Samples and predictions as JSON over HTTP."""
 
 import asyncio
+from contextlib import AbstractAsyncContextManager
 
 from aiohttp import web
 
@@ -12,13 +13,27 @@ from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.schema.encoding import Encoded
 from kernelmesh.schema.payload import decode_text, parse_json
 from kernelmesh.service.explaining import explain
+from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.tls import Action
+from kernelmesh.service.transports.address import Address
+from kernelmesh.service.web.page import FleetPage
 from kernelmesh.service.web.server import WebServer, reply
 from kernelmesh_node.intake import Answer, Intake
+from kernelmesh_node.readings import Readings
 
 _BODY_TIMEOUT_S = 60.0
 # Bodies that are still arriving may take this much memory between them.
 _MAX_ARRIVING_BYTES = 8 * MAX_MESSAGE_BYTES
+
+
+def serve_http(
+    address: Address, service: Service, intake: Intake, node: Node
+) -> AbstractAsyncContextManager[None]:
+    server = WebServer(address, service)
+    HttpGateway(server, intake, node)
+    FleetPage(server, service, node)
+    Readings(server, intake)
+    return server.serving()
 
 
 class HttpGateway:

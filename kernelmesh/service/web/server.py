@@ -3,8 +3,9 @@
 import asyncio
 import logging
 import socket
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import asynccontextmanager
+from pathlib import Path
 from typing import Any
 
 import msgspec
@@ -15,6 +16,7 @@ from aiohttp.typedefs import Handler
 from kernelmesh.errors import InputError, KernelmeshError, OverloadError, StorageError
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.tls import (
+    ROLES,
     Action,
     ForbiddenError,
     Identity,
@@ -28,6 +30,18 @@ log = logging.getLogger(__name__)
 
 _IDLE_S, _SHUTDOWN_S = 75.0, 2.0
 _BACKLOG = 1024
+_CONTENT_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+}
+_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'self'; base-uri 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
 _STATUSES = {InputError: 400, ForbiddenError: 403, OverloadError: 503, StorageError: 507}
 
 
@@ -42,18 +56,50 @@ class WebServer:
         self._has_tls = credentials is not None
         self._listener = Listener(credentials.server_context() if credentials else None)
         self._app = web.Application(middlewares=[self._errors_as_json, self._listener.note_use])
-        self._api: list[str] = []
+        self._app.on_response_prepare.append(_add_headers)
+        self._api: dict[str, str] = {}  # each path's method
+        self.jobs: list[Callable[[], Coroutine[Any, Any, None]]] = []  # run while serving
         self.route("GET", "/v1/status", Action.READ, self._status)
 
     def route(self, method: str, path: str, action: Action, handler: Handler) -> None:
         """Serve `path` to callers that may do `action`."""
 
         async def guarded(request: web.Request) -> web.StreamResponse:
+            _refuse_other_sites(request)
             self._admit(request, action)
             return await handler(request)
 
         self._app.router.add_route(method, path, guarded)
-        self._api.append(f"{method} {path}")
+        self._api[path] = method
+
+    def serve_files(self, directory: Path) -> None:
+        """They hold no data, so a link on another site may lead to them."""
+        files = {"/": directory / "index.html"} | {
+            f"/static/{each.relative_to(directory)}": each
+            for each in directory.rglob("*")
+            if each.suffix in _CONTENT_TYPES
+        }
+
+        async def send(request: web.Request) -> web.StreamResponse:
+            self._admit(request, Action.READ)
+            file = files[request.path]
+            return web.Response(
+                body=file.read_bytes(), content_type=_CONTENT_TYPES[file.suffix], charset="utf-8"
+            )
+
+        for path in files:
+            self._app.router.add_get(path, send)
+
+    def serves(self, path: str) -> bool:
+        return path in self._api
+
+    def caller(self, request: web.Request) -> Identity | None:
+        """None on loopback, where every caller may do everything."""
+        return _identity(request) if self._has_tls else None
+
+    def allows(self, request: web.Request, action: Action) -> bool:
+        caller = self.caller(request)
+        return caller is None or action in ROLES.get(caller.role, ())
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
@@ -70,6 +116,8 @@ class WebServer:
         assert runner.server
         with _listen(self._address) as listening:
             accepting = asyncio.create_task(self._listener.accept(listening, runner.server))
+            for job in self.jobs:
+                self._service.spawn(job())
             try:
                 yield
             finally:
@@ -78,16 +126,11 @@ class WebServer:
                 await runner.cleanup()
 
     async def _status(self, request: web.Request) -> web.Response:
-        caller = _caller(request) if self._has_tls else None
-        return reply(status_to_dict(self._service.status(caller=caller)))
+        return reply(status_to_dict(self._service.status(caller=self.caller(request))))
 
     def _admit(self, request: web.Request, action: Action) -> None:
-        # A page cannot remove or forge these. "none" is an address that the user typed in.
-        if "Origin" in request.headers or request.headers.get("Sec-Fetch-Site", "none") != "none":
-            raise ForbiddenError("requests from web pages are refused")
-        if self._has_tls:
-            self._service.authorise(_caller(request), action)
-        elif not _names_loopback(request.headers.get("Host", "localhost")):
+        self._service.authorise(self.caller(request), action)
+        if not self._has_tls and not _names_loopback(request.headers.get("Host", "localhost")):
             # A page whose own name has been pointed at 127.0.0.1 sends no Origin with a GET.
             raise ForbiddenError("the Host header must be localhost or a loopback address")
 
@@ -101,7 +144,8 @@ class WebServer:
             if isinstance(error, OverloadError):
                 answer.headers["Retry-After"] = "1"
         except (web.HTTPNotFound, web.HTTPMethodNotAllowed) as error:
-            answer = reply({"error": f"this address serves {', '.join(self._api)}"}, error.status)
+            routes = ", ".join(f"{method} {path}" for path, method in self._api.items())
+            answer = reply({"error": f"this address serves the fleet page, {routes}"}, error.status)
             if "Allow" in error.headers:
                 answer.headers["Allow"] = error.headers["Allow"]
         except web.HTTPError as error:
@@ -114,8 +158,19 @@ def reply(document: Any, status: int = 200) -> web.Response:
         body=msgspec.json.encode(document) + b"\n",
         status=status,
         content_type="application/json",
-        headers={"X-Content-Type-Options": "nosniff"},
     )
+
+
+async def _add_headers(_: web.Request, response: web.StreamResponse) -> None:
+    response.headers.update(_HEADERS)
+
+
+def _refuse_other_sites(request: web.Request) -> None:
+    """A page cannot remove or forge these headers. "none" is an address that was typed in."""
+    site = request.headers.get("Sec-Fetch-Site", "none")
+    is_own_page = site == "same-origin" and request.method == "GET"
+    if "Origin" in request.headers or not (site == "none" or is_own_page):
+        raise ForbiddenError("requests from web pages are refused")
 
 
 def _listen(address: Address) -> socket.socket:
@@ -128,7 +183,7 @@ def _listen(address: Address) -> socket.socket:
     return listening
 
 
-def _caller(request: web.Request) -> Identity:
+def _identity(request: web.Request) -> Identity:
     if not (certificate := request.get_extra_info("peercert")):
         raise ForbiddenError("the connection has closed")
     subject = dict(pair for part in certificate["subject"] for pair in part)

@@ -1,0 +1,80 @@
+"""Each site's recent answers and labels, for the fleet page."""
+
+import math
+import time
+
+import numpy as np
+from aiohttp import web
+
+from kernelmesh.learners.base import Estimate
+from kernelmesh.predictions import Predictions, typed_classes
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.durations import parse_duration
+from kernelmesh.service.security.tls import Action
+from kernelmesh.service.web.history import LATEST_POINTS, History
+from kernelmesh.service.web.server import WebServer, reply
+from kernelmesh_node.intake import Intake
+
+_MAX_SITES, _MAX_HISTORIES = 4096, 32
+
+
+class Readings:
+    """The first sites to report have a history. One that somebody looks at takes a place."""
+
+    def __init__(self, server: WebServer, intake: Intake) -> None:
+        self._schema = intake.schema
+        self._classes = typed_classes(intake.schema.classes)
+        self._latest: dict[str, dict[str, object]] = {}
+        self._histories: dict[str, History] = {}  # least recently looked at first
+        server.route("GET", "/v1/readings", Action.LEARN, self._readings)
+        intake.observers.append(self._note)
+
+    def _note(self, batch: Batch, estimate: Estimate) -> None:
+        now, sites = time.time(), batch.sites or [""] * len(batch)
+        last_rows = {site: row for row, site in enumerate(sites)}
+        rows = np.array(sorted({*last_rows.values(), *range(len(batch))[-LATEST_POINTS:]}), int)
+        answers = Predictions(estimate[rows], np.arange(len(rows)), [], self._classes, self._schema)
+        for row, answer in zip(rows.tolist(), answers, strict=True):
+            site, label = sites[row], float(batch.labels[row])
+            taken_at = math.nan if batch.times is None else float(batch.times[row])
+            point = answer.to_dict() | {"time": now if math.isnan(taken_at) else taken_at}
+            point.pop("probabilities", None)
+            if not math.isnan(label):
+                point["label"] = self._classes[int(label)] if self._classes else label
+            if site in self._latest or len(self._latest) < _MAX_SITES:
+                self._latest[site] = point
+            if site not in self._histories and len(self._histories) < _MAX_HISTORIES:
+                self._histories[site] = History()
+            if site in self._histories:
+                self._histories[site].add(
+                    now, point, rank=bool(point.get("alarm")) + ("label" in point)
+                )
+
+    async def _readings(self, request: web.Request) -> web.Response:
+        site, now = request.query.get("site"), time.time()
+        if site is None or site not in self._latest:
+            site = min(self._latest, default="")
+        return reply(
+            {
+                "site": site,
+                "sites": sorted(self._latest),
+                "alarms": {
+                    name: point.get("input")
+                    for name, point in self._latest.items()
+                    if point.get("alarm")
+                },
+                "horizons": {each: parse_duration(each) for each in self._schema.horizons},
+                "latest": self._latest.get(site),
+                "points": self._look_at(site, now).points(request.query.get("span", ""), now),
+            }
+        )
+
+    def _look_at(self, site: str, now: float) -> History:
+        if site not in self._latest:
+            return History()
+        if site not in self._histories:
+            del self._histories[next(iter(self._histories))]
+            self._histories[site] = History()
+            self._histories[site].add(now, self._latest[site])
+        history = self._histories[site] = self._histories.pop(site)
+        return history
