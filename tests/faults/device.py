@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from kernelmesh.errors import StorageError
 from kernelmesh.learners.base import NodeContext
 from kernelmesh.member.aggregator import Aggregator
+from kernelmesh.member.calibrating import Calibrating
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
@@ -69,9 +70,11 @@ class Device:
         else:
             context = NodeContext(self.name, rng)
             self.member = Node(
-                world.model, world.method, context, world.timing, world.has_centre, world.pooling
+                world.model, world.method, context, world.timing, world.has_centre, [world.pooling]
             )
-            self.member.score = Witness(world.model)
+            node = self.member
+            node.score = Witness(world.model)
+            node.job = Calibrating(node.participant, node.pending, node.score)
             if world.has_second_stream:
                 learner = world.method.learner(world.model, context)
                 self._second = Participant(learner, world.pooling, self.member.replica, 1)
