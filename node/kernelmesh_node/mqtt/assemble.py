@@ -12,14 +12,13 @@ from kernelmesh.errors import InputError
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoder, Rejection
 from kernelmesh.schema.schema import SAMPLE_ID, Job
-from kernelmesh_node.mqtt.config import Subscription
+from kernelmesh_node.mqtt.config import MAX_SITES, Subscription
 from kernelmesh_node.mqtt.extract import Content, extract
 from kernelmesh_node.mqtt.join import Joiner, Label, Moment, Readings, Report, Row
 from kernelmesh_node.mqtt.message import Message
 from kernelmesh_node.mqtt.repeats import Repeats
 from kernelmesh_node.mqtt.topics import overlap
 
-_MAX_SITES = 4096
 _SITE_KEY = "site/"
 
 
@@ -169,7 +168,7 @@ class Assembler:
     def _joiner_for(self, site: str) -> Joiner:
         joiner = self._sites[site] = self._sites.pop(site) if site in self._sites else Joiner()
         self._unsaved.add(site)
-        if len(self._sites) > _MAX_SITES:
+        if len(self._sites) > MAX_SITES:
             del self._sites[oldest := next(iter(self._sites))]
             self._in_round.discard(oldest)
             self._unsaved.add(oldest)

@@ -20,6 +20,7 @@ from kernelmesh_node.mqtt.topics import SITE, is_valid, overlap
 
 PASSWORD_VARIABLE = "KERNELMESH_MQTT_PASSWORD"
 STALE_AFTER_S = 600.0
+MAX_SITES = 4096
 # In a steady room a Zigbee sensor reports about hourly. Zigbee2MQTT then sends a message for each
 # attribute, with the last known values of the others.
 _ZIGBEE_STALE_AFTER_S, _ZIGBEE_ROUND_S = 7500.0, 3.0
@@ -89,10 +90,16 @@ class Publication(Struct, forbid_unknown_fields=True):
     qos: Literal[0, 1] = 0
 
 
+class HomeAssistant(Struct, forbid_unknown_fields=True):
+    prefix: str = "homeassistant"  # of its discovery topics
+    unit: str = ""  # of the target
+
+
 class _File(Struct, forbid_unknown_fields=True):
     subscribe: Annotated[list[Subscription], Meta(min_length=1)]
     broker: Broker = msgspec.field(default_factory=Broker)
     publish: Publication | None = None
+    home_assistant: HomeAssistant | None = None
 
 
 class Login(NamedTuple):
@@ -111,6 +118,7 @@ class MqttConfig(NamedTuple):
     login: Login
     subscriptions: list[Subscription]
     publication: Publication | None
+    home_assistant: HomeAssistant | None
     unmapped: list[str]  # the model's names that no topic can supply
 
 
@@ -120,12 +128,13 @@ def load_config(path: Path, encoder: Encoder, name: str, model_digest: str) -> M
         file = msgspec.convert(tomllib.loads(_read_text(path)), _File)
         broker = file.broker
         broker.client_id = broker.client_id or f"kernelmesh-{name}-{model_digest[:8]}"
-        if broker.status_topic is None and file.publish:
+        if broker.status_topic is None and (file.publish or file.home_assistant):
             broker.status_topic = f"kernelmesh/{name}/status"
         _check_topics(file)
         _check_sites(file, encoder.schema)
         unmapped = _check_fields(file.subscribe, encoder)
-        return MqttConfig(_login(broker, path.parent), file.subscribe, file.publish, unmapped)
+        login = _login(broker, path.parent)
+        return MqttConfig(login, file.subscribe, file.publish, file.home_assistant, unmapped)
     except (InputError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         problem = str(error).replace("`$.", "`")
         hint = next((hint for sign, hint in _HINTS.items() if sign in problem), "")
@@ -158,7 +167,9 @@ def _check_topics(file: _File) -> None:
                 f"{first!r} and {second!r} match the same messages; subscribe once, with `fields`"
             )
     outputs = [file.publish.topic] if file.publish else []
-    for topic in outputs + ([file.broker.status_topic] if file.broker.status_topic else []):
+    others = [file.broker.status_topic] if file.broker.status_topic else []
+    others += [file.home_assistant.prefix] if file.home_assistant else []
+    for topic in outputs + others:
         if not is_valid(topic, wildcards=False):
             raise InputError(f"cannot publish to {topic[:80]!r}; name one topic, with no + or #")
     for topic in outputs:

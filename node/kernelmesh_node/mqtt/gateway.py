@@ -47,7 +47,7 @@ class MqttGateway:
             log.warning("The MQTT password travels unencrypted; set `tls = true` in %s.", path)
         self._service, self._intake = service, intake
         self._group_size = min(_GROUP_MESSAGES, _GROUP_CELLS // (1 + len(intake.schema.inputs)))
-        self._publisher = Publisher(config, intake.schema)
+        self._publisher = Publisher(config, member.name, intake.schema)
         self._silence = Silence(config.subscriptions)
         self._session: Session | None = None
         self._outage = f"the MQTT broker at {self._login.address} has not answered yet"
@@ -97,6 +97,7 @@ class MqttGateway:
 
     async def _listen(self, session: Session, quietly: bool) -> None:
         await session.open()
+        self._publisher.greet(session)
         self._silence.start(time.monotonic())
         async with self._working:
             gap = self._assembler.note_gap(self._up_to_date_at, session.was_kept)
