@@ -113,3 +113,20 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.instance }} warns of {{ $labels.input }} ({{ $labels.kind }}). Check the sensor."
+
+      # One reading in a hundred alarms by chance, so it must last.
+      - alert: KernelmeshAlarm
+        expr: |
+          last_over_time(kernelmesh_alarming_sites[35m]) > 0
+          unless ignoring (part) last_over_time(kernelmesh_fleet_event[35m]) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} finds {{ $labels.part }} unusual. Check it, or `kernelmesh accept` it."
+
+      - alert: KernelmeshFleetEvent
+        expr: max by (job) (last_over_time(kernelmesh_fleet_event[35m])) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Most sites alarm at once. Look for a cause that they share."

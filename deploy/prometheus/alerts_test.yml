@@ -219,3 +219,36 @@ tests:
             exp_annotations:
               summary: "roof warns of rh (out_of_range). Check the sensor."
       - {alertname: KernelmeshInputDoubtful, eval_time: 460m}
+
+  - name: one site keeps alarming, while a passing alarm and part of an event do not count
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_alarming_sites{instance="roof", part="flow"}', values: 0 1x10 0x5}
+      - {series: 'kernelmesh_alarming_sites{instance="roof", part="heat"}', values: 0x5 1 1 0x9}
+      - {series: 'kernelmesh_fleet_event{instance="roof"}', values: 0x17}
+      - {series: 'kernelmesh_alarming_sites{instance="shed", part="flow"}', values: 1x17}
+      - {series: 'kernelmesh_fleet_event{instance="shed"}', values: 1x17}
+    alert_rule_test:
+      - {alertname: KernelmeshAlarm, eval_time: 5m}
+      - alertname: KernelmeshAlarm
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof, part: flow}
+            exp_annotations:
+              summary: "roof finds flow unusual. Check it, or `kernelmesh accept` it."
+      - {alertname: KernelmeshAlarm, eval_time: 13m}
+
+  - name: an event that two members see makes one alert
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_fleet_event{instance="roof"}', values: 0 1x10 0x5}
+      - {series: 'kernelmesh_fleet_event{instance="shed"}', values: 0 1x10 0x5}
+    alert_rule_test:
+      - {alertname: KernelmeshFleetEvent, eval_time: 5m}
+      - alertname: KernelmeshFleetEvent
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "Most sites alarm at once. Look for a cause that they share."
+      - {alertname: KernelmeshFleetEvent, eval_time: 13m}

@@ -91,6 +91,6 @@ async def _serve(node: Node, config: Config, http: Address | None, mqtt: Path | 
     if mqtt:
         from kernelmesh_node.mqtt.gateway import MqttGateway
 
-        ways_in.append(MqttGateway(mqtt, service, intake).serving())
+        ways_in.append(MqttGateway(mqtt, service, intake, node).serving())
 
     await service.run(*ways_in)

@@ -2,12 +2,13 @@
 
 import math
 import time
+from dataclasses import replace
 
 import numpy as np
 from aiohttp import web
 
 from kernelmesh.learners.base import Estimate
-from kernelmesh.predictions import Predictions, typed_classes
+from kernelmesh.predictions import Prediction, Predictions, typed_classes
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.durations import parse_duration
 from kernelmesh.service.security.tls import Action
@@ -37,8 +38,7 @@ class Readings:
         for row, answer in zip(rows.tolist(), answers, strict=True):
             site, label = sites[row], float(batch.labels[row])
             taken_at = math.nan if batch.times is None else float(batch.times[row])
-            point = answer.to_dict() | {"time": now if math.isnan(taken_at) else taken_at}
-            point.pop("probabilities", None)
+            point = self._first_target(answer) | {"time": now if math.isnan(taken_at) else taken_at}
             if not math.isnan(label):
                 point["label"] = self._classes[int(label)] if self._classes else label
             if site in self._latest or len(self._latest) < _MAX_SITES:
@@ -50,6 +50,13 @@ class Readings:
                     now, point, rank=bool(point.get("alarm")) + ("label" in point)
                 )
 
+    def _first_target(self, answer: Prediction) -> dict[str, object]:
+        """As a fleet with no other target would answer."""
+        if self._schema.other_targets and answer.outputs:
+            outputs = zip(self._schema.horizons or ("",), answer.outputs.values(), strict=False)
+            answer = replace(answer, outputs=dict(outputs))
+        return replace(answer, probabilities=None).to_dict()
+
     async def _readings(self, request: web.Request) -> web.Response:
         site, now = request.query.get("site"), time.time()
         if site is None or site not in self._latest:
@@ -58,11 +65,7 @@ class Readings:
             {
                 "site": site,
                 "sites": sorted(self._latest),
-                "alarms": {
-                    name: point.get("input")
-                    for name, point in self._latest.items()
-                    if point.get("alarm")
-                },
+                "alarming": [name for name, point in self._latest.items() if point.get("alarm")],
                 "horizons": {each: parse_duration(each) for each in self._schema.horizons},
                 "latest": self._latest.get(site),
                 "points": self._look_at(site, now).points(request.query.get("span", ""), now),

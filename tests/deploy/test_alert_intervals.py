@@ -26,25 +26,27 @@ SERIES = {
     "kernelmesh_mqtt_connected": ((1, 0), (0, 0)),
     "kernelmesh_mqtt_silent_topics": ((0, 0), (1, 0)),
     'kernelmesh_dropped_total cause="mqtt_unreadable"': ((7, 0), (7, 1)),
+    'kernelmesh_alarming_sites part="a"': ((0, 0), (1, 0)),
+    'kernelmesh_fleet_event fleet="other"': ((0, 0), (1, 0)),
     "kernelmesh_predictions_total": ((0, 1), (0, 1)),
     'kernelmesh_warnings_total kind="stuck", input="a"': ((0, 0.02), (0, 1)),
 }
 MINUTES, FAILED_SCRAPE_AT = 300, 180
 
 
-def scraped(name, first, rise, interval_s, instance):
+def scraped(name, first, rise, interval_s):
     values = [first + rise * at / 60 for at in range(0, 60 * MINUTES + 1, interval_s)]
     if name != "up":
         values[60 * FAILED_SCRAPE_AT // interval_s] = "stale"
     name, _, labels = name.partition(" ")
-    series = f'{name}{{job="kernelmesh", instance="{instance}", {labels}}}'
+    series = f'{name}{{job="kernelmesh", instance="roof", {labels}}}'
     return {"series": series, "values": " ".join(map(str, values))}
 
 
 @pytest.mark.parametrize("interval_s", [15, 900])
 @pytest.mark.parametrize("is_faulty", [False, True])
 def test_a_lasting_fault_fires_without_a_break_and_health_never(tmp_path, interval_s, is_faulty):
-    series = [scraped(name, *SERIES[name][is_faulty], interval_s, "roof") for name in SERIES]
+    series = [scraped(name, *SERIES[name][is_faulty], interval_s) for name in SERIES]
     if is_faulty:
         firing = 'count_over_time(ALERTS{alertstate="firing"}[179m59s])'
         expression = f"max by (alertname) ({firing})"

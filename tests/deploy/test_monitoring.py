@@ -71,7 +71,7 @@ def prometheus(tmp_path):
     ],
 )
 def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, absent):
-    absent = {f"kernelmesh_{name}" for name in absent}
+    absent = {f"kernelmesh_{name}" for name in absent | {"alarming_sites", "fleet_event"}}
     fleet.use_model(make_model(method))
     authority = Authority(tmp_path / "fleet")
     mqtt = tmp_path / "mqtt.toml"

@@ -11,7 +11,8 @@ from kernelmesh.schema.schema import Input, Schema
 from kernelmesh_node.mqtt.config import HomeAssistant
 from kernelmesh_node.mqtt.home_assistant import Discovery
 from tests.gateways.broker import Broker
-from tests.gateways.test_mqtt import SAMPLE, subscribed, subscriber
+from tests.gateways.test_mqtt import FLAT, SAMPLE, subscribed, subscriber
+from tests.support.fleet import make_batch
 
 TOPIC = re.compile(r"homeassistant/(sensor|binary_sensor)/([a-zA-Z0-9_-]+)/config")
 
@@ -44,6 +45,20 @@ def test_one_line_gives_an_entity_that_is_available_while_the_node_runs(fleet, t
         assert node.metric("kernelmesh_mqtt_unreadable_messages_total") == 0
         node.kill()
         assert broker.received.get(timeout=60) == b"offline"
+
+
+def test_the_input_that_matters_most_is_an_entity(fleet, tmp_path):
+    with closing(Broker(tmp_path).start()) as broker:
+        node = subscriber(fleet, broker, FLAT + "[home_assistant]")
+        node.learn(make_batch(300))
+        broker.subscribe("homeassistant/sensor/kernelmesh__one__input/config")
+        config = json.loads(broker.received.get(timeout=60))
+        broker.subscribe(config["state_topic"])
+        while "shares" not in (answer := json.loads(broker.received.get(timeout=60))):
+            pass
+    name, state, attributes = entity(config, answer)
+    assert (name, max("ab", key=attributes["shares"].get)) == ("Most important input", state)
+    assert sum(attributes["shares"].values()) == pytest.approx(1, abs=0.01)
 
 
 @pytest.mark.parametrize(

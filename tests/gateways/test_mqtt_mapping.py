@@ -58,14 +58,15 @@ class Feed:
     def table(self):
         """Each row's inputs and label. A label alone has the inputs that its window finds."""
         packed, table, waiting = self.packed(), [], []
-        for (_, row), inputs, (since, until) in zip(
-            packed.rows, packed.batch.inputs.tolist(), packed.windows, strict=True
+        inputs, labels = packed.batch.inputs.tolist(), packed.batch.labels
+        for (_, row), cells, label, (since, until) in zip(
+            packed.rows, inputs, labels, packed.windows, strict=True
         ):
             if row.inputs is not None:
-                waiting.append((until, inputs))
-                table.append([*inputs, row.label])
-            elif found := [inputs for at, inputs in waiting if since <= at <= until]:
-                table.append([*found[-1], row.label])
+                waiting.append((until, cells))
+                table.append([*cells, label])
+            elif found := [cells for at, cells in waiting if since <= at <= until]:
+                table.append([*found[-1], label])
         return table
 
     def learned(self):
@@ -337,6 +338,32 @@ def test_each_site_in_a_topic_has_its_own_readings(feed):
     )
     np.testing.assert_equal(given.table(), [[20, NAN, NAN], [NAN, 40, NAN], [20, 50, NAN]])
     assert given.packed().batch.sites == ("hall", "attic", "hall")
+
+
+def test_a_second_target_is_a_label_and_is_not_carried_to_later_samples(feed):
+    schema = Schema((Input("temperature"), Input("no2")), "co2", other_targets=("no2",))
+    given = feed(
+        '{topic = "t", field = "temperature"}, {topic = "n", field = "no2"}', Encoder(schema)
+    )
+    packed = given.send(live(0, "t", "20"), live(1, "n", "5"), live(2, "t", "21")).packed()
+    np.testing.assert_equal(packed.batch.inputs, [[20, NAN], [NAN, 5], [21, NAN]])
+    assert packed.windows[1].tolist() == [NOW, NOW]
+
+
+def test_a_fleet_with_a_step_gets_every_row_on_its_samples_clock(feed):
+    encoder = Encoder(Schema((Input("temperature"),), "co2", time="at", step_s=60))
+    packed = (
+        feed('{topic = "+"}', encoder)
+        .send(
+            live(0, "c", {"co2": 1, "at": NOW - 7200}),
+            live(1, "t", {"temperature": 20, "at": NOW - 3600}),
+            live(9, "c", {"co2": 2}),
+            *backlog(10, 900, ("t", {"temperature": 21})),
+        )
+        .packed()
+    )
+    assert (packed.batch.times - NOW).tolist() == [-7200, -3600, -3600]
+    assert (packed.windows, packed.undated) == (None, 1)
 
 
 def test_a_leading_wildcard_leaves_dollar_topics_to_their_own_subscription(run):

@@ -2,6 +2,7 @@
 
 from msgspec import Struct
 
+from kernelmesh.service.observe.logs import sentence
 from kernelmesh.v1.node_pb2 import ContributionStatus, Status
 
 
@@ -27,8 +28,8 @@ def member_rows(status: Status) -> list[MemberRow]:
         elif each.suspect:
             state = "suspect"
             advice = (
-                "Its labels disagree with the rest of the fleet's. Check its sensor and its "
-                f"reference, or remove it with `kernelmesh retire {name}`."
+                f"{sentence(each.reason or 'its labels disagree with the others')} Check its "
+                "sensor and its reference, or remove it with `kernelmesh retire`."
             )
         elif not via and name != status.name:
             state = "silent"

@@ -39,7 +39,7 @@ class FleetPage:
             await asyncio.sleep(_PERIOD_S)
 
     async def _fleet(self, request: web.Request) -> web.Response:
-        status, schema = self._service.status(caller=self._server.caller(request)), self._schema
+        status, schema = await self._server.status_for(request), self._schema
         may_see_readings = self._server.allows(request, Action.LEARN)
         totals = self._exact_totals if may_see_readings else self._public_totals
         return reply(

@@ -25,6 +25,7 @@ from kernelmesh.service.security.tls import (
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.messages import status_to_dict
 from kernelmesh.service.web.listener import Listener
+from kernelmesh.v1.node_pb2 import Status
 
 log = logging.getLogger(__name__)
 
@@ -93,12 +94,17 @@ class WebServer:
     def serves(self, path: str) -> bool:
         return path in self._api
 
-    def caller(self, request: web.Request) -> Identity | None:
+    async def status_for(self, request: web.Request) -> Status:
+        status = self._service.status(caller=self._caller(request))
+        await self._service.driver.add_fleet(status)
+        return status
+
+    def _caller(self, request: web.Request) -> Identity | None:
         """None on loopback, where every caller may do everything."""
         return _identity(request) if self._has_tls else None
 
     def allows(self, request: web.Request, action: Action) -> bool:
-        caller = self.caller(request)
+        caller = self._caller(request)
         return caller is None or action in ROLES.get(caller.role, ())
 
     @asynccontextmanager
@@ -126,10 +132,10 @@ class WebServer:
                 await runner.cleanup()
 
     async def _status(self, request: web.Request) -> web.Response:
-        return reply(status_to_dict(self._service.status(caller=self.caller(request))))
+        return reply(status_to_dict(await self.status_for(request)))
 
     def _admit(self, request: web.Request, action: Action) -> None:
-        self._service.authorise(self.caller(request), action)
+        self._service.authorise(self._caller(request), action)
         if not self._has_tls and not _names_loopback(request.headers.get("Host", "localhost")):
             # A page whose own name has been pointed at 127.0.0.1 sends no Origin with a GET.
             raise ForbiddenError("the Host header must be localhost or a loopback address")

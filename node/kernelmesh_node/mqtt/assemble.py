@@ -45,7 +45,9 @@ class Assembler:
     ) -> None:
         self._encoder, self._schema = encoder, encoder.schema
         self._subscriptions = subscriptions
-        self._slots = {name: slot for slot, name in enumerate(encoder.schema.names)}
+        self._slots = {
+            name: slot for slot, name in enumerate((*self._schema.names, self._schema.target))
+        }
         # A sensor sends the same keys each time.
         self._names_in = lru_cache(maxsize=8)(lambda keys: frozenset(encoder.match(keys)))
         self._repeats = Repeats(saved)
@@ -144,20 +146,22 @@ class Assembler:
     def _report(self, parsed: _Parsed, row: Batch, moment: Moment) -> Report:
         message, subscription, content, names = parsed
         lasts_s, round_s = subscription.timing(content.is_zigbee)
-        cells, value = row.inputs[0].tolist(), float(row.labels[0])
+        cells = [*row.inputs[0].tolist(), row.labels.item(0)]
         inputs = {name: cells[self._slots[name]] for name in names if name in self._slots}
+        targets = {name: inputs.pop(name) for name in self._schema.targets if name in inputs}
+        labels = {name: value for name, value in targets.items() if not math.isnan(value)}
         sample_id = row.ids[0] if row.ids else ""
         # What a fleet forecasts is itself a reading.
-        is_reading = self._schema.job == Job.FORECAST and self._schema.target in names
+        is_reading = self._schema.job == Job.FORECAST and bool(targets)
         makes_sample = is_reading or (
             subscription.trigger and bool(inputs.keys() - {self._schema.time})
         )
         is_own = makes_sample and (not subscription.label_delay_s or bool(sample_id))
-        label = Label(value, is_own, subscription.label_delay_s, subscription.stale_after_s)
+        label = Label(labels, is_own, subscription.label_delay_s, subscription.stale_after_s)
         return Report(
             message.topic,
             Readings(inputs, moment, lasts_s),
-            None if math.isnan(value) else label,
+            label if labels else None,
             makes_sample,
             subscription.changes_only,
             round_s,

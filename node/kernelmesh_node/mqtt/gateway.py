@@ -12,8 +12,10 @@ import msgspec
 
 from kernelmesh.backoff import Backoff
 from kernelmesh.errors import StorageError
+from kernelmesh.member.node import Node
 from kernelmesh.schema.encoding import Rejection
 from kernelmesh.schema.values import show_all
+from kernelmesh.service.importance import shares_of
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.observe.metrics import Metric, counter, gauge
@@ -30,6 +32,7 @@ log = logging.getLogger(__name__)
 # Messages that came while the last group was being written share one write, up to these sizes.
 _GROUP_MESSAGES, _GROUP_CELLS = 1000, 100_000
 _FIRST_WAIT_S, _LONGEST_WAIT_S = 0.25, 5.0
+_FIRST_IMPORTANCE_S, _LONGEST_IMPORTANCE_S = 2.0, 3600.0
 _DRAIN_S = 10.0
 # After a crash, a backlog is taken to be older than it is by up to this much.
 _SAVE_PERIOD_S = 120.0
@@ -37,17 +40,17 @@ _UP_TO_DATE_KEY = "up_to_date_at"
 
 
 class MqttGateway:
-    def __init__(self, path: Path, service: Service, intake: Intake) -> None:
-        member = service.member
-        config = load_config(path, intake.encoder, member.name, member.model.digest.hex())
+    def __init__(self, path: Path, service: Service, intake: Intake, node: Node) -> None:
+        config = load_config(path, intake.encoder, node.name, node.model.digest.hex())
         self._login, self._subscriptions = config.login, config.subscriptions
         if config.unmapped:
             log.warning("No topic in %s supplies %s.", path, show_all(config.unmapped))
         if config.login.password and not (config.login.tls or config.login.address.is_loopback):
             log.warning("The MQTT password travels unencrypted; set `tls = true` in %s.", path)
-        self._service, self._intake = service, intake
+        self._service, self._intake, self._node = service, intake, node
+        self._has_home_assistant = config.home_assistant is not None
         self._group_size = min(_GROUP_MESSAGES, _GROUP_CELLS // (1 + len(intake.schema.inputs)))
-        self._publisher = Publisher(config, member.name, intake.schema)
+        self._publisher = Publisher(config, node.name, intake.schema)
         self._silence = Silence(config.subscriptions)
         self._session: Session | None = None
         self._outage = f"the MQTT broker at {self._login.address} has not answered yet"
@@ -69,6 +72,8 @@ class MqttGateway:
         self._assembler = Assembler(self._intake.encoder, self._subscriptions, saved)
         self._up_to_date_at: float = msgspec.json.decode(saved.get(_UP_TO_DATE_KEY, b"0"))
         self._service.spawn(self._stay_connected())
+        if self._has_home_assistant:
+            self._service.spawn(self._report_importance())
         try:
             yield
         finally:
@@ -110,6 +115,14 @@ class MqttGateway:
             await session.wait(min(max(round_ends_in_s, 0.05), _SAVE_PERIOD_S))
             async with self._working:
                 await self._take_group(session)
+
+    async def _report_importance(self) -> None:
+        """Often at first, while the model takes shape, and then hourly."""
+        pauses = Backoff(_FIRST_IMPORTANCE_S, _LONGEST_IMPORTANCE_S)
+        while True:
+            await asyncio.sleep(pauses.next_wait_s())
+            if self._is_subscribed and (session := self._session):
+                self._publisher.publish_importance(session, await shares_of(self._node))
 
     async def _stop(self) -> None:
         """Learn what has arrived, since the broker will not send QoS 0 again."""
@@ -160,7 +173,7 @@ class MqttGateway:
             await self._intake.room()
             try:
                 answer = await self._intake.learn(
-                    encoded, windows=packed.windows[encoded.rows], gateway_state=self._unsaved
+                    encoded, windows=packed.windows, gateway_state=self._unsaved
                 )
                 self._unsaved = {}
             except StorageError:

@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from kernelmesh_node.mqtt.config import STALE_AFTER_S
 
@@ -31,8 +32,8 @@ class Moment(Struct, frozen=True, array_like=True):
         return max(self.latest - other.earliest, other.latest - self.earliest) <= seconds
 
 
-class Label(Struct, frozen=True, array_like=True):
-    value: float
+class Label(Struct, array_like=True):
+    values: dict[str, float]  # by target
     is_own: bool  # it came with the inputs that it describes
     delay_s: float
     max_age_s: float | None  # of its sample; None for as long as the sample's readings last
@@ -58,13 +59,17 @@ class Report(NamedTuple):
     sample_id: str
     own_time: float  # under the model's key for it, or NaN
 
+    @property
+    def values(self) -> dict[str, float]:
+        return self.readings.values | (self.label.values if self.label else {})
+
 
 class Row(NamedTuple):
     """A sample, a label for an earlier one, or both."""
 
     moment: Moment
     inputs: dict[str, float] | None  # None for a label alone
-    label: float = math.nan
+    labels: dict[str, float]
     sample_id: str = ""
     own_time: float = math.nan
     # When a label's sample was made. With no id and no window, there is no such sample.
@@ -90,7 +95,8 @@ class Joiner(Struct):
     readings: dict[str, Readings] = field(default_factory=dict)  # by topic; no input is in two
     open_round: _Round | None = None
     last_sample: tuple[Moment, float] | None = None  # and how long its readings last
-    last_label: float = math.nan
+    last_labels: dict[str, float] = field(default_factory=dict)
+    own_time_offset: float = 0.0  # of the last sample's own time from the node's clock
     gaps: list[float] = field(default_factory=list)  # when each of the last outages began
     clock_offsets: dict[str, float] = field(default_factory=dict)  # by topic
 
@@ -120,7 +126,9 @@ class Joiner(Struct):
         if not math.isnan(report.own_time):
             this.own_time = report.own_time
         if report.label:
-            this.label, self.last_label = report.label, report.label.value
+            earlier = this.label.values if this.label else {}
+            this.label = replace(report.label, values=earlier | report.label.values)
+            self.last_labels |= report.label.values
         return rows + self.close_round() if stands_alone else rows
 
     def update(self, report: Report) -> None:
@@ -150,12 +158,17 @@ class Joiner(Struct):
             ]
             inputs = {name: value for each in fresh for name, value in each.values.items()}
             self.last_sample = this.moment, min((each.lasts_s for each in fresh), default=0.0)
-            rows.append(Row(this.moment, inputs, math.nan, this.sample_id, this.own_time))
+            if not math.isnan(this.own_time):
+                self.own_time_offset = this.own_time - this.moment.latest
+            rows.append(Row(this.moment, inputs, {}, this.sample_id, this.own_time))
             if label and label.is_own:
-                return [rows[0]._replace(label=label.value)]
+                return [rows[0]._replace(labels=label.values)]
         if label:
             window = None if this.sample_id else self._window_for(label, this.moment)
-            rows.append(Row(this.moment, None, label.value, this.sample_id, this.own_time, window))
+            own_time = this.own_time
+            if window and math.isnan(own_time):
+                own_time = window[1] + self.own_time_offset
+            rows.append(Row(this.moment, None, label.values, this.sample_id, own_time, window))
         return rows
 
     def note_gap(self, since: float, was_kept: bool) -> list[Row]:
@@ -172,12 +185,12 @@ class Joiner(Struct):
         return rows
 
     def _changes(self, report: Report) -> set[str]:
-        """The names that a message brings news of. The label's name is empty."""
-        values = report.readings.values | ({"": report.label.value} if report.label else {})
+        """The names that a message brings news of."""
+        values = report.values
         if not report.round_s:
             return {*values}
         earlier = self.readings.get(report.topic)
-        known = (earlier.values if earlier else {}) | {"": self.last_label}
+        known = (earlier.values if earlier else {}) | self.last_labels
         # False where either is NaN.
         return {name for name in values if abs(values[name] - known.get(name, math.nan)) > 0}
 
@@ -185,7 +198,7 @@ class Joiner(Struct):
         this, moment = self.open_round, report.readings.moment
         if this is None or report.sample_id or not changed.isdisjoint(this.changed):
             return False
-        is_all_new = len(changed) == len(report.readings.values) + bool(report.label) > 1
+        is_all_new = len(changed) == len(report.values) > 1
         if is_all_new and report.topic in this.topics and not report.changes_only:
             return False
         if moment.earliest < moment.latest or this.moment.earliest < this.moment.latest:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import msgspec
 
@@ -59,13 +59,20 @@ class Publisher:
             else:
                 self.withheld += 1
 
+    def publish_importance(self, session: Session, shares: Mapping[str, float]) -> None:
+        if self._discovery and shares:
+            for topic, payload in self._discovery.importance(shares):
+                session.publish(topic, payload, qos=1, retain=True)
+
     def _send(self, session: Session, site: str, row: Row, prediction: Prediction) -> bool:
         document, is_sent = self._json(site, row, prediction), True
         if self._discovery:
             self._announce(session, site)
             is_sent = session.publish(self._discovery.state_topic(site), document, 0, retain=True)
         if to := self._publication:
-            payload = spelling(prediction.value).encode() if to.bare else document
+            payload = document
+            if to.bare and prediction.value is not None:
+                payload = spelling(prediction.value).encode()
             topic = to.topic.replace(SITE, as_level(site))
             is_sent = session.publish(topic, payload, to.qos, to.retain)
         return is_sent
@@ -80,7 +87,7 @@ class Publisher:
         """With every reading missing, a prediction would be a guess that looks like a value."""
         if row.inputs is None:
             return False
-        readings = [*row.inputs.values(), *([row.label] if self._schema.horizons else [])]
+        readings = [*row.inputs.values(), *(row.labels.values() if self._schema.horizons else ())]
         return not all(map(math.isnan, readings))
 
     def _json(self, site: str, row: Row, prediction: Prediction) -> bytes:

@@ -58,7 +58,7 @@ function show({ fleet, readings }) {
   document.title = `${fleet.name} · kernelmesh`;
   byId("name").textContent = fleet.name;
   byId("purpose").textContent = `This fleet ${PURPOSES[fleet.job]} ${fleet.target} · ${fleet.method}`;
-  showProblems(fleet, readings);
+  showProblems(fleet);
   showWelcome(fleet, readings);
   showImportance(fleet);
   showReadings(fleet, readings);
@@ -71,17 +71,11 @@ function some(names) {
   return names.slice(0, MOST_NAMES).join(", ") + (more > 0 ? ` and ${count(more)} more` : "");
 }
 
-function showProblems(fleet, readings) {
+function showProblems(fleet) {
   const notice = (kind, title, text) =>
     element("li", `notice ${kind}`, element("strong", "", title), " ", ...prose(text));
   const sentence = (text) => `${text[0].toUpperCase()}${text.slice(1)}.`;
   const notices = fleet.problems.map((text) => notice("bad", "Problem", sentence(text)));
-  const alarms = Object.entries(readings?.alarms ?? {});
-  if (alarms.length) {
-    const where = alarms.map(([site, input]) => `${input} at ${site || fleet.name}`);
-    const advice = "Check the sensor. If the change is meant, run `kernelmesh accept`.";
-    notices.push(notice("bad", "Alarm", `Unusual: ${some(where)}. ${advice}`));
-  }
   // Members with the same trouble share a notice.
   const troubles = new Map();
   for (const { name, state, advice } of fleet.members.filter((each) => each.advice)) {

@@ -27,7 +27,12 @@ export function showReadings(fleet, readings) {
 function showSites(readings) {
   const [menu, sites] = [byId("site"), readings?.sites ?? []];
   menu.hidden = sites.length < 2;
-  fill(menu, sites.map((site) => Object.assign(element("option", "", site || "this node"), { value: site })));
+  const alarming = new Set(readings?.alarming);
+  const options = sites.map((site) => {
+    const text = `${site || "this node"}${alarming.has(site) ? " (alarm)" : ""}`;
+    return Object.assign(element("option", "", text), { value: site });
+  });
+  fill(menu, options);
   if (document.activeElement !== menu) menu.value = readings?.site ?? "";
 }
 
@@ -112,6 +117,7 @@ const JOBS = {
     title: () => "How unusual the readings are",
     view: scores,
     summary: (latest) =>
-      `Latest score: ${precise(latest.score)}, ${latest.alarm ? "an alarm" : "which is normal"}.`,
+      `Latest score: ${precise(latest.score)}, ` +
+      (latest.alarm ? `an alarm, most of all for ${latest.input}.` : "which is normal."),
   },
 };

@@ -15,7 +15,7 @@ export function showTrends(fleet) {
     recentLosses(totals, key).map((loss) => (isClassifier || loss === null ? loss : Math.sqrt(loss))),
   );
   const times = totals.map((point) => point.time);
-  const hasError = fleet.takes_samples && fleet.job === "calibrate";
+  const hasError = fleet.takes_samples && fleet.job !== "watch";
   byId("error").hidden = !hasError;
   byId("error-title").textContent = isClassifier ? "Wrong answers" : "Error, root mean square";
   if (served.at(-1) == null) errorChart.explain("This node has had too few labels to say.");
@@ -40,7 +40,8 @@ export function showTrends(fleet) {
 
   const figures = [membersFigure(fleet), samplesFigure(fleet)];
   if (hasError) {
-    const detail = isClassifier ? "of answers were wrong" : "root mean square";
+    let detail = isClassifier ? "of answers were wrong" : "root mean square";
+    if (fleet.job === "forecast") detail = "first horizon, over each site's scale";
     figures.push(["Recent error", served.at(-1) == null ? "–" : format(served.at(-1)), detail]);
   }
   if (totals.length && fleet.takes_samples) figures.push(bitsFigure(fleet, totals.at(-1)));
