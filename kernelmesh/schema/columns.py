@@ -14,7 +14,7 @@ from kernelmesh.schema.schema import Kind
 from kernelmesh.schema.times import DAY_SECONDS, time_from_number
 from kernelmesh.schema.values import Column, Values, as_numbers, fold, show
 
-_ID_NAME = re.compile(r"(.*[ _.-])?(id|index|idx|row|seq)|no\.?|nr\.?|#|unnamed: \d+")
+_ID_NAME = re.compile(r"(.*[ _.-])?(id|index|idx|row|seq|serial)|no\.?|nr\.?|#|unnamed: \d+")
 _TIME_NAME = re.compile(
     r"(?<!life)(?<!up)(?<!run)time|(?<!up)dat(e|um)|epoch|stamp|unix|zeit"
     r"|\b(t|ts|dt|day|utc|when|created|updated|changed)\b|\wed at$"
@@ -66,9 +66,11 @@ class Contents:
         return _share_of_times(self.words, values) * self.words.total() > len(self) / 2
 
     def has_units(self) -> bool:
-        """Readings such as 21.5 °C, and too many of them to be categories."""
-        matches = sum(bool(_WITH_UNIT.fullmatch(word)) for word in self.words)
-        return matches > max(10, len(self.words) / 2)
+        """Readings such as 21.5 °C. A few such as 2b, or as 1 low and 2 high, are categories."""
+        matches = [word for word in self.words if _WITH_UNIT.fullmatch(word)]
+        units = {word.partition(" ")[2] for word in matches}
+        most_categories = 10 if "" in units else len(units)
+        return len(matches) > max(most_categories, len(self.words) / 2)
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,7 +81,7 @@ class Unusable:
 
 
 COUNTER = Unusable("it numbers the rows, or only counts up")
-MAYBE_EPOCHS = Unusable("it only counts up; if it holds times, add --time-format COL=epoch")
+MAYBE_TIMES = Unusable("it only counts up; if it holds times, give their --time-format")
 
 
 def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
@@ -92,9 +94,10 @@ def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
     distinct = len(contents.words) + len(np.unique(contents.numbers))
     example = show(next(iter(contents.words)))
     if contents.has_units():
-        return Unusable(f"its numbers have units that differ, as in {example}")
+        return Unusable(f"its numbers have units, as in {example}; make them plain numbers")
     if distinct > max(4, 0.6 * len(contents)):
-        return Unusable(f"it holds names or free text, such as {example}")
+        advice = "; if they are times, give their --time-format" if is_named_time(name) else ""
+        return Unusable(f"it holds names or free text, such as {example}{advice}")
     if distinct > MAX_CATEGORIES:
         return Unusable(f"it has {distinct:,} categories, and the limit is {MAX_CATEGORIES}")
     return Kind.CATEGORY
@@ -143,13 +146,15 @@ def _judge_numbers(name: str, numbers: Floats) -> Kind | Unusable:
     # In a short sample, the hour of the day counts up just as a row number does.
     comes_round = _CALENDAR_NAME.search(name) and numbers.max() <= 60
     if not comes_round and is_counter(numbers, bool(_ID_NAME.fullmatch(name))):
-        return MAYBE_EPOCHS if are_epochs(numbers) else COUNTER
+        return MAYBE_TIMES if is_named_time(name) or are_epochs(numbers) else COUNTER
     return Kind.NUMBER
 
 
-def ticks_like_a_clock(numbers: Floats) -> bool:
+def ticks_like_a_clock(name: str, numbers: Floats) -> bool:
     """Epoch counts that keep one step. A meter's total rises too, but unevenly."""
     if len(numbers) < 2 or not are_epochs(numbers) or not _is_ordered(numbers):
+        return False
+    if _ID_NAME.fullmatch(fold(name)):
         return False
     try:
         seconds = np.array([time_from_number(each) for each in np.unique(numbers)[:1000].tolist()])

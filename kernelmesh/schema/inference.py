@@ -12,7 +12,7 @@ from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_CLASSES
 from kernelmesh.schema.columns import (
     COUNTER,
-    MAYBE_EPOCHS,
+    MAYBE_TIMES,
     Contents,
     Unusable,
     judge,
@@ -64,7 +64,9 @@ def infer_schema(
         else:
             verdict = judge(name, contents, values)
             clocks += (
-                [name] if contents.is_numeric() and ticks_like_a_clock(contents.numbers) else []
+                [name]
+                if contents.is_numeric() and ticks_like_a_clock(name, contents.numbers)
+                else []
             )
         verdicts[name] = verdict
         if verdict == Kind.NUMBER:
@@ -77,7 +79,7 @@ def infer_schema(
     if Kind.TIME not in verdicts.values():
         verdicts |= dict.fromkeys(clocks[:1], Kind.TIME)
     if keeps_counters:
-        verdicts |= {n: Kind.NUMBER for n, v in verdicts.items() if v in (COUNTER, MAYBE_EPOCHS)}
+        verdicts |= {n: Kind.NUMBER for n, v in verdicts.items() if v in (COUNTER, MAYBE_TIMES)}
     target_kind = verdicts.pop(target, None)
     kinds = {name: verdict for name, verdict in verdicts.items() if isinstance(verdict, Kind)}
     if not kinds and needs_inputs:
@@ -144,8 +146,9 @@ def _target_kind(target: str, contents: Contents, task: str | None) -> Kind:
         raise never_varies(target, [*distinct, *contents.words][0])
     if task is None and not contents.is_numeric() and contents.has_units():
         raise InputError(
-            f"the target {target!r} has units that differ, as in "
-            f"{show(next(iter(contents.words)))}; convert them to one, or add --task classification"
+            f"the target {target!r} has units, as in "
+            f"{show(next(iter(contents.words)))}; make it plain numbers, or add "
+            "--task classification"
         )
     if task == "regression":
         if not len(distinct) and not contents.words.keys() <= {"true", "false"}:

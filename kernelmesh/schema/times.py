@@ -31,6 +31,7 @@ _CLOCK = re.compile(
 )
 # What most loggers write. The library reads it several times as fast as the patterns below do.
 _ISO = re.compile(r"(\d{4}-\d\d-\d\d[t ]\d\d:\d\d(?::\d\d(?:\.\d{1,6})?)?)(?:z|[+-]\d\d:\d\d)?")
+_ISO_HOUR = re.compile(r"\d{4}-\d\d-\d\d[t ]\d\d")
 _COMPACT = re.compile(r"(\d{4})(\d\d)(\d\d)(?:[t_ -]?(\d\d):?(\d\d)(?::?(\d\d))?z?)?")
 _YEAR_FIRST = re.compile(r"(\d{4})([-/.])(\d\d?)\2(\d\d?)")
 # Day and month in either order.
@@ -72,6 +73,7 @@ def parse_time(text: str) -> float:
     if iso := _ISO.fullmatch(text):
         with suppress(ValueError):  # such as a leap second
             return (datetime.fromisoformat(iso[1]) - _EPOCH).total_seconds()
+    text += ":00" * bool(_ISO_HOUR.fullmatch(text))
     if compact := _COMPACT.fullmatch(text):
         text = "{}-{}-{} {}:{}:{}".format(*compact.groups("00"))
     text = _WEEKDAY.sub("", text)

@@ -67,7 +67,7 @@ def _write_workbook(
 
     book = CalamineWorkbook.from_filelike(source)
     if sheet is None:
-        found = _sheets_with(book, expected) or _sheets_with(book, ())[:1]
+        found = _sheets_with(book, expected) or (_sheets_with(book, ()) or book.sheet_names)[:1]
     else:
         found = [name for name in book.sheet_names if fold_name(name) == fold_name(sheet)]
     if len(found) != 1:

@@ -1,6 +1,7 @@
 """CSV and its relatives."""
 
 import csv
+import re
 from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
@@ -17,6 +18,7 @@ from kernelmesh.tables.lines import UNDECODABLE, Lines
 # A quote that is still open after this many lines is a stray one.
 LINES_IN_A_ROW = 20
 _ROWS_TO_COMPARE = 20
+_BRACKETED = re.compile(r"[(\[][^)\],;|\t]{0,20}[)\]]")
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
 
@@ -28,6 +30,11 @@ def split(line: str, delimiter: str) -> list[str]:
         return next(csv.reader([line + "\n"], delimiter=delimiter, skipinitialspace=True))
     except csv.Error:  # a cell of more than 128 kB
         return [line]
+
+
+def _bare(text: str) -> str:
+    """In lower case, and with no units in brackets."""
+    return _BRACKETED.sub("", text.lower())
 
 
 class Delimited:
@@ -47,7 +54,7 @@ class Delimited:
         while self.names and not self.names[-1]:
             self.names.pop()
         self._place_extra_cell(extra_cell)
-        self._words = {name.lower() for name in self.names if name and as_number(name) is None}
+        self._words = {_bare(name).strip() for name in self.names if as_number(name) is None} - {""}
         wanted = set(map(fold_name, expected))
         self._expected = [at for at, name in enumerate(self.names) if fold_name(name) in wanted]
         self._empty_lines: list[int] = []  # of bare delimiters, with no row after them yet
@@ -60,9 +67,10 @@ class Delimited:
         rows = [split(text, self.delimiter) for text in texts]
         width = len(self.names)
         longer = [row for row in rows if len(row) > width and row[width].strip()]
+        fewest = max(len(rows) / 2, self._lines.is_live)  # a pipe's first line may be noise
         if extra_cell:
             self.names.insert(0 if extra_cell == "first" else width, "")
-        elif longer and all(len(row) == len(longer[0]) for row in rows):
+        elif longer and sum(len(row) == len(longer[0]) for row in rows) > fewest:
             raise InputError(
                 f"the rows of {self._lines.name} have more cells than its header has names; "
                 "say which cell has no name with --extra-cell first or --extra-cell last"
@@ -113,7 +121,7 @@ class Delimited:
         columns = [cells[at::width] for at in range(width)]
         if not any(all(map(str.strip, column)) for column in columns):
             return None  # a row may be empty
-        if self._has_names(text.lower().split(delimiter)):
+        if self._has_names(_bare(text).split(delimiter)):
             return None  # a row may be a header
         if not self._has_rows and self._are_blank_units(cells[:width]):
             return None
@@ -167,7 +175,7 @@ class Delimited:
             return NOT_TEXT
         if cells[-1].endswith("\n"):
             return "the row has a quote that is never closed"
-        if self._has_names(map(str.lower, cells)) and self._is_header(cells, line):
+        if self._has_names(map(_bare, cells)) and self._is_header(cells, line):
             return "the row repeats the header"
         if len(cells) < width or any(map(str.strip, cells[width:])):
             return f"the header has {width} cells, and this row has {len(cells)}"
@@ -176,7 +184,7 @@ class Delimited:
         return ""
 
     def _has_names(self, cells: Iterable[str]) -> bool:
-        """Whether lower-case cells include enough of the header's names to be a header."""
+        """Whether `_bare` cells include enough of the header's names to be a header."""
         found = self._words.intersection(map(str.strip, cells))
         return len(found) >= min(len(self._words), max(2, len(self._words) / 2)) > 0
 

@@ -8,13 +8,16 @@ import numpy as np
 
 from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError
-from kernelmesh.schema.columns import are_serial_dates, is_named_time
+from kernelmesh.schema.columns import are_epochs, are_serial_dates, is_named_time
 from kernelmesh.schema.names import fold_name
 from kernelmesh.schema.times import count_to_seconds, parse_time
 from kernelmesh.schema.values import Column, Values, as_numbers, spell
 
 NAMED_FORMATS = ("epoch", "serial")
 _HOURS = "YYYYMMDDHH"
+# These have as many digits as an epoch count, and could have the day or the month first.
+_LIKE_EPOCHS = ("%y%m%d%H%M", "%d%m%Y%H", "%m%d%Y%H", "%d%m%y%H%M", "%m%d%y%H%M")
+_FEWEST_TO_DOUBT = 8  # distinct values; fewer could be counts that fit by chance
 _YEAR_1970, _FIRST_SERIAL_DAY = datetime(1970, 1, 1), datetime(1899, 12, 30)
 _DAY_OF_A_CLOCK_ALONE = date(1900, 1, 1)  # as strptime gives it
 
@@ -54,16 +57,26 @@ def _settle(name: str, numbers: Floats, is_time: bool) -> str | None:
             f'--time-format "{name}=serial" or --time-format "{name}=epoch"'
         )
     # As epoch counts these would be in 2033 to 2036, and one in a hundred would spell an hour.
+    is_time = is_time or is_named_time(name)
     distinct = np.unique(numbers[(numbers >= 1970010100) & (numbers < 2100000000)])
-    if len(distinct) < (1 if is_time or is_named_time(name) else 3):
-        return None
-    hours = [number for number in distinct.tolist() if _spells_an_hour(number)]
-    return _HOURS if np.isin(numbers, hours).mean() >= 0.9 else None
+    hours = [number for number in distinct.tolist() if _spells(number, _HOURS)]
+    if len(hours) >= (1 if is_time else 3) and np.isin(numbers, hours).mean() >= 0.9:
+        return _HOURS
+    if is_time and are_epochs(numbers) and len(distinct := np.unique(numbers)) >= _FEWEST_TO_DOUBT:
+        for form in _LIKE_EPOCHS:
+            if all(_spells(number, form) for number in distinct.tolist()):
+                raise InputError(
+                    f"{name!r} could hold epoch counts or the digits of dates; add "
+                    f'--time-format "{name}=epoch", or else as in --time-format "{name}={form}"'
+                )
+    return None
 
 
-def _spells_an_hour(number: float) -> bool:
+def _spells(number: float, form: str) -> bool:
+    digits = spell(number).zfill(len(_HOURS))
     with suppress(ValueError):
-        return bool(_read(spell(number), _HOURS))
+        moment = _read(digits, form)
+        return form == _HOURS or (moment.strftime(form) == digits and 1990 < moment.year < 2100)
     return False
 
 

@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from kernelmesh.schema.values import Values, as_number
 
 _DIGITS = r"[.,]?\d(?:[\d.,'’ \u00a0\u202f\u2009]*\d)?(?:[eE][-+]?\d+)?"
+_UNIT = r"(?:[^\W\d_]|[°%‰$€£¥′″℃℉])(?:\D|[23](?!\d)){0,11}?"
 _TYPED = re.compile(
     rf"(?P<bracket>\()?(?P<sign>[-+−]?) ?(?P<currency>[$€£¥]?) ?(?P<digits>{_DIGITS})"
-    r"(?P<minus>-?)\s?(?P<unit>(?:[^\W\d_]|[°%‰$€£¥℃℉])(?:[^\s\d]{0,9}[23]?|\s[CF]))??(?(bracket)\))"
+    rf"(?P<minus>-?)\s?(?P<unit>{_UNIT})?(?(bracket)\))"
 )
 # These make a number a clock or a rank.
-_NOT_UNITS = frozenset({"am", "pm", "AM", "PM", "st", "nd", "rd", "th"})
+_NOT_A_UNIT = re.compile(r"[ap]\.?m\.?|[AP]\.?M\.?|st|nd|rd|th")
 
 
 class Units:
@@ -45,7 +46,7 @@ def _take_apart(cell: object) -> tuple[object, str] | None:
     if as_number(cell) is not None:
         return cell, ""
     match = _TYPED.fullmatch(str(cell).strip())
-    if not match or match["unit"] in _NOT_UNITS:
+    if not match or _NOT_A_UNIT.fullmatch(match["unit"] or ""):
         return None
     is_negative = match["bracket"] or match["minus"] or match["sign"] in ("-", "−")
     unit = match["currency"] + "".join((match["unit"] or "").split())
