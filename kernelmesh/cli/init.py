@@ -25,7 +25,7 @@ from kernelmesh.limits import MAX_MODEL_BYTES
 from kernelmesh.member.streams import build_model
 from kernelmesh.schema.schema import Input, Kind
 from kernelmesh.schema.times import DAY_SECONDS
-from kernelmesh.schema.values import show_all
+from kernelmesh.schema.values import printable, show_all
 from kernelmesh.series.planning import Plan
 from kernelmesh.series.steps import spell_duration
 from kernelmesh.service.storage.files import write_whole
@@ -155,17 +155,17 @@ def _describe_columns(dataset: Dataset) -> Iterator[Sequence[str]]:
     schema, batch = dataset.schema, dataset.batch
     for field, column in zip(schema.inputs, batch.inputs.T, strict=True):
         role = "target, regression" if field.name in schema.other_targets else field.kind.value
-        yield _printable(field.name), role, _describe_values(field, column)
+        yield printable(field.name), role, _describe_values(field, column)
     if schema.target:
         kind = Kind.CATEGORY if schema.classes else Kind.NUMBER
         values = _describe_values(Input(schema.target, kind, schema.classes), batch.labels)
-        yield _printable(schema.target), f"target, {schema.task}", values
+        yield printable(schema.target), f"target, {schema.task}", values
     if schema.step_s:
-        yield _printable(schema.time), "step", spell_duration(schema.step_s)
+        yield printable(schema.time), "step", spell_duration(schema.step_s)
     if batch.sites:
-        yield _printable(schema.site), "site", show_all(sorted(set(batch.sites)), 6)
+        yield printable(schema.site), "site", show_all(sorted(set(batch.sites)), 6)
     for name in dataset.left_out:
-        yield _printable(name), "left out", ""
+        yield printable(name), "left out", ""
 
 
 def _describe_values(field: Input, column: Floats) -> str:
@@ -193,7 +193,3 @@ def _format_time(seconds: float, is_clock: bool) -> str:
     except OverflowError:
         return f"{seconds:.6g} s"
     return f"{moment:%H:%M}" if is_clock else f"{moment:%Y-%m-%d %H:%M}"
-
-
-def _printable(name: str) -> str:
-    return name if name.isprintable() else repr(name)

@@ -34,6 +34,7 @@ from kernelmesh.series.planning import Plan
 from kernelmesh.service.storage.model_file import read_model
 
 Row = Mapping[Any, Any]
+_MAX_WEIGHT = 1000
 
 
 class Learner(RiverEstimator):
@@ -106,13 +107,17 @@ class Learner(RiverEstimator):
         """Write the model and all that has been learned to one file."""
         self._saved().write(Path(path))
 
-    def learn_one(self, x: Row, y: Any) -> None:
+    def learn_one(self, x: Row, y: Any, w: float = 1.0) -> None:
+        """A row of weight `w` is learned that many times, and a fraction of one by chance."""
         if self._has_keys:
+            if w != 1:
+                raise InputError("a row with a site or a time step is learned once, so w must be 1")
             self.learn_many([{**x, self.model.schema.target: y}])
             return
         row, label = self._inputs(x), self._label(y)
         if not math.isnan(label):
-            self._node.learn_row(row, label, self._now)
+            for _ in range(1 if w == 1 else self._repeats(row, w)):
+                self._node.learn_row(row, label, self._now)
 
     def learn_many(self, samples: Samples, labels: ArrayLike | None = None) -> Predictions:
         """Learn rows in order. Returns what was predicted for each before its label was seen."""
@@ -171,6 +176,13 @@ class Learner(RiverEstimator):
             # A nested value may be changed in place, which a shallow copy would not show.
             self._last_row, self._last_inputs = row if is_flat(row) else None, batch.inputs[0]
         return self._last_inputs
+
+    def _repeats(self, row: Floats, weight: float) -> int:
+        if not 0 <= weight <= _MAX_WEIGHT:
+            raise InputError(f"w must be from 0 to {_MAX_WEIGHT}, not {weight}")
+        # Seeded by what a saved learner keeps, so that a copy draws the same.
+        chance = Random(f"{self._node.participant.history.rows} {row.tolist()}").random()
+        return math.floor(weight + chance)
 
     def _label(self, y: Any) -> float:
         record = {self.model.schema.target: y, SAMPLE_ID: None}

@@ -35,6 +35,20 @@ def test_rivers_evaluator_scores_classification(metric, low, high):
     assert low < evaluate.progressive_val_score(rows, learner, metric()).get() < high
 
 
+def test_a_weight_counts_a_row_that_many_times():
+    weighted, repeated = (Learner.from_model(make_model()) for _ in range(2))
+    for at, (x, y) in enumerate(stream(make_batch(60))):
+        weighted.learn_one(x, y, w=at % 3)
+        for _ in range(at % 3):
+            repeated.learn_one(x, y)
+    assert weighted.predict_one({"a": 1, "b": 1}) == repeated.predict_one({"a": 1, "b": 1})
+    for x, y in stream(make_batch(400)):
+        weighted.learn_one(x, y, w=0.25)
+    assert weighted._node.participant.history.rows - 60 == pytest.approx(100, abs=30)
+    with pytest.raises(InputError, match="w must be"):
+        weighted.learn_one(x, y, w=-1)
+
+
 def test_a_clone_has_learned_nothing():
     learner, fresh = (Learner.from_model(make_model()) for _ in range(2))
     learner.learn_many(records(make_batch(100)))
