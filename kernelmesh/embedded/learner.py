@@ -180,8 +180,8 @@ class Learner(RiverEstimator):
     def _repeats(self, row: Floats, weight: float) -> int:
         if not 0 <= weight <= _MAX_WEIGHT:
             raise InputError(f"w must be from 0 to {_MAX_WEIGHT}, not {weight}")
-        # Seeded by what a saved learner keeps, so that a copy draws the same.
-        chance = Random(f"{self._node.participant.history.rows} {row.tolist()}").random()
+        # Seeded by the row and what has been learned, so that a saved copy draws the same.
+        chance = Random(f"{row.tolist()} {self._node.predict_value(row)}").random()
         return math.floor(weight + chance)
 
     def _label(self, y: Any) -> float:

@@ -42,9 +42,11 @@ def test_a_weight_counts_a_row_that_many_times():
         for _ in range(at % 3):
             repeated.learn_one(x, y)
     assert weighted.predict_one({"a": 1, "b": 1}) == repeated.predict_one({"a": 1, "b": 1})
+    learned = []
+    weighted._node.learn_row = lambda *row: learned.append(row)
     for x, y in stream(make_batch(400)):
         weighted.learn_one(x, y, w=0.25)
-    assert weighted._node.participant.history.rows - 60 == pytest.approx(100, abs=30)
+    assert len(learned) == pytest.approx(100, abs=30)
     with pytest.raises(InputError, match="w must be"):
         weighted.learn_one(x, y, w=-1)
 
