@@ -9,9 +9,10 @@ from contextlib import asynccontextmanager, closing
 import pytest
 
 from kernelmesh.schema.encoding import Encoder
+from kernelmesh.service.transports.address import Address
 from kernelmesh_node.mqtt import session as session_module
-from kernelmesh_node.mqtt.config import load_config
-from kernelmesh_node.mqtt.session import Session
+from kernelmesh_node.mqtt.config import Login, load_config
+from kernelmesh_node.mqtt.session import BrokerError, Session
 from tests.gateways.broker import Broker, make_certificates
 from tests.support.fleet import SCHEMA, eventually
 
@@ -117,3 +118,33 @@ def test_a_ca_made_as_mosquitto_says_passes_the_defaults_of_python_3_13(tmp_path
     )
     with closing(Broker(tmp_path, settings).start()) as broker:
         asyncio.run(scenario(broker))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        b"",
+        b"HTTP/1.1 400 Bad Request\r\n\r\n",
+        b"\x20\x02\x00\x00\x30\x01\x00",
+        b"\x20\x02\x00\x00\x30\x03\x00\x01\xff",
+    ],
+)
+def test_a_server_that_is_no_broker_is_a_failure_like_any_other(tmp_path, answer):
+    async def scenario():
+        errors = []
+        asyncio.get_running_loop().set_exception_handler(lambda _, error: errors.append(error))
+
+        def reply(_, writer):
+            writer.write(answer)
+            writer.close()
+
+        async with await asyncio.start_server(reply, "127.0.0.1") as server:
+            address = Address(*server.sockets[0].getsockname())
+            session = Session(Login(address, None, None, None, "one", True, ""), ["t"], 0)
+            with pytest.raises(BrokerError):
+                await session.open()
+                while True:
+                    await session.wait(60)
+        assert errors == []
+
+    asyncio.run(scenario())

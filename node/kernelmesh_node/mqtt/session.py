@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import ssl
+import struct
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
@@ -218,7 +219,10 @@ class Session:
         enough = len(self.inbox) + _MESSAGES_PER_READ
         while not self.failure:
             waiting = len(self.inbox)
-            self._client.loop_read()
+            try:
+                self._client.loop_read()
+            except (ValueError, struct.error):
+                self._fail("it sent something that is not MQTT; check `host` and `port`")
             # The event loop cannot see what TLS has already decrypted.
             is_buffered = isinstance(self._socket, ssl.SSLSocket) and self._socket.pending()
             if not is_buffered and (self._is_full or not waiting < len(self.inbox) < enough):
