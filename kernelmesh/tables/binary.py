@@ -36,8 +36,9 @@ def write_as_csv(
     except (InputError, KeyboardInterrupt):
         raise
     except BaseException as error:  # Both libraries are in Rust, whose panic is no Exception.
-        kind = "Parquet" if is_parquet else "a workbook; if it is an archive, unpack it"
-        raise InputError(f"{file} cannot be read as {kind} ({error})") from error
+        kind = "Parquet" if is_parquet else "a workbook"
+        advice = "" if is_parquet else "; save the table as CSV, or unpack an archive"
+        raise InputError(f"{file} cannot be read as {kind} ({error}){advice}") from error
 
 
 def _write_parquet(source: io.BufferedReader, output: IO[bytes]) -> list[str]:
