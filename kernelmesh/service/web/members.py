@@ -29,7 +29,7 @@ def member_rows(status: Status) -> list[MemberRow]:
             state = "suspect"
             advice = (
                 f"{sentence(each.reason or 'its labels disagree with the others')} Check its "
-                "sensor and its reference, or remove it with `kernelmesh retire`."
+                "sensors. If it cannot be mended, remove it with `kernelmesh retire`."
             )
         elif not via and name != status.name:
             state = "silent"

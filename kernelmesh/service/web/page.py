@@ -45,6 +45,7 @@ class FleetPage:
         return reply(
             {
                 "name": status.name,
+                "address": str(self._service.address),
                 "method": status.method,
                 "job": schema.job,
                 "target": schema.target,

@@ -59,6 +59,8 @@ function drawMap(members, self) {
   const isCrowded = members.length > MOST_NAMED;
   const places = new Map([[self, [0, 0]], ...place(members.filter((each) => each.name !== self))]);
   if (members.length === 2) places.forEach((at) => (at[0] -= 0.575 * RADIUS));
+  const reach = 24 + Math.max(24, ...[...places.values()].map(([, y]) => Math.abs(y)));
+  byId("map").setAttribute("viewBox", `-200 ${-reach} 400 ${2 * reach}`);
   const opacity = Math.max(0.08, Math.min(0.5, 6 / members.length));
   const links = members
     .filter((each) => each.name !== self && places.has(each.via))

@@ -100,7 +100,7 @@ function showWelcome(fleet, readings) {
   const names = [...fleet.inputs.slice(0, 6), fleet.target].filter(Boolean);
   const sample = JSON.stringify(Object.fromEntries(names.map((name) => [name, null])));
   const quoted = `'${sample.replaceAll("'", "'\\''")}'`;
-  const feed = "kernelmesh feed readings.csv --node HOST:PORT";
+  const feed = `kernelmesh feed readings.csv --node ${mayPost ? fleet.address : "HOST:PORT"}`;
   const text = mayPost
     ? "Send a first sample, with your readings in place of null, or feed a file:"
     : "Feed a file of samples to any node:";

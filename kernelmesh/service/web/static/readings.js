@@ -78,13 +78,13 @@ function forecasts({ points, latest, horizons }) {
       lower: latest[`lower_${name}`],
       upper: latest[`upper_${name}`],
     }));
-  const all = [...past, { time, label, prediction: label, lower: label, upper: label }, ...ahead];
+  const all = [...past, { time, label, lower: label, upper: label }, ...ahead];
   return {
     times: column(all, "time"),
     lines: [
       ...band(all),
       { name: "reading", colour: "ink", values: column(all, "label") },
-      { name: "forecast", colour: "accent", style: "dashed", values: column(all, "prediction") },
+      { name: "forecast", colour: "accent", style: "dots", size: 8, values: column(all, "prediction") },
     ],
   };
 }
