@@ -6,7 +6,7 @@ import numpy as np
 
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method, NodeContext
-from kernelmesh.learners.registry import WATCH_METHOD
+from kernelmesh.learners.registry import DEFAULT_METHOD, WATCH_METHOD
 from kernelmesh.member.score import Score
 from kernelmesh.member.streams import stream_models
 from kernelmesh.model.file import Model
@@ -22,8 +22,11 @@ def check_model(model: Model, method: Method) -> None:
             raise InputError(f"the model file is malformed: array {name!r} holds NaN")
     try:
         with np.errstate(all="ignore"):
-            if (method.name == WATCH_METHOD) != (model.schema.job == Job.WATCH):
-                raise ValueError(f"its job is to {model.schema.job}")
+            job = model.schema.job
+            if (job == Job.WATCH) != (method.name == WATCH_METHOD) or (
+                job == Job.FORECAST and method.name != DEFAULT_METHOD
+            ):
+                raise ValueError(f"its job is to {job}")
             for each in stream_models(model):
                 _rehearse(each, method)
     except InputError:

@@ -12,6 +12,7 @@ import numpy as np
 from kernelmesh.arrays import Arrays
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method, Pooling
+from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.learners.settings import parse_settings
 from kernelmesh.model.file import Model
 from kernelmesh.schema.batch import Batch
@@ -36,7 +37,7 @@ def build_model(
     if not schema.outputs:
         return method.build_model(schema, sample, options, nodes)
     if schema.job == Job.FORECAST:
-        if _FORECAST_SETTINGS.keys() - set(method.settings.__struct_fields__):
+        if method.learner is not live_method(DEFAULT_METHOD).learner:
             raise InputError(f"{method.name} cannot forecast; leave out --method")
         options = {**_FORECAST_SETTINGS, **options}
         rng = np.random.default_rng(parse_settings(method.settings, options).seed)

@@ -37,10 +37,10 @@ class Histories:
         # Places among the label and then the inputs, with the targets first.
         names = [schema.target, *schema.names]
         self._columns = [names.index(name) for name in (*schema.targets, *schema.predictors)]
-        deep = max(each.steps + each.target_reach for each in self._horizons) + 1
-        shallow = max(each.steps + each.input_reach for each in self._horizons) + 1
-        self._depths = [deep] * self._targets + [shallow] * len(schema.predictors)
-        self.sites = SiteTable(lambda: History.empty(self._depths))
+        self._deep = max(each.steps + each.target_reach for each in self._horizons) + 1
+        self._shallow = max(each.steps + each.input_reach for each in self._horizons) + 1
+        depths = [self._deep] * self._targets + [self._shallow] * len(schema.predictors)
+        self.sites = SiteTable(lambda: History.empty(depths))
 
     def add(self, batch: Batch) -> list[Lesson]:
         served, completed, rows = [], [], []
@@ -70,31 +70,35 @@ class Histories:
     def _lessons(
         self, served: Sequence[list[Floats]], completed: Sequence[list[Floats]], rows: Integers
     ) -> list[Lesson]:
-        now, later = self._stack(served), self._stack(completed)
+        (targets, inputs), (later_targets, later_inputs) = map(self._stack, (served, completed))
         lessons, count = [], len(served)
         for target in range(self._targets):
+            now, later = targets[:, target], later_targets[:, target]
             for horizon in self._horizons:
                 # Both kinds of origin share one call, which is most of the cost of one reading.
-                window = _origins(now[target], later[target], horizon.steps, horizon.target_reach)
-                others = [
-                    _origins(now[column], later[column], horizon.steps, horizon.input_reach)
-                    for column in range(self._targets, len(now))
-                ]
+                window = _origins(now, later, horizon.steps, horizon.target_reach)
+                others = _origins(inputs, later_inputs, horizon.steps, horizon.input_reach)
                 origins = horizon.origins(window, others)
-                earlier = Origins(*(part[count:] for part in origins))  # type: ignore[arg-type]
-                labels = horizon.labels(earlier, later[target][:, 0])
+                earlier = origins[count:]
+                labels = horizon.labels(earlier, later[:, 0])
                 kept = ~np.isnan(labels + window[count:, 0])
-                present = Origins(*(part[:count] for part in origins))  # type: ignore[arg-type]
-                lessons.append(Lesson(present, earlier.features[kept], labels[kept], rows[kept]))
+                lessons.append(
+                    Lesson(origins[:count], earlier.features[kept], labels[kept], rows[kept])
+                )
         return lessons
 
-    def _stack(self, windows: Sequence[list[Floats]]) -> list[Floats]:
-        return [
-            np.array([each[column] for each in windows]).reshape(-1, depth)
-            for column, depth in enumerate(self._depths)
-        ]
+    def _stack(self, windows: Sequence[list[Floats]]) -> tuple[Floats, Floats]:
+        """The targets' windows and the other columns', each as (rows, columns, steps)."""
+        rows, first = len(windows), self._targets
+        targets, inputs = (
+            np.array([each[part] for each in windows]) for part in np.s_[:first, first:]
+        )
+        return (
+            targets.reshape(rows, first, self._deep),
+            inputs.reshape(rows, len(self._columns) - first, self._shallow),
+        )
 
 
 def _origins(now: Floats, later: Floats, steps: int, reach: int) -> Floats:
     """The windows that end now, and then those that ended a horizon before the later ones."""
-    return np.concatenate([now[:, :reach], later[:, steps : steps + reach]])
+    return np.concatenate([now[..., :reach], later[..., steps : steps + reach]])

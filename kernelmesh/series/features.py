@@ -8,7 +8,7 @@ A *profile* is a weighted mean of the past five weeks' days. Each gives three fe
 the horizon, its value now, and how far the last day has run above it.
 """
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -39,13 +39,17 @@ def feature_names(inputs: int) -> list[str]:
     return [*_OF_TARGET, *(f"input_{at}_{name}" for at in range(inputs) for name in _OF_INPUT)]
 
 
-class Origins(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class Origins:
     """The moments that forecasts are made at. A forecast is `level + scale * output`."""
 
     features: Floats  # (rows, features), all finite
     level: Floats  # the newest known value, or NaN if there is none
     scale: Floats  # 0 if the series has never moved
     is_seasoned: np.typing.NDArray[np.bool_]  # whether there is history enough to learn from
+
+    def __getitem__(self, rows: slice) -> "Origins":
+        return Origins(*(getattr(self, name)[rows] for name in self.__slots__))
 
 
 class Horizon:
@@ -60,13 +64,13 @@ class Horizon:
         self._same_weekday = int(np.argmax(self._ages % 7 == 0))
         self._recent = np.union1d(np.arange(4), _lags(0, day, max(1.0, day / 12)))
         self._past = np.rint(self._ages[:, None] * day).astype(int) + np.r_[-steps, self._recent]
-        self._fortnight = _lags(0, 14 * day, max(1.0, day / 24))
+        self._fortnight = _lags(0, 14 * day, max(1.0, day / 12))
         self._span = min(round(day), _LONGEST_INPUT_SPAN_STEPS)
         self.target_reach = min(int(self._past.max()) + 2, _LONGEST_REACH_STEPS)
         self.input_reach = max(self._span, _NOMINAL_DAY_STEPS) + 1
 
-    def origins(self, target: Floats, inputs: list[Floats]) -> Origins:
-        """The windows are `target_reach` and `input_reach` steps long."""
+    def origins(self, target: Floats, inputs: Floats) -> Origins:
+        """`target` is (rows, target_reach), and `inputs` is (rows, inputs, input_reach)."""
         with np.errstate(all="ignore"):
             level = _newest_known(target)
             # The last step is made NaN, and stands for every lag that the window does not reach.
@@ -74,7 +78,7 @@ class Horizon:
             window[:, -1] = np.nan
             scale, is_seasoned = self._scale(window)
             window = (window / scale[:, None]).astype(np.float32)
-            parts = [self._of_target(window), *map(self._of_input, inputs)]
+            parts = [self._of_target(window), self._of_inputs(inputs)]
         features = np.hstack(parts, dtype=float).clip(-_LIMIT, _LIMIT)
         features[np.isnan(features)] = 0.0
         return Origins(features, level, scale, is_seasoned)
@@ -91,7 +95,7 @@ class Horizon:
         is_seasoned = np.count_nonzero(changes > 0, axis=1) >= 8
         distances = np.abs(window.take(self._fortnight, axis=1, mode="clip"))
         sizes = np.where(is_seasoned[:, None], changes, distances)
-        tamed = _mean(np.minimum(sizes, 3 * _quantile(np.where(sizes > 0, sizes, np.nan), 0.9)))
+        tamed = _mean(np.minimum(sizes, 3 * _quantiles(np.where(sizes > 0, sizes, np.nan), 0.9).T))
         return np.where(tamed > 0, tamed, 0.0), is_seasoned
 
     def _changes(self, window: Reals, lag: int) -> Reals:
@@ -103,24 +107,21 @@ class Horizon:
         recent = window.take(self._recent, axis=1, mode="clip").clip(-_LIMIT, _LIMIT)
         # (rows, days, times): each past day at the horizon, now, and at the other recent times.
         days = window.take(self._past, axis=1, mode="clip")
-        low, high = _quantile(fortnight, 0.02)[..., None], _quantile(fortnight, 0.98)[..., None]
+        low, high = _quantiles(fortnight, 0.02, 0.98)[..., None, None]
         days = days.clip(2 * low - high - 3, 2 * high - low + 3)  # so a spike spoils no profile
-        weekdays = _mean(days.reshape(len(days), _WEEKS, 7, -1), axis=1)
+        weekdays = _mean(days[:, :, :2].reshape(-1, _WEEKS, 7, 2), "rwdt->rdt")
         weights = self._weights(days[:, :, 1:] - recent[:, None], weekdays[:, :, 0])
-        is_known = ~np.isnan(days)
-        profiles = (weights @ np.where(is_known, days, 0)) / (weights @ is_known.astype(np.float32))
+        filled, is_known = _without_gaps(days)
+        profiles = (weights @ filled) / (weights @ is_known)
         errors = _mean(recent[:, None] - profiles[:, :, 1:])
 
-        unusual = days[:, 0, :2] - weekdays[:, 0, :2]
+        unusual = days[:, 0, :2] - weekdays[:, 0]
         # Near 1 where last week has been a better guide than yesterday, whose error is the scale.
         weekly_error = _mean(np.abs(self._changes(window, round(7 * self.day))))[:, None]
         trust = np.where(np.isnan(weekly_error), 0.3, 1 / (1 + weekly_error**4))
         daily, weekly = profiles[:, 1, :2], profiles[:, 2, :2]
-        day, week = (
-            np.array_split(fortnight, 14, axis=1)[0],
-            np.array_split(fortnight, 2, axis=1)[0],
-        )
-        means = np.stack([_mean(each.clip(-_LIMIT, _LIMIT)) for each in (day, week)], axis=1)
+        tamed, per_day = fortnight.clip(-_LIMIT, _LIMIT), len(self._fortnight) // 14
+        means = np.stack([_mean(tamed[:, :per_day]), _mean(tamed[:, : 7 * per_day])], axis=1)
         by_profile = [profiles[:, :, 0], profiles[:, :, 1], errors]
         return np.hstack(
             [recent[:, 1:3], means, *by_profile, unusual, trust, trust * (weekly - daily)]
@@ -148,12 +149,15 @@ class Horizon:
         )
         return np.stack(np.broadcast_arrays(*weights), axis=1)
 
-    def _of_input(self, window: Floats) -> Floats:
-        """Another column's latest changes and level, in units of its recent spread."""
+    def _of_inputs(self, windows: Floats) -> Floats:
+        """Each other column's latest changes and level, in units of its recent spread."""
+        rows, inputs, steps = windows.shape
+        window = windows.reshape(-1, steps)
         departures = window - _mean(window)[:, None]
         now = _newest_known(departures)
         changes = [now - departures[:, 1], now - departures[:, self._span], now]
-        return np.stack(changes, axis=1) / _mean(np.abs(departures))[:, None]
+        features = np.stack(changes, axis=1) / _mean(np.abs(departures))[:, None]
+        return features.reshape(rows, inputs * len(_OF_INPUT))
 
 
 def _lags(start: float, end: float, spacing: float) -> Integers:
@@ -171,14 +175,22 @@ def _newest_known(window: Floats) -> Floats:
     return window[np.arange(len(window)), np.argmin(np.isnan(window), axis=1)]
 
 
-def _mean(values: Reals, axis: int = -1) -> Reals:
+def _mean(values: Reals, summed: str = "...i->...") -> Reals:
     """Of the values that are known. It is several times as fast as `nanmean`, and never warns."""
-    is_known = ~np.isnan(values)
-    return np.where(is_known, values, 0).sum(axis) / is_known.sum(axis, dtype=values.dtype)
+    filled, is_known = _without_gaps(values)
+    return np.einsum(summed, filled) / np.einsum(summed, is_known)
 
 
-def _quantile(values: Reals, share: float) -> Reals:
-    """(rows, 1), of the values that are known."""
-    known = np.count_nonzero(~np.isnan(values), axis=1)
-    places = np.rint(share * (known - 1)).astype(int)
-    return np.sort(values, axis=1)[np.arange(len(values)), places, None]
+def _without_gaps(values: Reals) -> tuple[Reals, Reals]:
+    """The values with 0 for NaN, and 1 for each that is known."""
+    gaps, filled = np.isnan(values), values.copy()
+    np.putmask(filled, gaps, 0)
+    return filled, (~gaps).astype(values.dtype)
+
+
+def _quantiles(values: Reals, *shares: float) -> Reals:
+    """(shares, rows), of the values that are known."""
+    gaps = np.isnan(values)
+    places = np.rint(np.outer(shares, values.shape[1] - 1 - gaps.sum(axis=1))).astype(int)
+    # NaN would sort last too, but several times as slowly.
+    return np.sort(np.where(gaps, np.inf, values), axis=1)[np.arange(len(values)), places]

@@ -67,7 +67,7 @@ class History:
         """A copy of each track as it stood at a step, with a late or stray `reading` put first."""
         if age == 0:
             return [track.copy() for track in self.tracks]
-        windows = [_shifted(track, -age) for track in self.tracks]
+        windows = [_as_at(track, age) for track in self.tracks]
         for window, value in zip(windows, reading, strict=False):
             if not math.isnan(value):
                 window[0] = value
@@ -91,7 +91,9 @@ class History:
         self, steps: int, middle_s: float, time_s: float, reading: Sequence[float]
     ) -> Placement:
         if steps:
-            self.tracks = [_shifted(track, steps) for track in self.tracks]
+            for track in self.tracks:
+                track[steps:] = track[:-steps]
+                track[:steps] = np.nan
             self.counts = [0] * len(self.tracks)
         is_repeat = time_s == self.last_s
         self.newest_s, self.last_s = middle_s, time_s
@@ -111,9 +113,10 @@ class History:
         return Placement(age, age if was_empty else None)
 
 
-def _shifted(track: Floats, steps: int) -> Floats:
-    """The track as it will be `steps` later if nothing comes, or as it was if that is negative."""
-    gap = np.full(min(abs(steps), len(track)), np.nan)
-    if steps > 0:
-        return np.concatenate([gap, track[: len(track) - len(gap)]])
-    return np.concatenate([track[len(gap) :], gap])
+def _as_at(track: Floats, age: int) -> Floats:
+    window = np.empty(len(track))
+    if age < 0:
+        window[:-age], window[-age:] = np.nan, track[:age]
+    else:
+        window[:-age], window[-age:] = track[age:], np.nan
+    return window

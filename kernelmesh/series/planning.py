@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from kernelmesh.arrays import Integers
 from kernelmesh.errors import InputError
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.durations import parse_duration
 from kernelmesh.schema.schema import Kind, Schema
-from kernelmesh.series.steps import count_steps, infer_step, site_numbers
+from kernelmesh.series.steps import count_steps, infer_step, places_within, site_numbers
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,7 +54,7 @@ class Plan:
         count_steps(schema.horizons, schema.step_s)
         if sample.times is None:
             sample = replace(
-                sample, times=_places_within_sites(sample).astype(float) * schema.step_s
+                sample, times=places_within(site_numbers(sample)).astype(float) * schema.step_s
             )
         _check_one_series_per_site(sample)
         return schema, sample
@@ -86,12 +85,6 @@ def _with_usual_keys(schema: Schema, *keys: str) -> Schema:
     return replace(
         schema, time=schema.time or free.get("time", ""), site=schema.site or free.get("site", "")
     )
-
-
-def _places_within_sites(sample: Batch) -> Integers:
-    sites = site_numbers(sample)
-    order = np.argsort(sites, kind="stable")
-    return (np.arange(len(sites)) - np.searchsorted(sites[order], sites[order]))[np.argsort(order)]
 
 
 def _check_one_series_per_site(sample: Batch) -> None:

@@ -71,6 +71,12 @@ def site_numbers(batch: Batch) -> Integers:
     return np.unique(batch.row_sites(), return_inverse=True)[1]
 
 
+def places_within(sites: Integers) -> Integers:
+    """For each row, how many earlier rows its site has."""
+    order = np.argsort(sites, kind="stable")
+    return (np.arange(len(sites)) - np.searchsorted(sites[order], sites[order]))[np.argsort(order)]
+
+
 def _typical_spacing(sample: Batch) -> float:
     """The median time from one reading to the next at the same site."""
     times = np.zeros(len(sample)) if sample.times is None else sample.times

@@ -23,11 +23,13 @@ def synthetic_examples(horizon: Horizon, inputs: int, rng: np.random.Generator) 
     for _ in range(_SERIES):
         starts = rng.integers(horizon.steps, horizon.steps + week, (_ORIGINS_EACH, 1))
         target = _series(length, horizon.day, rng)
-        others = [_series(length, horizon.day, rng) for _ in range(inputs)]
+        others = np.reshape(
+            [_series(length, horizon.day, rng) for _ in range(inputs)], (-1, length)
+        )
         window = target[starts + np.arange(horizon.target_reach)]
         window[:5, 3 * round(horizon.day) + 16 :] = np.nan  # as at a site that is new
         origins = horizon.origins(
-            window, [each[starts + np.arange(horizon.input_reach)] for each in others]
+            window, others[:, starts + np.arange(horizon.input_reach)].swapaxes(0, 1)
         )
         outcomes = target[starts[:, 0] - horizon.steps]
         batches.append(Batch(origins.features, horizon.labels(origins, outcomes)))

@@ -27,10 +27,10 @@ WARM_UP = 64
 _WAIT_SHARE, _LONGEST_WAIT = 0.05, 96
 _KEPT = int(_WINDOWS[-1]) + _LONGEST_WAIT + _BLOCK
 # From a score of 1 to this, a reading's weight falls to nothing.
-_UNLEARNED_SCORE = 1.7
+_UNLEARNED_SCORE = 1.3
 
 # By window, in deviations. Each moves at its rate until its share of readings alarm.
-_THRESHOLDS = np.array([4.5, 4.5, 5.0])
+_THRESHOLDS = np.array([4.5, 5.5, 5.5])
 _THRESHOLD_RATES = np.array([0.05, 0.01, 0.0])
 _ALARM_SHARES = np.array([0.004, 0.0005, 0.0])
 _LOWEST_THRESHOLD = 2.5
@@ -38,7 +38,7 @@ _LOWEST_THRESHOLD = 2.5
 _MOST_COUNTED_ALARMS, _LONGEST_FALSE_ALARM = 3, 32
 
 _LEAST_VARIANCE = 1e-10
-_SHRINKAGE = 0.02
+_SHRINKAGE = 0.008
 # An input that has wandered through a young site's life has shown only part of its range.
 _WANDER_INFLATION, _YOUTH = 20.0, 400
 _SHORTEST_STUCK_RUN, _STUCK_FACTOR = 16, 4.0
@@ -72,6 +72,7 @@ class Normal:
     thresholds: Floats
     bounds: Floats  # (2, inputs): beyond these a reading is a spike
     extremes: Floats  # (2, inputs): the lowest and highest readings learned
+    rests: Floats  # (inputs,): how many of those were at an extreme
     runs: Floats  # (inputs,)
     longest_runs: Floats  # (2, inputs): normal runs of one value, up to the block's start and since
     weight: float = 0.0  # of the readings learned
@@ -97,6 +98,7 @@ class Normal:
             thresholds=_THRESHOLDS.copy(),
             bounds=unbounded,
             extremes=-unbounded,
+            rests=np.zeros(inputs),
             runs=np.zeros(inputs),
             longest_runs=np.zeros((2, inputs)),
         )
@@ -117,8 +119,11 @@ class Normal:
         if fleet:
             mean, precision = fleet.mean, _invert(fleet.covariance[None].repeat(len(_WINDOWS), 0))
         filled = _fill_gaps(rows, mean, precision[0]) if is_warm else self._carry_forward(rows)
-        departures = self._window_means(np.concatenate([self.recent, filled]), len(rows)) - mean
-        departures[0] = filled - mean  # a spike counts in full, though only once
+        readings = np.concatenate([self.recent, filled]) - mean
+        # A spike counts in full, but only once.
+        is_spike = (readings < self.bounds[0] - mean) | (readings > self.bounds[1] - mean)
+        departures = _window_means(np.where(is_spike, 0.0, readings), len(rows))
+        departures[0] = readings[len(self.recent) :]
         # Not a matrix product, whose rounding depends on the number of rows.
         gradients = (departures[..., None] * precision[:, None]).sum(axis=2)
         residuals = np.abs(gradients) / np.sqrt(precision.diagonal(axis1=1, axis2=2))[:, None]
@@ -198,7 +203,7 @@ class Normal:
         low, high = np.quantile(self.recent, [0.05, 0.95], axis=0, method="nearest")
         self.bounds = np.array([low - 3 * (high - low), high + 3 * (high - low)])
         if self.readings > WARM_UP:
-            reach = _SPIKE_DEVIATIONS * np.sqrt(self._variances(0))
+            reach = _SPIKE_DEVIATIONS * np.sqrt(self._variances()[0])
             np.minimum(self.bounds[0], self.mean - reach, out=self.bounds[0])
             np.maximum(self.bounds[1], self.mean + reach, out=self.bounds[1])
 
@@ -221,7 +226,9 @@ class Normal:
         return np.maximum(trust[:-wait], 0.1) * trust[-wait:].mean()
 
     def _learn(self, weights: Floats) -> None:
-        means = self._window_means(self.recent, self.unlearned)[:, : len(weights)]
+        readings = self.recent.clip(*self.bounds)
+        means = _window_means(readings, self.unlearned)[:, : len(weights)]
+        trusted = readings[-self.unlearned :][: len(weights)][weights > 0.5]
         self.unlearned -= len(weights)
         if not weights.any():
             return
@@ -231,29 +238,27 @@ class Normal:
         departures = means - self.mean
         kept = self.scatter + earlier * np.outer(shift, shift) if earlier else 0.0
         self.scatter = kept + (departures.transpose(0, 2, 1) * weights) @ departures
-        learned = np.concatenate([means[0][weights > 0.5], self.extremes[:1], self.extremes[1:]])
-        finite = np.where(np.isfinite(learned), learned, self.mean)
-        self.extremes = np.array([finite.min(axis=0), finite.max(axis=0)])
+        self.extremes[0] = np.vstack([self.extremes[0], trusted]).min(axis=0)
+        self.extremes[1] = np.vstack([self.extremes[1], trusted]).max(axis=0)
+        self.rests = self.rests * bool(earlier) + self._is_resting(trusted).sum(axis=0)
 
     def _covariances(self) -> Floats:
         """What each window's mean is expected to do, which is more than it has done so far."""
-        single, slow = self._variances(0), self._variances(-1)
+        variances = self._variances()
+        single, slow = variances[0], variances[-1]
         wander = slow * np.minimum(slow / single, 1) * min(1, _YOUTH / self.weight) ** 4
         wander *= min(self.readings / self.weight, 3) ** 3  # it wanders on while none is learned
         share = _WINDOWS[:, None] / self.weight
         added = _WANDER_INFLATION * wander + 3 * single * (share**2 + 0.02 * share)
+        # An input that mostly rests is judged by its spread while it is active.
+        resting = (2 * self.rests / self.weight - 1).clip(0, 0.999)
+        added += resting / (1 - resting) * variances
         return self.scatter / self.weight + added[:, :, None] * np.eye(len(single))
 
-    def _variances(self, window: int) -> Floats:
-        return self.scatter[window].diagonal() / self.weight + _LEAST_VARIANCE
-
-    def _window_means(self, readings: Floats, last: int) -> Floats:
-        """(windows, last, inputs): the means that end at each of the last readings."""
-        sums = np.zeros((len(readings) + 1, readings.shape[1]))
-        np.cumsum(readings.clip(*self.bounds), axis=0, out=sums[1:])
-        ends = np.arange(len(sums) - last, len(sums))
-        starts = np.maximum(ends - _WINDOWS[:, None], 0)
-        return (sums[ends] - sums[starts]) / (ends - starts)[..., None]
+    def _variances(
+        self,
+    ) -> Floats:
+        return self.scatter.diagonal(axis1=1, axis2=2) / self.weight + _LEAST_VARIANCE
 
     def _carry_forward(self, rows: Floats) -> Floats:
         filled = np.concatenate([self.recent[-1:] if len(self.recent) else [self.mean], rows])
@@ -270,9 +275,20 @@ class Normal:
         return np.maximum(_STUCK_FACTOR * self.longest_runs[0], _SHORTEST_STUCK_RUN)
 
     def _stuck_score_per_reading(self, rows: Floats) -> Floats:
-        # Rain, sunlight and switches rest at one end of their range for any length of time.
-        is_resting = (rows == self.extremes[:, None]).any(axis=0)
-        return ~is_resting / self._stuck_runs()
+        return ~self._is_resting(rows) / self._stuck_runs()
+
+    def _is_resting(self, rows: Floats) -> Mask:
+        """Rain, sunlight and switches rest at one end of their range for any length of time."""
+        return (rows[:, None] == self.extremes).sum(axis=1) > 0
+
+
+def _window_means(readings: Floats, last: int) -> Floats:
+    """(windows, last, inputs): the means that end at each of the last readings."""
+    sums = np.zeros((len(readings) + 1, readings.shape[1]))
+    np.cumsum(readings, axis=0, out=sums[1:])
+    ends = np.arange(len(sums) - last, len(sums))
+    starts = np.maximum(ends - _WINDOWS[:, None], 0)
+    return (sums[ends] - sums[starts]) / (ends - starts)[..., None]
 
 
 def _invert(covariances: Floats) -> Floats:

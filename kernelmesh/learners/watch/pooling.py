@@ -12,8 +12,9 @@ import numpy as np
 from kernelmesh.arrays import Integers
 from kernelmesh.learners.base import Pooling, Standing
 from kernelmesh.learners.watch.normal import Gaussian
+from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.model.file import Model
-from kernelmesh.wire.update import Contribution, Increment, Layout
+from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment, Layout
 
 _UNITS_PER_SPREAD = 1024
 _UNITS_PER_OCTAVE, _MOST_OCTAVES = 16, 30
@@ -112,4 +113,6 @@ def is_event(alarming: int, sites: int) -> bool:
 
 
 def _figures(contribution: Contribution) -> Figures:
-    return Figures(*(max(0, figure) for figure in contribution.figures))
+    return Figures(
+        *(min(max(0, figure), MAX_MAGNITUDE // MAX_ORIGINS) for figure in contribution.figures)
+    )

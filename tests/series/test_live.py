@@ -1,0 +1,87 @@
+"""The jobs on real processes."""
+
+import json
+import urllib.request
+
+import numpy as np
+import pytest
+
+from kernelmesh.client import Client
+from kernelmesh.errors import InputError
+from kernelmesh.sim.ports import free_address
+from tests.series.fleets import building, forecast_model, node_of, pump, served, watch_model
+from tests.support.fleet import eventually, kernelmesh
+
+
+def records(batch, names):
+    columns = {**dict(zip(names, batch.inputs.T, strict=True)), "site": batch.sites}
+    return columns if batch.times is None else columns | {"kwh": batch.labels, "time": batch.times}
+
+
+def post(address, path, body):
+    request = urllib.request.Request(
+        f"http://{address}{path}", json.dumps(body).encode(), {"Content-Type": "application/json"}
+    )
+    with urllib.request.urlopen(request, timeout=60) as reply:
+        return json.load(reply)
+
+
+def test_a_forecasting_node_keeps_its_histories_through_a_kill(fleet):
+    model, http = forecast_model("2h", "24h"), free_address()
+    fleet.use_model(model)
+    centre = fleet.add("fusion")
+    node = fleet.add("a", "--http", http, fusion=centre)
+    batch = building(10, site="north")
+    with Client(node.address) as client:
+        assert client.learn(records(batch[:-1], ["weather"])).learned == len(batch) - 1
+        node.kill()
+        node.start()
+        [forecast] = client.predict(records(batch[-1:], ["weather"]))
+    expected = served(node_of(model), batch).values[-1]
+    assert [each.value for each in forecast.outputs.values()] == pytest.approx(expected, abs=0.5)
+    assert forecast.warnings == ()
+    eventually(lambda: centre.status().origins == 1)
+
+    reading = {"site": "North", "time": batch.times[-1], "kwh": batch.labels[-1], "weather": 0}
+    answer = post(http, "/v1/predict", reading)
+    parts = [f"{part}_{at}" for at in ("2h", "24h") for part in ("prediction", "lower", "upper")]
+    assert list(answer) == [*parts, "warnings"]
+    assert answer["lower_24h"] < expected[1] < answer["upper_24h"]
+    assert post(http, "/v1/predict", {"site": "new", "weather": 1})["prediction_2h"] is None
+
+    with Client(node.address) as client:
+        # With no time, readings fall in the step of their arrival, and are averaged.
+        client.learn([{"site": "untimed", "kwh": 4}])
+        assert client.predict_one({"site": "untimed", "kwh": 6}).value == pytest.approx(5)
+        with pytest.raises(InputError, match="'time' is 'soon', which is not a time"):
+            client.learn({"time": "soon", "kwh": 1})
+        with pytest.raises(InputError, match="does not watch"):
+            client.accept()
+
+
+def test_an_alarm_and_its_acceptance_both_outlive_a_kill(fleet, tmp_path):
+    fleet.use_model(watch_model())
+    node, names = fleet.add("a"), watch_model().schema.names
+    broken = pump(200, seed=1, site="west")
+    broken.inputs[:, 1] /= 2
+    with Client(node.address) as client:
+        client.learn(records(pump(300, site="west"), names))
+        *_, last = client.learn(records(broken[:40], names), predict=True).predictions
+        assert (last.alarm, last.input, last.value > 1) == (True, "pressure", True)
+        node.kill()
+        node.start()
+        assert "alarms at west (pressure)" in node.status().problems[0]
+        assert node.metric("kernelmesh_alarming_sites", part="pressure") == 1
+
+        (tmp_path / "row.csv").write_text("site,flow,pressure,current\nwest,30,1,5\n")
+        header, row = kernelmesh(
+            "predict", tmp_path / "row.csv", "--node", node.address
+        ).stdout.split()
+        assert (header, row.split(",")[1:3]) == ("score,alarm,input,warnings", ["1", "pressure"])
+
+        assert "at 'west'" in kernelmesh("accept", "--node", node.address).stdout
+        node.kill()
+        node.start()
+        later = client.learn(records(broken[40:], names), predict=True).predictions
+    assert np.mean([each.alarm for each in later]) < 0.03
+    assert node.metric("kernelmesh_alarming_sites") == 0

@@ -1,0 +1,160 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from kernelmesh.errors import InputError
+from kernelmesh.learners.base import Doubt
+from kernelmesh.learners.registry import live_method
+from kernelmesh.learners.watch.pooling import WatchPooling
+from kernelmesh.schema.batch import Batch
+from kernelmesh.sim.network import Network
+from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution
+from tests.series.fleets import interleaved, node_of, pump, restored, served, watch_model
+
+ONSET, FORTNIGHT = 1200, 14 * 24
+FAULTS = {
+    "offset": lambda x: x + 2 * x.std(),
+    "gain": lambda x: x / 2,
+    "stuck": lambda x: np.full(len(x), x.mean()),
+    "drift": lambda x: x + 2 * x.std() * np.arange(len(x)) / FORTNIGHT,
+}
+
+
+def faulty(batch, fault, onset=0):
+    """With a fault in `pressure`."""
+    inputs = batch.inputs.copy()
+    inputs[onset:, 1] = FAULTS[fault](inputs[onset:, 1])
+    return replace(batch, inputs=inputs)
+
+
+def gauges(node):
+    return {(name, label): value for name, label, value in node.job.gauges()}
+
+
+@pytest.fixture(scope="module")
+def settled():
+    node = node_of(watch_model())
+    served(node, pump(ONSET))
+    return node
+
+
+@pytest.mark.parametrize("tails", [1000, 3])
+def test_about_one_normal_reading_in_a_hundred_alarms(tails):
+    batch = pump(8000)
+    noise = np.random.default_rng(1).standard_t(tails, batch.inputs.shape) * [4, 0.1, 0.5]
+    scores = served(node_of(watch_model()), replace(batch, inputs=batch.inputs + noise)).values
+    assert 0.003 < np.mean(scores[2000:] > 1) < 0.02
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_is_blamed_on_its_input_and_still_flagged_two_weeks_later(settled, fault):
+    node = restored(settled)
+    estimate = served(node, faulty(pump(2 * FORTNIGHT, seed=1), fault))
+    assert (estimate.values[FORTNIGHT if fault == "drift" else 24 :] > 1).all()
+    assert (estimate.culprits[FORTNIGHT:] == 1).all()
+    assert gauges(node)["alarming_sites", "pressure"] == 1
+
+
+def test_a_mended_fault_stops_alarming(settled):
+    node = restored(settled)
+    served(node, faulty(pump(FORTNIGHT, seed=1), "offset"))
+    assert np.mean(served(node, pump(FORTNIGHT, seed=2)).values[48:] > 1) < 0.03
+    assert node.problems == []
+
+
+def test_a_spike_alarms_once(settled):
+    batch = pump(200, seed=1)
+    batch.inputs[20, 2] = 1e30
+    estimate = served(restored(settled), batch)
+    assert (estimate.values[20] > 1, estimate.culprits[20]) == (True, 2)
+    assert np.count_nonzero(estimate.values > 1) < 4
+
+
+def test_a_missing_input_is_no_alarm_and_hides_no_fault_in_another(settled):
+    batch = faulty(pump(400, seed=1), "offset", onset=300)
+    batch.inputs[:, 0] = np.nan
+    estimate = served(restored(settled), batch)
+    assert np.mean(estimate.values[:300] > 1) < 0.03 and (estimate.values[324:] > 1).all()
+    assert estimate.doubts[0] == (Doubt("missing", "flow"),)
+
+
+def test_rain_is_neither_stuck_when_it_stops_nor_a_fault_when_it_comes():
+    batch, hours = pump(3000), np.arange(3000)
+    is_raining = hours % 300 < 20
+    batch.inputs[:, 2] = is_raining * np.random.default_rng(0).exponential(size=3000)
+    estimate = served(node_of(watch_model()), batch)[1000:]
+    assert np.mean((estimate.values > 1) & (estimate.culprits == 2)) < 0.005
+
+
+@pytest.mark.parametrize("fault", ["gain", "stuck"])
+def test_an_accepted_change_is_normal_and_the_next_is_not(settled, fault):
+    node, batch = restored(settled), faulty(pump(1000, seed=1), fault)
+    served(node, batch[:100])
+    assert "a fault: alarms at this device (pressure)" in node.problems[0]
+    assert (node.accept(None, 0.0), node.accept(None, 0.0), node.problems) == ([""], [], [])
+    assert np.mean(served(node, batch[100:]).values > 1) < 0.03
+    assert (served(node, pump(50, seed=2)).values[3:] > 1).all()
+    with pytest.raises(InputError, match="no reading from the site 'roof'"):
+        node.accept("Roof", 0.0)
+
+
+def test_the_cut_into_batches_a_restart_and_the_future_change_nothing():
+    batch = interleaved(pump(150, 1, "a"), faulty(pump(150, 2, "b"), "gain", 120))
+    whole = served(node_of(watch_model()), batch)
+    node = node_of(watch_model())
+    served(node, batch[:101], size=7)
+    node = restored(node)
+    assert node.predict_batch(batch[101:102]).values == whole.values[101]
+    later = served(node, batch[101:280], size=1)
+    np.testing.assert_array_equal(later.values, whole.values[101:280])
+    assert later.doubts.tolist() == whole.doubts[101:280].tolist()
+
+
+@pytest.mark.parametrize("topology", ["mesh", "fusion"])
+def test_a_fleet_tells_a_fault_from_an_event_and_gives_a_newcomer_its_normal(topology):
+    network = Network(watch_model(), live_method("watch"), 4, topology)
+    *nodes, newcomer = network.nodes
+
+    def feed(node, batch):
+        estimate = node.learn(batch, network.now).estimate
+        network.settle()
+        return estimate
+
+    for seed, node in enumerate(nodes):
+        feed(node, pump(300, seed))
+    broken = faulty(pump(30, seed=7), "gain")
+    assert (newcomer.predict_batch(broken).values > 1).all()
+    assert (newcomer.predict_batch(pump(30, seed=7)).values < 1).all()
+    alone = node_of(watch_model()).predict_batch(broken)
+    assert (alone.values.max(), alone.doubts[0]) == (0, (Doubt("warming_up"),))
+
+    assert feed(nodes[0], broken).doubts[-1] == ()
+    assert nodes[0].problems[0].startswith("a fault")
+    assert gauges(nodes[2])["fleet_event", ""] == 0
+    feed(nodes[1], broken[:10])
+    assert feed(nodes[1], broken[10:]).doubts[-1] == (Doubt("event"),)
+    assert nodes[0].problems[0].startswith("an event")
+    assert gauges(nodes[2])["fleet_event", ""] == 1
+
+
+@given(arrays(np.int64, (2, 13), elements=st.integers(-MAX_MAGNITUDE, MAX_MAGNITUDE)))
+@pytest.mark.filterwarnings("error")
+def test_any_contributions_give_finite_scores(numbers):
+    pooling, watch = WatchPooling(watch_model()), node_of(watch_model()).learner
+    contributions = tuple(Contribution(tuple(each[:4].tolist()), each[4:]) for each in numbers)
+    watch.follow(pooling.pool(contributions))
+    assert np.isfinite(watch.predict(pump(2).inputs).values).all()
+    if increment := pooling.summarise(contributions, pooling.layout.empty):
+        pooling.layout.advance(1, pooling.layout.empty, increment)
+
+
+@given(arrays(float, (30, 3), elements=st.floats(allow_infinity=False) | st.just(np.nan)))
+@pytest.mark.filterwarnings("error")
+def test_any_readings_give_finite_scores(inputs):
+    wild = Batch(inputs, np.full(30, np.nan))
+    batch = Batch.join([wild, pump(50), wild, pump(20)])
+    assert np.isfinite(served(node_of(watch_model()), batch).values).all()
