@@ -11,14 +11,15 @@ from kernelmesh.cli.display import progress_bar
 from kernelmesh.cli.experiment import (
     describe,
     experiment_options,
-    format_error,
     load_experiment,
-    print_results,
 )
+from kernelmesh.cli.job_options import method_for
 from kernelmesh.cli.model_options import live_method_option
+from kernelmesh.cli.results import format_error, print_results
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
+from kernelmesh.series.planning import Plan
 from kernelmesh.service.process import require_posix
 from kernelmesh.sim.live import LiveResult, run_live
 from kernelmesh.sim.stream import Stream
@@ -33,16 +34,22 @@ _MAX_NODES = 250
 @experiment_options
 @live_method_option
 def command(
-    method: str, settings: dict[str, str], topology: str, as_json: bool, **options: Any
+    targets: tuple[str, ...],
+    plan: Plan,
+    method: str,
+    settings: dict[str, str],
+    topology: str,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Start a fleet of real node processes on this machine, and feed it the rows of DATA.
 
     Without DATA, the rows come from a simulated field of sensors. Nothing is left behind.
     """
     require_posix("demo, unlike simulate,")
-    chosen = live_method(method)
+    chosen = live_method(method_for(plan, method))
     contenders.check(chosen, settings, topology)
-    experiment = load_experiment(**options)
+    experiment = load_experiment(target=targets, plan=plan, **options)
     stream = experiment.stream
     if stream.nodes > _MAX_NODES:
         raise InputError(f"demo starts at most {_MAX_NODES} nodes; use `kernelmesh simulate`")
@@ -77,8 +84,11 @@ def _run(stream: Stream, method: Method, settings: dict[str, str], topology: str
         show(0, f"starting {stream.nodes} nodes")
 
         def after_round(dealt: int, statuses: list[Status]) -> None:
-            error = format_error(sum(status.loss for status in statuses) / dealt, stream)
             bits = sum(status.payload_bits for status in statuses) / dealt
-            show(dealt, f"error {error}, {bits:,.1f} bits per sample")
+            words, labels = f"{bits:,.1f} bits per sample", sum(each.samples for each in statuses)
+            if labels and stream.schema.has_one_prediction:
+                error = sum(status.loss for status in statuses) / labels
+                words = f"error {format_error(error, stream)}, {words}"
+            show(dealt, words)
 
         return asyncio.run(run_live(stream, method, model, topology, after_round))

@@ -7,9 +7,11 @@ from typing import Any
 import click
 
 from kernelmesh.cli.display import progress_bar
-from kernelmesh.cli.experiment import describe, experiment_options, load_experiment, print_results
+from kernelmesh.cli.experiment import describe, experiment_options, load_experiment
 from kernelmesh.cli.plot_option import plot_option
+from kernelmesh.cli.results import print_results, write_predictions
 from kernelmesh.learners.registry import DEFAULT_METHOD
+from kernelmesh.series.planning import Plan
 from kernelmesh.sim import plots
 from kernelmesh.sim.simulator import DEFAULT_INTERVAL_S
 from kernelmesh_research import contenders
@@ -34,12 +36,21 @@ from kernelmesh_research import contenders
     metavar="SECONDS",
     help="Virtual time between a node's samples. It matters with --set bytes_per_hour.",
 )
+@click.option(
+    "--predictions",
+    type=click.Path(dir_okay=False, writable=True, path_type=Path),
+    metavar="OUT.csv",
+    help="Write all that was served. Rows without a label are then dealt too.",
+)
 @plot_option("error against samples and against bits")
 def command(
     methods: tuple[str, ...],
     settings: dict[str, str],
     topology: str,
     interval: float,
+    targets: tuple[str, ...],
+    plan: Plan,
+    predictions: Path | None,
     plot: Path | None,
     as_json: bool,
     **options: Any,
@@ -54,10 +65,14 @@ def command(
       kernelmesh simulate readings.csv --target no2 --method consensus,omkl,local
     """
     names = dict.fromkeys(name.strip() for each in methods for name in each.split(","))
-    settings_of = _share_out(settings, list(names))
+    settings_of = _share_out(settings, list(names), plan.watch)
     for name in names:
-        contenders.check(contenders.method_named(name), settings_of[name], topology)
-    experiment = load_experiment(**options)
+        contenders.check(contenders.method_named(name, plan.watch), settings_of[name], topology)
+    if plot and (plan.is_series or len(targets) > 1):
+        raise click.UsageError("--plot draws the error of one target; try --predictions")
+    if predictions:
+        _check_output(predictions, options["data"], len(names))
+    experiment = load_experiment(target=targets, plan=plan, every_row=bool(predictions), **options)
     results = {}
     for name in names:
         with progress_bar(len(experiment.stream.batch)) as show:
@@ -69,6 +84,8 @@ def command(
                 interval,
                 lambda dealt, _, name=name: show(dealt, name),  # type: ignore[misc]
             )
+    if predictions:
+        write_predictions(predictions, results[next(iter(names))], experiment.file_rows)
     if as_json:
         summaries = {name: result.summary(experiment.skipped) for name, result in results.items()}
         click.echo(json.dumps(summaries if len(names) > 1 else summaries.popitem()[1]))
@@ -79,9 +96,20 @@ def command(
         plots.plot_results(list(results.values()), plot)
 
 
-def _share_out(settings: dict[str, str], names: list[str]) -> dict[str, dict[str, str]]:
+def _check_output(path: Path, data: Path | None, methods: int) -> None:
+    if methods > 1:
+        raise click.UsageError("--predictions takes one --method")
+    if not path.parent.is_dir():
+        raise click.UsageError(f"--predictions: there is no directory {path.parent}")
+    if data and path.exists() and path.samefile(data):
+        raise click.UsageError(f"{path} is the data; give --predictions another name")
+
+
+def _share_out(
+    settings: dict[str, str], names: list[str], watching: bool
+) -> dict[str, dict[str, str]]:
     """Give each method the settings that it has. One that none has goes to all, to be refused."""
-    kinds = {name: contenders.method_named(name).settings for name in names}
+    kinds = {name: contenders.method_named(name, watching).settings for name in names}
     known = {key for kind in kinds.values() for key in kind.__struct_fields__}
     shares = {}
     for name, kind in kinds.items():

@@ -4,12 +4,11 @@ import asyncio
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from kernelmesh.errors import KernelmeshError
 from kernelmesh.learners.base import Estimate, Method
 from kernelmesh.model.file import Model
 from kernelmesh.schema.batch import Batch
+from kernelmesh.service.transports.messages import unpack_estimate
 from kernelmesh.sim.fleet import LocalFleet, local_fleet
 from kernelmesh.sim.result import Result
 from kernelmesh.sim.stream import Stream
@@ -43,12 +42,12 @@ async def _feed(
     result = Result(method.name, stream)
     calls = [node.stub.LearnStream() for node in fleet.nodes]
     before, dealt = await fleet.wait_until_delivered(), 0
-    for turns in stream.rounds(method.lockstep):
-        asked = [_learn(calls[owner], stream.batch[rows]) for owner, rows in turns]
+    for messages in stream.messages(method.lockstep):
+        asked = [_learn(calls[each.owner], each.batch) for each in messages]
         first = dealt
-        for (_, rows), estimate in zip(turns, await asyncio.gather(*asked), strict=True):
-            result.record(rows, estimate)
-            dealt += len(rows)
+        for message, estimate in zip(messages, await asyncio.gather(*asked), strict=True):
+            result.record(message.rows, estimate[message.places])
+            dealt += len(message.rows)
         statuses = await fleet.wait_until_delivered()
         result.bits_so_far[first:dealt] = sum(status.payload_bits for status in statuses)
         after_round(dealt, statuses)
@@ -65,7 +64,6 @@ async def _feed(
 async def _learn(call: Any, batch: Batch) -> Estimate:
     await call.write(Samples(packed=batch.pack(), return_predictions=True))
     receipt = await call.read()
-    if not receipt or receipt.learned != len(batch):
-        raise KernelmeshError("a node did not learn all of the rows that it was sent")
-    predictions = receipt.predictions
-    return Estimate(np.array(predictions.values), np.array(predictions.shared_values))
+    if not receipt or receipt.accepted != len(batch):
+        raise KernelmeshError("a node did not take all of the rows that it was sent")
+    return unpack_estimate(receipt.predictions)

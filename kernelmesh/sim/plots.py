@@ -76,8 +76,8 @@ def plot_results(results: Sequence[Result], path: Path) -> None:
 
 def _draw_result(result: Result, by_samples: "Axes", by_bits: "Axes") -> None:
     losses = result.losses() * (100 if result.stream.schema.classes else 1)
-    # The rows of a node that was stopped were never predicted.
-    scored = ~np.isnan(result.values)
+    # The rows of a node that was stopped were never predicted, and some rows have no label.
+    scored = ~np.isnan(result.values + result.stream.batch.labels)
     errors = np.cumsum(np.where(scored, losses, 0)) / np.maximum(1, np.cumsum(scored))
     last = len(errors) - 1
     rows = np.unique(np.linspace(_FIRST_SHARE * last, last, _POINTS).astype(int))

@@ -4,7 +4,6 @@ import time
 from collections.abc import Callable, Mapping
 
 from kernelmesh.learners.base import Method
-from kernelmesh.schema.batch import Batch
 from kernelmesh.sim.network import Network
 from kernelmesh.sim.result import Result
 from kernelmesh.sim.stream import Stream
@@ -27,17 +26,15 @@ def simulate(
     model = stream.build_model(method, options or {})
     network = Network(model, method, stream.nodes, topology, stream.positions)
     result = Result(method.name, stream)
-    inputs, labels = stream.batch.inputs, stream.batch.labels
     started, start_s, dealt = time.process_time(), network.now, 0
-    for turns in stream.rounds(method.lockstep):
+    for messages in stream.messages(method.lockstep):
         first = dealt
-        dealt += sum(len(rows) for _, rows in turns)
+        dealt += sum(len(each.rows) for each in messages)
         network.run_for(max(0.0, start_s + interval_s * dealt / stream.nodes - network.now))
-        for owner, rows in turns:
+        for owner, batch, rows, places in messages:
             node = network.nodes[owner]
             if node not in network.stopped:
-                batch = Batch(inputs.take(rows, axis=0), labels[rows])
-                result.record(rows, node.learn(batch, network.now).estimate)
+                result.record(rows, node.learn(batch, network.now).estimate[places])
         network.run_for(_EXCHANGE_S)
         result.bits_so_far[first:dealt] = network.payload_bits()
         if after_round:

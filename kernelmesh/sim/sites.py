@@ -1,6 +1,7 @@
 """Rows that say where they were taken. Each site becomes a node."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -26,6 +27,11 @@ class Sites:
             )
         numbers = {name: number for number, name in enumerate(self.names)}
         self.of_rows = np.array([numbers[folded[cell]] for cell in cells])
+
+    def numbers(self, names: Sequence[str]) -> list[int]:
+        if unknown := [name for name in names if fold(name) not in self.names]:
+            raise InputError(f"no site is {show_all(unknown)}; there are {show_all(self.names)}")
+        return [self.names.index(fold(name)) for name in names]
 
     def positions(self, latitude: str, longitude: str) -> tuple[tuple[float, float], ...]:
         return tuple(map(check_position, self._degrees(latitude), self._degrees(longitude)))

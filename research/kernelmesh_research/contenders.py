@@ -8,8 +8,9 @@ import numpy as np
 
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method
-from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, live_method
+from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS, WATCH_METHOD, live_method
 from kernelmesh.learners.settings import parse_settings
+from kernelmesh.schema.schema import Job
 from kernelmesh.sim.network import Network
 from kernelmesh.sim.result import Result
 from kernelmesh.sim.simulator import DEFAULT_INTERVAL_S, simulate
@@ -21,7 +22,11 @@ _UNLINKED = ("local", "last-label")
 CONTENDERS = (*LIVE_METHODS, *_RIVALS, *_YARDSTICKS)
 
 
-def method_named(name: str) -> Method:
+def method_named(name: str, watching: bool = False) -> Method:
+    if watching:
+        if name not in (DEFAULT_METHOD, WATCH_METHOD, "local"):
+            raise InputError("--watch has a method of its own; compare it only with `local`")
+        return replace(live_method(WATCH_METHOD), name="local" if name == "local" else WATCH_METHOD)
     if name not in CONTENDERS:
         raise InputError(f"unknown method {name!r}; choose from {', '.join(CONTENDERS)}")
     if name in LIVE_METHODS:
@@ -48,9 +53,9 @@ def run(
     after_round: Callable[[int, Network], None] | None = None,
 ) -> Result:
     """The yardsticks ignore `topology`, and `after_round` sees `pooled` as a fleet of one node."""
-    method = method_named(name)
+    method = method_named(name, stream.schema.job == Job.WATCH)
     if name == "pooled":
-        gathered = Stream(stream.schema, stream.batch, np.zeros_like(stream.owners), 1)
+        gathered = replace(stream, owners=np.zeros_like(stream.owners), nodes=1, positions=())
         result = simulate(gathered, method, options, None, interval_s, after_round)
         result.stream, result.messages = stream, len(stream.batch)
     elif name in _UNLINKED:
