@@ -23,7 +23,7 @@ class Reading(NamedTuple):
 def soak(fleet, samples, readings):
     nodes = []
     for name in "abc":
-        nodes.append(fleet.add(name, peers=nodes[-1:]))
+        nodes.append(fleet.add(name, "--archive-mb", 5, peers=nodes[-1:]))
     unseen, turn = make_batch(2000, seed=0), 0
     for reading in range(1, readings + 1):
         disk = 0.0

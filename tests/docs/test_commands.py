@@ -16,6 +16,7 @@ PAGE = page("reference/commands.md")
 SHED, ROOF = command_examples("The services")
 (FEED,) = command_examples("`feed` and `predict`")
 (STATUS,) = command_examples("`status`")
+(BACKUP,) = command_examples("`backup` and `restore`")
 (RETIRE,) = command_examples("`retire`")
 
 
@@ -58,6 +59,7 @@ def test_a_file_and_a_pipe_are_fed_and_a_file_is_predicted(reader, tmp_path):
     assert "accepted 200 rows (200 learned), skipped 0" in reader.run(FEED)
     assert len((tmp_path / "predictions.csv").read_text().splitlines()) == 201
     assert reader.status()["samples"] == 201
+    assert "Restored restored." in reader.run(BACKUP)
 
 
 def test_each_enrolled_name_gets_a_directory(reader, tmp_path):
