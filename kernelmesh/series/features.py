@@ -25,12 +25,17 @@ _NOMINAL_DAY_STEPS = 24
 _LONGEST_INPUT_SPAN_STEPS = 96
 # In units of the scale. Beyond it a value is a spike, and says no more than one at the limit.
 _LIMIT = 30.0
+_LEAST_SCALE = 0.05  # as a share of the series' range
+_FEWEST_CHANGES = 8  # from one day to the next, for a scale to learn with
+_MOMENTUM_STEPS = 120
 
 _PROFILES = ("yesterday", "daily", "weekly", "like_weekday", "like_level", "like_shape")
 _OF_TARGET = (
     *("lag_1", "lag_2", "day_mean", "week_mean"),
     *(f"{name}_{part}" for part in ("ahead", "now", "error") for name in _PROFILES),
     *("unusual_ahead", "unusual_now", "weekly_trust", "trusted_ahead", "trusted_now"),
+    *(f"{name}_{part}" for part in ("pace", "swing", "still") for name in ("daily", "like_shape")),
+    *("surprise_1", "surprise_2", "momentum"),
 )
 _OF_INPUT = ("step_change", "day_change", "level")
 
@@ -64,7 +69,8 @@ class Horizon:
         self._same_weekday = int(np.argmax(self._ages % 7 == 0))
         self._recent = np.union1d(np.arange(4), _lags(0, day, max(1.0, day / 12)))
         self._past = np.rint(self._ages[:, None] * day).astype(int) + np.r_[-steps, self._recent]
-        self._fortnight = _lags(0, 14 * day, max(1.0, day / 12))
+        # A sample of the fortnight, which comes to every time of day in turn.
+        self._fortnight = _lags(0, 14 * day, max(1.0, day / 11.3))
         self._span = min(round(day), _LONGEST_INPUT_SPAN_STEPS)
         self.target_reach = min(int(self._past.max()) + 2, _LONGEST_REACH_STEPS)
         self.input_reach = max(self._span, _NOMINAL_DAY_STEPS) + 1
@@ -76,9 +82,13 @@ class Horizon:
             # The last step is made NaN, and stands for every lag that the window does not reach.
             window = target - level[:, None]
             window[:, -1] = np.nan
-            scale, is_seasoned = self._scale(window)
-            window = (window / scale[:, None]).astype(np.float32)
-            parts = [self._of_target(window), self._of_inputs(inputs)]
+            ends = _quantiles(window.take(self._fortnight, axis=1, mode="clip"), 0.02, 0.98)
+            scale, is_seasoned = self._scale(window, ends[1] - ends[0])
+            window, ends = (
+                (window / scale[:, None]).astype(np.float32),
+                (ends / scale).astype(np.float32),
+            )
+            parts = [self._of_target(window, *ends[..., None, None]), self._of_inputs(inputs)]
         features = np.hstack(parts, dtype=float).clip(-_LIMIT, _LIMIT)
         features[np.isnan(features)] = 0.0
         return Origins(features, level, scale, is_seasoned)
@@ -89,25 +99,23 @@ class Horizon:
             labels = ((outcomes - origins.level) / origins.scale).clip(-_LIMIT, _LIMIT)
         return np.where(origins.is_seasoned & (origins.scale > 0), labels, np.nan)
 
-    def _scale(self, window: Floats) -> tuple[Floats, np.typing.NDArray[np.bool_]]:
+    def _scale(self, window: Floats, span: Reals) -> tuple[Floats, np.typing.NDArray[np.bool_]]:
         """The mean change over a day, or until that is known, the mean distance from the level."""
-        changes = np.abs(self._changes(window, round(self.day)))
-        is_seasoned = np.count_nonzero(changes > 0, axis=1) >= 8
+        changes = np.abs(_changes(window, self._fortnight, round(self.day)))
+        is_seasoned = np.count_nonzero(~np.isnan(changes), axis=1) >= _FEWEST_CHANGES
         distances = np.abs(window.take(self._fortnight, axis=1, mode="clip"))
         sizes = np.where(is_seasoned[:, None], changes, distances)
         tamed = _mean(np.minimum(sizes, 3 * _quantiles(np.where(sizes > 0, sizes, np.nan), 0.9).T))
-        return np.where(tamed > 0, tamed, 0.0), is_seasoned
+        # A series that repeats itself exactly, as on a timer, still needs a scale.
+        scale = np.fmax(tamed, _LEAST_SCALE * span)
+        return np.where(scale > 0, scale, 0.0), is_seasoned
 
-    def _changes(self, window: Reals, lag: int) -> Reals:
-        later = window.take(self._fortnight, axis=1, mode="clip")
-        return later - window.take(self._fortnight + lag, axis=1, mode="clip")
-
-    def _of_target(self, window: Reals) -> Reals:
+    def _of_target(self, window: Reals, low: Reals, high: Reals) -> Reals:
+        """Nearly all of the last fortnight lies from `low` to `high`."""
         fortnight = window.take(self._fortnight, axis=1, mode="clip")
         recent = window.take(self._recent, axis=1, mode="clip").clip(-_LIMIT, _LIMIT)
         # (rows, days, times): each past day at the horizon, now, and at the other recent times.
         days = window.take(self._past, axis=1, mode="clip")
-        low, high = _quantiles(fortnight, 0.02, 0.98)[..., None, None]
         days = days.clip(2 * low - high - 3, 2 * high - low + 3)  # so a spike spoils no profile
         weekdays = _mean(days[:, :, :2].reshape(-1, _WEEKS, 7, 2), "rwdt->rdt")
         weights = self._weights(days[:, :, 1:] - recent[:, None], weekdays[:, :, 0])
@@ -117,15 +125,36 @@ class Horizon:
 
         unusual = days[:, 0, :2] - weekdays[:, 0]
         # Near 1 where last week has been a better guide than yesterday, whose error is the scale.
-        weekly_error = _mean(np.abs(self._changes(window, round(7 * self.day))))[:, None]
+        weekly_error = _mean(np.abs(_changes(window, self._fortnight, round(7 * self.day))))[
+            :, None
+        ]
         trust = np.where(np.isnan(weekly_error), 0.3, 1 / (1 + weekly_error**4))
         daily, weekly = profiles[:, 1, :2], profiles[:, 2, :2]
         tamed, per_day = fortnight.clip(-_LIMIT, _LIMIT), len(self._fortnight) // 14
         means = np.stack([_mean(tamed[:, :per_day]), _mean(tamed[:, : 7 * per_day])], axis=1)
         by_profile = [profiles[:, :, 0], profiles[:, :, 1], errors]
-        return np.hstack(
-            [recent[:, 1:3], means, *by_profile, unusual, trust, trust * (weekly - daily)]
-        )
+        of_week = [unusual, trust, trust * (weekly - daily)]
+        of_today = self._of_today(window, recent, profiles[:, [1, 5]])
+        return np.hstack([recent[:, 1:3], means, *by_profile, *of_week, *of_today])
+
+    def _of_today(self, window: Reals, recent: Reals, profiles: Reals) -> list[Reals]:
+        """How far today bears out two profiles. A dull day follows its usual shape only in part."""
+        expected, usual = profiles[:, :, 0] - profiles[:, :, 1], profiles[:, :, 1:]
+        today = recent[:, None]
+        pace = _gain(np.diff(today[..., :4]), np.diff(usual[..., :4]), 0.01)
+        swing = _gain(today - _mean(today)[..., None], usual - _mean(usual)[..., None], 0.1)
+        is_still = recent[:, 1:2] == 0
+        surprises = recent[:, 1:3] - (usual[:, -1, 1:3] - usual[:, -1, :1])
+        # Whether this site's departures from yesterday tend to carry on, or to turn back.
+        turns = np.sign(np.diff(_changes(window, np.arange(_MOMENTUM_STEPS), round(self.day))))
+        momentum = _mean(turns[:, 1:] * turns[:, :-1])[:, None] * surprises[:, :1]
+        return [
+            (pace - 1) * expected,
+            (swing - 1) * expected,
+            is_still * expected,
+            surprises,
+            momentum,
+        ]
 
     def _weights(self, misfits: Reals, weekdays_ahead: Reals) -> Reals:
         """(rows, profiles, days), in the order of _PROFILES.
@@ -162,6 +191,15 @@ class Horizon:
 
 def _lags(start: float, end: float, spacing: float) -> Integers:
     return np.rint(np.arange(start, end - 1e-9, spacing)).astype(int)
+
+
+def _changes(window: Reals, lags: Integers, over: int) -> Reals:
+    return window.take(lags, axis=1, mode="clip") - window.take(lags + over, axis=1, mode="clip")
+
+
+def _gain(actual: Reals, expected: Reals, prior: float) -> Reals:
+    """The slope of one on the other, drawn toward 1."""
+    return ((_mean(actual * expected) + prior) / (_mean(expected**2) + prior)).clip(-0.5, 2.5)
 
 
 def _closeness(misfits: Reals) -> Reals:
