@@ -43,6 +43,18 @@ def test_refused_samples_do_not_each_try_the_checkpoint_that_failed(monkeypatch)
     assert (writer.store.head.last_entry, writer.store.last_entry) == (1, 2)
 
 
+def test_two_callers_that_find_a_checkpoint_due_take_one(monkeypatch):
+    node, taken = make_member(), []
+
+    async def run(writer):
+        await asyncio.gather(writer.checkpoint_if_due(), writer.checkpoint_if_due())
+
+    with closing(Writer(node, Disk().recover(node))) as writer:
+        monkeypatch.setattr(writer.store, "checkpoint", lambda _: taken.append(1) or 0)
+        asyncio.run(run(writer))
+    assert taken == [1]
+
+
 def test_calls_take_turns_to_read_and_a_silent_one_loses_its_turn(monkeypatch):
     async def continuation(_):
         return grpc.unary_unary_rpc_method_handler(None, request_deserializer=bytes)

@@ -4,7 +4,7 @@ import os
 import sqlite3
 import zlib
 from collections.abc import Generator, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -78,7 +78,11 @@ class Database:
 
     @property
     def size(self) -> int:
-        return sum(each.stat().st_size for each in (self.path, self.log_path) if each.exists())
+        size = 0
+        for path in (self.path, self.log_path):
+            with suppress(OSError):  # the log comes and goes
+                size += path.stat().st_size
+        return size
 
     def create(self) -> None:
         with self._using(writable=True) as connection:

@@ -10,6 +10,11 @@ from kernelmesh.member.pending import Key, Waiting
 from kernelmesh.service.storage.database import Database, pack
 
 _BY_IDS = "SELECT sample_id, value FROM waiting WHERE sample_id IN ({})"
+# This reads the two indexes, and not the far larger table.
+_COUNT = """
+    SELECT (SELECT count(*) FROM waiting WHERE sample_id NOT NULL)
+         + (SELECT count(*) FROM waiting WHERE site NOT NULL)
+"""
 _LATEST = """
     SELECT time, value FROM waiting WHERE site = ? AND time BETWEEN ? AND ?
     ORDER BY time DESC LIMIT 1
@@ -52,7 +57,7 @@ class WaitingTable:
     def trim(self, most_rows: int, since_uptime: float) -> int:
         """Delete the oldest that are past either bound. Returns how many of them had an id."""
         run = self._database.run
-        excess = max(0, run("SELECT count(*) FROM waiting")[0][0] - most_rows)
+        excess = max(0, run(_COUNT)[0][0] - most_rows)
         first = "SELECT rowid FROM waiting WHERE uptime >= ? ORDER BY rowid LIMIT 1 OFFSET ?"
         bounds = run(first, since_uptime, 0), run(first, -math.inf, excess)
         kept = max(found[0][0] if found else math.inf for found in bounds)

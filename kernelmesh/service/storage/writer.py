@@ -75,14 +75,14 @@ class Writer:
     async def save_budget(self) -> None:
         await self.write(self.store.save_spent, self._member.replica.save().spent)
 
-    async def checkpoint(self) -> None:
+    async def checkpoint(self, only_if_due: bool = False) -> None:
         # A caller that gives up must not release the lock while the write goes on.
-        await asyncio.shield(self._checkpoint())
+        await asyncio.shield(self._checkpoint(only_if_due))
 
     async def checkpoint_if_due(self) -> None:
         if self._is_due(time.monotonic()):
             with suppress(StorageError):
-                await self.checkpoint()
+                await self.checkpoint(only_if_due=True)
 
     async def copy(self) -> AsyncGenerator[bytes, None]:
         """Yield the database in pieces, with every sample that has a receipt. Intake goes on."""
@@ -101,8 +101,10 @@ class Writer:
         """Wait for a write that is under way."""
         self._thread.shutdown()
 
-    async def _checkpoint(self) -> None:
+    async def _checkpoint(self, only_if_due: bool) -> None:
         async with self.lock:
+            if only_if_due and not self._is_due(time.monotonic()):
+                return  # another was taken while this one waited
             ledger, replica = self._member.ledger, self._member.replica
             saving = ledger.revision, len(ledger.retired), replica.milestones()
             self._tried_at = time.monotonic()
