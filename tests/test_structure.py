@@ -16,7 +16,7 @@ SOURCES = {
 }
 # Each layer may import only from itself and those before it.
 LAYERS = [
-    {"v1", "backoff", "errors", "limits", "arrays", "stateful", "stored"},
+    {"v1", "backoff", "errors", "limits", "arrays", "stored"},
     {"schema", "wire", "envelope"},
     {"model", "series"},
     {"learners"},

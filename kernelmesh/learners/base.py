@@ -9,14 +9,12 @@ from typing import Any, Generic, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelmesh import stored
 from kernelmesh.arrays import Arrays, Floats, Integers
 from kernelmesh.errors import InputError
 from kernelmesh.learners.settings import Settings, parse_settings, settings_to_json
 from kernelmesh.model.file import Model
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
-from kernelmesh.stateful import Stateful
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
 Shared = TypeVar("Shared")
@@ -136,7 +134,7 @@ class Standing(NamedTuple):
     reason: str = ""  # why it is suspect, in words
 
 
-class Learner(Stateful, ABC):
+class Learner(ABC):
     """One node's side of a method. Inputs and labels are in the form that Batch describes.
 
     A method with a Pooling overrides `follow` and `propose`. One that talks only to its
@@ -181,15 +179,15 @@ class Learner(Stateful, ABC):
         """What an operator should look into."""
         return []
 
+    @abstractmethod
     def save(self) -> bytes:
         """All that `load` needs to continue exactly as this learner would."""
-        return stored.encode(self.snapshot())
 
-    def load(self, state: bytes) -> None:
-        self.restore(stored.decode(state, Arrays))
+    @abstractmethod
+    def load(self, state: bytes) -> None: ...
 
     def follow(self, shared: Any) -> None:
-        """Adopt the Pooling's shared model. Called before first use, and after `restore`."""
+        """Adopt the Pooling's shared model. Called before first use, and after `load`."""
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         """Return a change to this node's contribution, which will then be published.
@@ -223,6 +221,8 @@ class Pooling(ABC, Generic[Shared]):
 
     layout: Layout
     total_layout: Layout  # of the fusion centre's stream
+    # The constants by which it pools. Members whose rules differ refuse each other.
+    rules = ""
 
     @abstractmethod
     def pool(self, contributions: tuple[Contribution, ...]) -> Shared:

@@ -23,7 +23,14 @@ from kernelmesh.series.synthetic import synthetic_examples
 
 # The profiles leave little for kernels to add. A label comes a horizon late, so a correction from
 # recent errors would be stale.
-_FORECAST_SETTINGS: dict[str, object] = {}
+_FORECAST_SETTINGS: dict[str, object] = {
+    "kernels": False,
+    "huber": 0.3,
+    "half_life": 0,
+    "mixture_rate": 0,
+    "change_evidence": 0,
+    "widening": 0,
+}
 
 
 def build_model(

@@ -98,8 +98,7 @@ def migrate_snapshot(model: Model, old: state_pb2.Snapshot) -> OldSnapshot:
     if not (score := _part(arrays, "score")):  # a fusion centre
         return OldSnapshot(replica, None, {}, {}, 0)
     totals = Totals(**{name: value.item() for name, value in score.items()})
-    bodies = {each.origin: each.body for each in live}
-    learner = migrate_learner(model, _part(arrays, "learner"), old.name, bodies)
+    learner = migrate_learner(model, _part(arrays, "learner"))
     snapshot = Snapshot([learner], [totals.samples], stored.encode(ScoreState(totals, totals, [])))
     producers = {each.producer: _producer(each) for each in old.producers}
     waiting = _waiting(_part(arrays, "pending"))

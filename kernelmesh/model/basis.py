@@ -21,13 +21,14 @@ _JITTER = 0.2
 
 
 def fit_basis(
-    features: Features, amplitudes: Singles, inputs: Floats, rng: np.random.Generator
+    features: Features, inputs: Floats, rng: np.random.Generator
 ) -> tuple[Singles, Floats]:
     """Return the (features, coordinates) basis, and each coordinate's prior precision.
 
     The coordinates come strongest first. The prior is that of unit weights on the kernels.
     """
-    scaler, (columns, _) = features.scaler, features.columns(inputs)
+    scaler, amplitudes = features.scaler, features.amplitudes
+    columns = np.nan_to_num(features.columns(inputs)).clip(*features.tamed_limits)
     rows = len(columns)
     wandering = float(wander(np.arcsinh(columns))[scaler.is_measured].mean())
     # A short sample, or one from a short spell, lacks directions that the stream will have.
@@ -36,7 +37,7 @@ def fit_basis(
     blurred = _blur(columns, jitter, rng)
     if scaler.is_phase.any():
         # Whatever spell the sample shows, the stream will come to every time of the week.
-        timed, _ = features.columns(rng.uniform(0, WEEK_S, (_ROWS, inputs.shape[1])))
+        timed = features.columns(rng.uniform(0, WEEK_S, (_ROWS, inputs.shape[1])))
         blurred[:, scaler.is_phase] = timed[:, scaler.is_phase]
     raw = features.of_columns(blurred).astype(float) * amplitudes
     energies, directions = np.linalg.eigh(raw.T @ raw / _ROWS)
@@ -46,13 +47,13 @@ def fit_basis(
     return np.ascontiguousarray(basis, np.float32), 1 / energies
 
 
-def _blur(columns: Singles, jitter: float, rng: np.random.Generator) -> Singles:
+def _blur(columns: Floats, jitter: float, rng: np.random.Generator) -> Floats:
     """Draw rows near the sample's, moved along its own directions and at random."""
     noise = rng.normal(size=(_ROWS, columns.shape[1]))
     if len(columns) < 2:
-        return noise.astype(np.float32)
+        return noise
     near, first, second = columns[rng.permutation(3 * _ROWS).reshape(3, -1) % len(columns)]
     # What seldom moves in the sample seldom moves here, unless the sample is too poor to tell.
     mobility = np.sqrt(np.maximum((columns != 0).mean(axis=0), jitter**4))
     moves = (first - second).clip(-12, 12) / 2 + 0.45 * mobility * noise
-    return (near + jitter * moves).astype(np.float32)
+    return near + jitter * moves

@@ -6,18 +6,24 @@ coordinates in which they are learned.
 
 from __future__ import annotations  # or every node would load numpy.random
 
+from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from kernelmesh.arrays import Arrays, Floats, Singles
+from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Singles
 from kernelmesh.model.scaling import Mask, Scaler, Spread, wander
 from kernelmesh.schema.schema import Schema
 
-# Inputs count as they are up to _PLAIN_LIMIT deviations. The kernels see them through asinh, which
-# tames spikes and heavy tails: it is linear up to about _KNEE mean absolute deviations.
-_PLAIN_LIMIT = 6.0
+# A plain term is an input as it is, in units of this many deviations. It stays open far beyond the
+# sample, under a weak prior, so that it carries the trend.
+_PLAIN_UNIT, PLAIN_LIMIT = 6.0, 8.0
+_PLAIN_AMPLITUDE = 1.0
+_CONSTANT_AMPLITUDE = 1.0
+_LARGEST_COLUMN = 1e9
+# The kernels see inputs through asinh, which tames spikes and heavy tails: it is linear up to about
+# this many mean absolute deviations.
 _KNEE = 1.8
 _TAMED_LIMIT = 8.0
 # If columns wandered through the sample, they are taken to have up to this much more spread.
@@ -38,9 +44,7 @@ _MOST_PLAIN = 100
 _MOST_LINEAR = 256
 # Each row is one way to fill a row's gaps. The columns are orthogonal, so that the effects of up
 # to four gaps cannot cancel.
-_SIGNS = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1], [-1, -1, 1, 1]], np.float32)
-# A Python number would be converted again in every call.
-_MINUS_ONE, _ONE = np.array(-1, np.float32), np.array(1, np.float32)
+_SIGNS = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1], [-1, -1, 1, 1]])
 
 
 class _Kernel(NamedTuple):
@@ -52,75 +56,89 @@ class _Kernel(NamedTuple):
         return np.full(waves, self.deviation * waves**-0.5)
 
 
+@dataclass(frozen=True)
+class FeatureArrays(ArrayGroup):
+    PREFIX = "features."
+
+    taming: Floats  # (4, columns): the tamed terms' lowest and highest value, medians, and gains
+    shifts: Singles  # (3, columns): the plain terms' shifts and gains, and the tamed terms' shifts
+    directions: Singles  # (columns, tamed terms)
+    frequencies: Singles  # (columns, waves)
+    amplitudes: Singles  # (features,) prior deviations, which make the features a sum of kernels
+
+
 class Features:
     """A row's features are 1, its plain inputs, its tamed inputs, and then sines and cosines.
 
-    Inputs are (rows, inputs), or one row with no first axis, which numpy handles much faster.
+    Products are taken in double precision and then rounded, so that a row's features do not depend
+    on how many rows came with it.
     """
 
     def __init__(self, schema: Schema, arrays: Arrays) -> None:
         self.scaler = Scaler.from_arrays(schema, arrays)
-        self._lowest, self._highest, self._medians, self._gains = arrays["features.taming"]
-        self._plain_shifts, self._plain_gains, self._tamed_shifts = arrays["features.shifts"]
-        self._directions = arrays["features.directions"]
-        self._frequencies = arrays["features.frequencies"]
+        fitted = FeatureArrays.from_arrays(arrays)
+        self.amplitudes = fitted.amplitudes
+        lowest, highest, self.medians, self.gains = fitted.taming
+        self._limits = self.medians + [[-_LARGEST_COLUMN], [_LARGEST_COLUMN]] / self.gains
+        self.tamed_limits = (np.array([lowest, highest]) - self.medians) * self.gains
+        self.plain_shifts, self.plain_gains, self.tamed_shifts = fitted.shifts.astype(float)
+        self.projection = np.hstack([fitted.directions, fitted.frequencies], dtype=float)
         width = self.scaler.width
         # A normal deviation is 1.25 mean absolute ones.
         shares = self.scaler.centres.clip(0, 1)
         variances = np.where(self.scaler.is_phase, 0.5, shares * (1 - shares))
-        self._deviations = (_BOUNDED_GAIN * np.sqrt(variances)).astype(np.float32)
+        self._deviations = _BOUNDED_GAIN * np.sqrt(variances)
         self._deviations[: len(self.scaler.numbers)] = 1.25 / _KNEE
-        self._has_plain = width <= _MOST_PLAIN
-        linear, waves = self._directions.shape[1], self._frequencies.shape[1]
-        ends = list(accumulate([1, width * self._has_plain, linear, waves, waves]))
-        self._plain, self._linear, self._sines, self._cosines = (
-            np.s_[..., start:end] for start, end in pairwise(ends)
+        linear, waves = fitted.directions.shape[1], fitted.frequencies.shape[1]
+        ends = list(accumulate([1, width * (width <= _MOST_PLAIN), linear, waves, waves]))
+        self.plain, self.linear, self.sines, self.cosines = (
+            slice(*each) for each in pairwise(ends)
         )
         self.size = ends[-1]
 
     def raw(self, inputs: Floats) -> Singles:
         """Return (rows, size) finite values, for any inputs."""
-        return self.of_columns(self.columns(inputs)[0])
+        return self.of_columns(np.nan_to_num(self.columns(inputs)))
 
-    def columns(self, inputs: Floats) -> tuple[Singles, Mask | None]:
-        """Each column's bounded distance from its median, and the gaps if any. A gap holds 0."""
-        columns = np.maximum(self.scaler.expand(inputs), self._lowest)
-        np.minimum(columns, self._highest, out=columns)
-        columns -= self._medians
-        columns *= self._gains
-        gaps = np.isnan(columns)
-        if not np.count_nonzero(gaps):
-            return columns.astype(np.float32), None
-        np.putmask(columns, gaps, 0.0)
-        return columns.astype(np.float32), gaps
+    def columns(self, inputs: Floats) -> Floats:
+        """Each column's distance from its median, or NaN where it is missing."""
+        columns = np.maximum(self.scaler.expand(inputs), self._limits[0])
+        np.minimum(columns, self._limits[1], out=columns)
+        columns -= self.medians
+        columns *= self.gains
+        return columns
 
-    def doubts(self, columns: Singles, gaps: Mask, weights: Singles) -> Floats:
-        """The mean squared change in each row's score, were its gaps a deviation off centre."""
-        rows = np.flatnonzero(gaps.any(axis=1))
-        known, moves = columns[rows], gaps[rows] * self._deviations
-        patterns = (gaps[rows].cumsum(axis=1) - 1) % len(_SIGNS)
-        scores, doubts = self.of_columns(known) @ weights, np.zeros(len(columns))
-        for signs in _SIGNS:
-            moved = self.of_columns(known + moves * signs[patterns]) @ weights
-            doubts[rows] += np.square(moved - scores, dtype=float) / len(_SIGNS)
-        return doubts
-
-    def of_columns(self, columns: Singles) -> Singles:
-        raw = np.empty((*columns.shape[:-1], self.size), np.float32)
-        raw[..., 0] = 1.0
-        if self._has_plain:
-            plain = (columns - self._plain_shifts) * self._plain_gains
-            np.minimum(np.maximum(plain, _MINUS_ONE), _ONE, out=raw[self._plain])
-        tamed = np.arcsinh(columns) - self._tamed_shifts
-        raw[self._linear] = tamed.dot(self._directions)
-        angles = tamed.dot(self._frequencies)
-        np.sin(angles, out=raw[self._sines])
-        np.cos(angles, out=raw[self._cosines])
+    def of_columns(self, columns: Floats) -> Singles:
+        """Takes 0, the median, in place of a missing value."""
+        raw = np.empty((len(columns), self.size), np.float32)
+        raw[:, 0] = 1.0
+        if self.plain.stop > self.plain.start:
+            plain = (columns - self.plain_shifts) * self.plain_gains
+            raw[:, self.plain] = np.minimum(np.maximum(plain, -PLAIN_LIMIT), PLAIN_LIMIT)
+        bounded = np.minimum(np.maximum(columns, self.tamed_limits[0]), self.tamed_limits[1])
+        projected = (np.arcsinh(bounded) - self.tamed_shifts).dot(self.projection)
+        terms = self.linear.stop - self.linear.start
+        raw[:, self.linear] = projected[:, :terms]
+        angles = projected[:, terms:].astype(np.float32)
+        np.sin(angles, out=raw[:, self.sines])
+        np.cos(angles, out=raw[:, self.cosines])
         return raw
 
+    def variances(self, columns: Floats, unknown: Mask, weights: Floats) -> Floats:
+        """The mean squared change in each row's scores, were what is unknown a deviation off."""
+        rows = np.flatnonzero(unknown.any(axis=1))
+        given, unknown = columns[rows], unknown[rows]
+        patterns = (unknown.cumsum(axis=1) - 1) % len(_SIGNS)
+        scores, variances = self.of_columns(given) @ weights, np.zeros(len(columns))
+        for signs in _SIGNS:
+            moved = self.of_columns(np.where(unknown, self._deviations * signs[patterns], given))
+            variances[rows] += np.square(moved @ weights - scores).mean(axis=1) / len(_SIGNS)
+        return variances
 
-def fit_features(schema: Schema, inputs: Floats, rng: np.random.Generator) -> Arrays:
-    """Also returns `features.amplitudes`, which weigh the features into a sum of kernels."""
+
+def fit_features(
+    schema: Schema, inputs: Floats, rng: np.random.Generator, has_kernels: bool = True
+) -> Arrays:
     scaler = Scaler.fit(schema, inputs)
     expanded, width = scaler.expand(inputs), scaler.width
     spreads = np.array([Spread.of(column) for column in expanded.T]).T
@@ -136,7 +154,7 @@ def fit_features(schema: Schema, inputs: Floats, rng: np.random.Generator) -> Ar
     tamed_gains = np.where(is_number, weights / tamed_deviations, scaler.gains / gains)
     reach = np.minimum(_TAMED_LIMIT / np.maximum(tamed_gains, 0.1), 6.0)
     bounds = medians + np.sinh(tamed_means + [[-1], [1]] * reach) / gains
-    plain_gains = is_number * weights / (deviations * gains * _PLAIN_LIMIT)
+    plain_gains = is_number * weights / (deviations * gains * _PLAIN_UNIT)
 
     standard = ((tamed - tamed_means) * tamed_gains).clip(-_TAMED_LIMIT, _TAMED_LIMIT)
     active = int(np.count_nonzero(scaler.is_measured))
@@ -146,19 +164,22 @@ def fit_features(schema: Schema, inputs: Floats, rng: np.random.Generator) -> Ar
     kernels = _draw_kernels(scaler.is_measured, rng)
     if is_timing.any():
         kernels += _draw_time_kernels(scaler.is_measured, is_timing, rng)
-    frequencies = np.hstack([kernel.frequencies for kernel in kernels])
-    amplitudes = np.hstack([kernel.amplitudes() for kernel in kernels])
-    plain = np.full(width if width <= _MOST_PLAIN else 0, _PLAIN_LIMIT / active**0.5)
-    shifts = [(means - medians) * gains, plain_gains, tamed_means]
-    return scaler.arrays() | {
-        "features.taming": np.array([*bounds, medians, gains]),
-        "features.shifts": np.array(shifts, np.float32),
-        "features.directions": (tamed_gains[:, None] * linear).astype(np.float32),
-        "features.frequencies": (tamed_gains[:, None] * frequencies).astype(np.float32),
-        "features.amplitudes": np.hstack(
-            [1.0, plain, np.ones(linear.shape[1]), amplitudes, amplitudes], dtype=np.float32
+    waves = slice(None if has_kernels else 0)
+    frequencies = np.hstack([kernel.frequencies for kernel in kernels])[:, waves]
+    amplitudes = np.hstack([kernel.amplitudes() for kernel in kernels])[waves]
+    plain = np.full(width * (width <= _MOST_PLAIN), _PLAIN_AMPLITUDE * _PLAIN_UNIT / active**0.5)
+    linear_amplitudes = np.ones(linear.shape[1])
+    fitted = FeatureArrays(
+        taming=np.array([*bounds, medians, gains]),
+        shifts=np.array([(means - medians) * gains, plain_gains, tamed_means], np.float32),
+        directions=(tamed_gains[:, None] * linear).astype(np.float32),
+        frequencies=(tamed_gains[:, None] * frequencies).astype(np.float32),
+        amplitudes=np.hstack(
+            [_CONSTANT_AMPLITUDE, plain, linear_amplitudes, amplitudes, amplitudes],
+            dtype=np.float32,
         ),
-    }
+    )
+    return scaler.arrays() | fitted.to_arrays()
 
 
 def _linear_directions(standard: Floats, rng: np.random.Generator) -> Floats:

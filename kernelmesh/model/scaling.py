@@ -1,11 +1,12 @@
 """Turns rows of any units into finite columns of about unit size."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from kernelmesh.arrays import Arrays, Floats
+from kernelmesh.arrays import ArrayGroup, Arrays, Floats
 from kernelmesh.schema.columns import is_counter
 from kernelmesh.schema.schema import Kind, Schema
 
@@ -49,6 +50,14 @@ class Spread(NamedTuple):
         return cls(float(values.mean()), deviation, median, float(np.abs(values - median).mean()))
 
 
+@dataclass(frozen=True)
+class _ScalingArrays(ArrayGroup):
+    PREFIX = "scaling."
+
+    centres: Floats
+    gains: Floats
+
+
 class Scaler:
     """The columns are the numbers, then each category's indicators, then each time's phases."""
 
@@ -64,6 +73,10 @@ class Scaler:
         self._categories = np.concatenate([np.arange(size) for size in sizes])
         self.width = len(self.numbers) + len(self._sources) + 4 * len(self._times)
         self.is_phase = np.arange(self.width) >= len(self.numbers) + len(self._sources)
+        # The input that each column comes from.
+        self.inputs = np.concatenate(
+            [self.numbers, self._sources, np.tile(self._times.repeat(2), 2)]
+        )
         self._only_numbers = len(self.numbers) == len(kinds)
         self.centres = centres
         self.gains = gains
@@ -90,7 +103,8 @@ class Scaler:
 
     @classmethod
     def from_arrays(cls, schema: Schema, arrays: Arrays) -> "Scaler":
-        return cls(schema, arrays["scaling.centres"], arrays["scaling.gains"])
+        fitted = _ScalingArrays.from_arrays(arrays)
+        return cls(schema, fitted.centres, fitted.gains)
 
     @property
     def is_measured(self) -> Mask:
@@ -99,7 +113,7 @@ class Scaler:
         return measured if measured.any() else self.gains > 0
 
     def arrays(self) -> Arrays:
-        return {"scaling.centres": self.centres, "scaling.gains": self.gains}
+        return _ScalingArrays(self.centres, self.gains).to_arrays()
 
     def standardise(self, inputs: Floats) -> Floats:
         """Return (rows, width) values within ±CLIP. What is missing lies at the centre, 0."""

@@ -6,6 +6,7 @@ bit for bit, on any processor. Each method says what one unit is worth.
 
 import math
 from dataclasses import dataclass
+from itertools import compress
 
 import numpy as np
 
@@ -32,22 +33,26 @@ class Increment:
     """Replaces the figures, and adds `step * codes` to each block of the vector."""
 
     figures: tuple[int, ...]
-    steps: tuple[int, ...]  # one per block, each from Layout.round_step
-    codes: Integers
+    steps: tuple[int, ...]  # one per block, each from Layout.round_step; 0 leaves the block out
+    codes: Integers  # of the blocks that are not left out
 
 
 class Layout:
     """The shape of one method's contributions, and their encoding.
 
     An update is a kind bit, a sequence number, each figure's change, and then steps and codes.
+    If blocks are `optional`, a bit before each step says whether the block is there.
     """
 
-    def __init__(self, figures: int, blocks: tuple[int, ...], step_bits: int = 2) -> None:
+    def __init__(
+        self, figures: int, blocks: tuple[int, ...], step_bits: int = 2, optional: bool = False
+    ) -> None:
         self.blocks = blocks
         self.size = sum(blocks)
         self.empty = Contribution((0,) * figures, np.zeros(self.size, np.int64))
         self.max_bytes = 16 * (figures + len(blocks) + 2) + 9 * self.size
         self._step_bits = step_bits
+        self._optional = optional
 
     def round_step(self, units: float) -> int:
         """Round up to a step that can be sent: at least 1, with `step_bits` of mantissa."""
@@ -90,20 +95,24 @@ class Layout:
             base = self.empty
         figures = tuple([figure + reader.signed() for figure in base.figures])
         steps = tuple([1 if whole else self._read_step(reader) for _ in self.blocks])
-        codes = read_codes(reader, self.size)
+        codes = read_codes(reader, sum(compress(self.blocks, steps)))
         reader.finish()
         return self._add(base, Increment(figures, steps, codes))
 
     def _add(self, base: Contribution, increment: Increment) -> Contribution:
         # Floating point cannot wrap around, and is exact for every result that is in range.
         vector = np.array(increment.steps, float).repeat(self.blocks)
-        vector *= increment.codes
+        vector[vector > 0] *= increment.codes
         vector += base.vector
         if max(np.abs(vector).max(initial=0), 0, *map(abs, increment.figures)) > MAX_MAGNITUDE:
             raise PeerError("an update holds a value that is out of range")
         return Contribution(tuple(increment.figures), vector.astype(np.int64))
 
     def _write_step(self, writer: BitWriter, step: int) -> None:
+        if self._optional:
+            writer.fixed(bool(step), 1)
+            if not step:
+                return
         if step != self.round_step(step):
             raise ValueError(f"step {step} did not come from round_step")
         bits, exponent = self._step_bits, step.bit_length() - 1
@@ -111,6 +120,8 @@ class Layout:
         writer.fixed(exponent << bits | mantissa, _EXPONENT_BITS + bits)
 
     def _read_step(self, reader: BitReader) -> int:
+        if self._optional and not reader.fixed(1):
+            return 0
         bits = self._step_bits
         exponent, mantissa = divmod(reader.fixed(_EXPONENT_BITS + bits), 1 << bits)
         if 1 << exponent > MAX_MAGNITUDE:

@@ -23,7 +23,7 @@ def test_it_prints_its_tables_and_draws_its_plot(tmp_path):
     error, alone, pooled = map(float, steady[1:4])
     assert pooled < error < alone
     assert steady[-3] == order[-2] == "128"
-    assert float(steady[-1]) == 0  # forgettings
+    assert float(steady[-1]) == 0  # samples set aside
     assert float(dial[0][-1]) < float(dial[-1][-1])
     assert "other.csv" in result.stderr
     assert plot.stat().st_size > 1000

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from kernelmesh import stored
 from kernelmesh.arrays import Floats, Integers
 from kernelmesh.learners.base import Estimate, Learner, Method, NodeContext, Pooling, Standing
 from kernelmesh.learners.settings import Settings, settings_of
@@ -35,13 +36,17 @@ class TallyPooling(Pooling[Integers]):
 
 
 class Tally(Learner):
-    STATE = ("samples", "sums")
-
     def __init__(self, model: Model, context: NodeContext) -> None:
         settings = settings_of(model, TallySettings)
         self.awaits_acknowledgement = settings.acknowledged
         self.samples = 0
         self.sums = np.zeros(settings.size, np.int64)
+
+    def save(self) -> bytes:
+        return stored.encode((self.samples, self.sums))
+
+    def load(self, state: bytes) -> None:
+        self.samples, self.sums = stored.decode(state, tuple[int, Integers])
 
     def predict(self, inputs: Floats) -> Estimate:
         """The number of samples so far, which shows when a prediction was made."""

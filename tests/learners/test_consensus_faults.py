@@ -82,26 +82,17 @@ def test_healthy_but_unusual_sites_keep_their_weight(split):
     assert min(standing.weight for standing in standings) > 0.01
 
 
-def test_a_site_that_sees_a_narrow_band_of_labels_is_not_stuck_when_it_sees_only_one():
-    batch = readings(500)
-    node = Node(METHOD.build_model(schema_for(3), batch, {}), METHOD, NodeContext("a", Random(0)))
-    labels = 20 + 0.1 * default_rng(0).integers(2, size=500) * (np.arange(500) < 200)
-    for rows in np.arange(500).reshape(-1, 10):
-        node.learn(Batch(batch.inputs[rows], labels[rows]), 0.0)
-    assert not node.learner.watch.health.runs.is_surprising
-
-
 def test_a_node_does_not_blame_itself_when_the_shared_model_moves_away():
-    batch = readings(900)
+    batch = readings(1100)
     model = METHOD.build_model(schema_for(3), batch, {})
     node = Node(model, METHOD, NodeContext("a", Random(0)))
     node.learn(batch[:800], 0.0)
     learner, shared = node.learner, node.pooling.pool((node.replica.published(),))
-    learner.follow(replace(shared, vector=shared.vector / 2, weights=shared.weights / 2))
-    for row in range(800, 900):
+    learner.follow(replace(shared, weights=-shared.weights, slow_weights=-shared.weights))
+    for row in range(800, 1100):
         learner.learn(batch.inputs[row : row + 1], batch.labels[row : row + 1])
-    assert learner.forgettings == 0
-    assert learner.watch.health.rise < 2
+    assert len(learner.state.regimes.kept) == 1
+    assert learner.state.regimes.present.statistics.samples > 1050
 
 
 def test_a_label_that_rests_at_zero_every_night_is_not_a_fault():
@@ -109,7 +100,7 @@ def test_a_label_that_rests_at_zero_every_night_is_not_a_fault():
     sun = np.maximum(-np.cos(hours / 24 * 2 * np.pi), 0)
     labels = sun * default_rng(0).uniform(0.7, 1, len(hours))
     _, network = last_network(stream_of(Batch(hours[:, None], labels), 1))
-    assert network.nodes[0].learner.forgettings == 0
+    assert len(network.nodes[0].learner.state.regimes.kept) == 1
 
 
 @pytest.mark.parametrize("nonsense", [-127, 4e8])

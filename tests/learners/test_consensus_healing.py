@@ -50,4 +50,4 @@ def test_steps_taken_while_the_centre_was_away_leave_no_harm():
         return settled_excess(network)
 
     ratios = [excess_after(True, seed) / excess_after(False, seed) for seed in (1, 2, 3)]
-    assert sum(ratios) / 3 < 1.22
+    assert sum(ratios) / 3 < 1.15

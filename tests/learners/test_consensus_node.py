@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from kernelmesh.learners.base import Estimate, NodeContext
 from kernelmesh.learners.consensus import METHOD
-from kernelmesh.learners.consensus.report import SOUND, Report
+from kernelmesh.learners.consensus.report import Report, weight_level
 from kernelmesh.member.node import Node
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Input, Kind, Schema
@@ -53,7 +53,7 @@ def test_predict_gives_what_learn_would_and_leaves_no_trace():
         predicted = curious.predict(sample.inputs).values
         assert curious.learn(sample, 0.0).estimate.values == pytest.approx(predicted)
         plain.learn(sample, 0.0)
-    assert curious.save().arrays == plain.save().arrays
+    assert curious.learner.save() == plain.learner.save()
 
 
 def test_samples_enter_a_contribution_at_least_four_at_a_time():
@@ -93,21 +93,24 @@ def test_late_labels_are_learned_and_the_intervals_allow_for_the_delay():
     assert 0.85 < coverage(served.interval, late.labels) < 0.95
 
 
+def without_labels(batch):
+    return Batch(batch.inputs, np.full(len(batch), np.nan))
+
+
 def test_the_last_labels_stop_counting_once_labels_stop_coming():
     batch, node, unseen = wandering(1500), new_node(), readings(1000, seed=5)
     batch.labels[-3:] = readings(1500).labels[-3:] + 4
     node.learn(batch, 0.0)
     tracking = excess(node.predict(unseen.inputs).values, unseen)
-    node.replica.tick(100.0)
-    assert excess(node.predict(unseen.inputs).values, unseen) < tracking / 5
+    assert excess(node.learn(without_labels(unseen), 0.0).estimate.values, unseen) < tracking / 5
 
 
 def test_intervals_widen_once_labels_stop_coming():
     batch, node = wandering(4000, step=0.3), new_node()
     node.learn(batch[:2000], 0.0)
-    node.replica.tick(100.0)
     later = batch[2000:]
-    assert 0.8 < coverage(node.predict(later.inputs).interval, later.labels) < 0.97
+    intervals = node.learn(without_labels(later), 0.0).estimate.interval
+    assert 0.8 < coverage(intervals, later.labels) < 0.97
 
 
 @pytest.mark.parametrize("missing", [[0], [1], [0, 1, 2]])
@@ -130,7 +133,7 @@ def test_memory_stays_flat_and_error_low_on_a_long_stream():
         sizes.append(len(node.learner.save()))
     assert excess(values, batch) < 1.1
     assert max(sizes[15:]) < 1.2 * max(sizes[:15])
-    assert node.learner.forgettings == 0
+    assert len(node.learner.state.regimes.kept) == 1
 
 
 def test_expert_weights_are_exported():
@@ -144,7 +147,7 @@ def test_expert_weights_are_exported():
 FIGURE = st.sampled_from([-MAX_MAGNITUDE, -1, 0, 1, 2, 50, MAX_MAGNITUDE])
 
 
-@given(st.lists(st.tuples(st.tuples(*[FIGURE] * 6), FIGURE), max_size=4))
+@given(st.lists(st.tuples(st.tuples(*[FIGURE] * len(Report._fields)), FIGURE), max_size=4))
 def test_any_decodable_contributions_leave_everything_finite(drawn):
     layout = POOLING.layout
     contributions = tuple(Contribution(f, np.full(layout.size, value)) for f, value in drawn)
@@ -169,7 +172,7 @@ def test_a_mature_classifier_outlives_the_largest_shared_model(seed):
     node = Node(model, METHOD, NodeContext("node", Random(0)))
     node.learn(batch[:5000], 0.0)
     vector = rng.choice([-MAX_MAGNITUDE, MAX_MAGNITUDE], node.pooling.layout.size)
-    peer = Contribution(Report.of(5000, 5000, 0.1, 1.0, 0, SOUND), vector)
+    peer = Contribution(Report(5000, 99, weight_level(5000), -10, 0, 0, 0, 0, 0, 0, 0), vector)
     pool = node.pooling.pool
     node.pooling.pool = lambda contributions: pool((*contributions, peer))
     node.learn(batch[5000:10_000], 0.0)
@@ -228,6 +231,5 @@ def test_a_long_stride_does_not_bring_back_experts_that_have_lost():
 def test_a_sudden_change_in_a_long_batch_is_met_as_soon_as_row_by_row(at):
     batch = readings(at + 1500)
     flipped = Batch(batch.inputs, np.concatenate([batch.labels[:at], 40 - batch.labels[at:]]))
-    estimate, learned, _ = new_node().learn(flipped, 0.0)
-    assert learned == len(estimate.values) == len(batch)
+    estimate = new_node().learn(flipped, 0.0).estimate
     assert excess(estimate.values[at + 150 : at + 400], flipped[at + 150 : at + 400]) < 8

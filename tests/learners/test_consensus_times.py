@@ -42,7 +42,7 @@ def plain_error():
     ids=["seconds", "minutes", "hours", "epoch number", "uptime"],
 )
 def test_a_rising_column_that_means_nothing_changes_little(column, kind):
-    assert error(LABELS, column, kind) < 1.15 * plain_error()
+    assert error(LABELS, column, kind) < 1.1 * plain_error()
 
 
 @pytest.mark.parametrize("gain", [1.0, POINTS[:, 0]], ids=["alone", "with an input"])

@@ -25,7 +25,7 @@ def open_learner(method):
     model = Model.from_bytes((KEPT / f"{method}.km").read_bytes())
     learner = live_method(method).learner(model, NodeContext("a", Random(0)))
     with np.load(KEPT / f"{method}.npz") as arrays:
-        learner.load(migrate_learner(model, dict(arrays), "a", {}))
+        learner.load(migrate_learner(model, dict(arrays)))
     return model, learner
 
 

@@ -29,7 +29,7 @@ def fitted(schema, sample):
     rng = np.random.default_rng(0)
     arrays = fit_features(schema, sample, rng)
     features = Features(schema, arrays)
-    return features, fit_basis(features, arrays["features.amplitudes"], sample, rng)[0]
+    return features, fit_basis(features, sample, rng)[0]
 
 
 def test_a_spike_in_the_sample_does_not_set_the_scale():

@@ -3,7 +3,8 @@
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.consensus.learner import Consensus
 from kernelmesh.learners.consensus.pooling import ConsensusPooling
-from kernelmesh.learners.consensus.problem import ConsensusSettings, prepare
+from kernelmesh.learners.consensus.problem import prepare
+from kernelmesh.learners.consensus.settings import ConsensusSettings
 
 METHOD = Method(
     "consensus", ConsensusSettings, prepare, Consensus, ConsensusPooling, lockstep=False

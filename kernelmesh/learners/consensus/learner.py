@@ -1,206 +1,161 @@
-"""A consensus node: it serves rows, reviews them in blocks, and takes a step when one is due."""
+"""A consensus node: it serves rows, reviews them in blocks, and publishes what has changed."""
 
 import numpy as np
 
+from kernelmesh import stored
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Estimate, Gauge, Learner, NodeContext
-from kernelmesh.learners.consensus.evidence import FOLD_ROWS, Evidence
-from kernelmesh.learners.consensus.foresight import MOST_ROWS
-from kernelmesh.learners.consensus.own import OwnFit
-from kernelmesh.learners.consensus.personal import EXPERT_NAMES
-from kernelmesh.learners.consensus.pooling import ConsensusPooling, Shared
-from kernelmesh.learners.consensus.problem import ConsensusSettings, Targets
-from kernelmesh.learners.consensus.report import Report
-from kernelmesh.learners.consensus.schedule import Occasion, Schedule
-from kernelmesh.learners.consensus.serving import Server
-from kernelmesh.learners.consensus.site import Site
-from kernelmesh.learners.consensus.watch import Watch
-from kernelmesh.learners.settings import settings_of
-from kernelmesh.model.features import Features
+from kernelmesh.learners.consensus.correction import Correction
+from kernelmesh.learners.consensus.health import Health
+from kernelmesh.learners.consensus.loss import Huber
+from kernelmesh.learners.consensus.mixture import EXPERT_NAMES, LAST_RESIDUAL, MEAN_RESIDUAL
+from kernelmesh.learners.consensus.pooling import Shared, nothing_shared
+from kernelmesh.learners.consensus.predictor import Block, Predictor
+from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.publisher import Publisher
+from kernelmesh.learners.consensus.ranges import Ranges
+from kernelmesh.learners.consensus.regimes import Regimes, Rows
+from kernelmesh.learners.consensus.state import State
 from kernelmesh.model.file import Model
 from kernelmesh.wire.update import Contribution, Increment
 
-# A block is this share of the samples since the last change, up to a limit. On a long steady
-# stream the limit rises.
-_BLOCK_SHARE = 1 / 8
-_USUAL_BLOCK, _LONGEST_BLOCK = 32, 128
-_STEADY_BLOCK_SHARE = 1 / 32
-# Rows that come together are served in strides, each this share of the node's memory.
-_STRIDE_SHARE = 1 / 3
-_LONGEST_STRIDE, _LONGEST_STRIDE_IN_TIME = 1024, 512
-# With foresight a stride is a share of the samples of a young node, or of those since a change.
-_FIRST_STRIDE, _YOUNG_SHARE = 32, 4 / 3
-_FORESEEN_SHARE_IN_TIME = 1 / 2
-_MOST_UNREVIEWED = _LONGEST_BLOCK + max(_LONGEST_STRIDE, _LONGEST_STRIDE_IN_TIME, MOST_ROWS)
+# Steps come this many times as often while the stream drifts, and up to this many at a site unlike
+# the rest, which has the furthest to pull the slow model.
+_DRIFT_HASTE, _MOST_HASTE = 3.0, 5.0
+_USUAL_LOSS = 3.0  # times the fleet's
+# A model with fewer entries has short updates, and can afford more of them at first.
+_LARGE_MODEL = 300
+_WORST_HONEST_LOSS = 4.0
+_SHORTEST_HALF_LIFE = 4  # of the node's own rows
 
 
 class Consensus(Learner):
-    STATE = (
-        *("server", "evidence", "own", "watch", "site", "schedule"),
-        *("samples", "review_at", "forgettings", "wild_labels"),
-    )
-
     def __init__(self, model: Model, context: NodeContext) -> None:
-        features, targets = Features(model.schema, model.arrays), Targets(model)
-        pooling, detail = ConsensusPooling(model), settings_of(model, ConsensusSettings).detail
-        in_time = bool(model.arrays["in_time"][0])
-        self.server = Server(features, targets, _MOST_UNREVIEWED, in_time)
-        self.evidence = Evidence(model.arrays["basis"], targets.outputs)
-        self.own = OwnFit(model, self.evidence)
-        self.watch = Watch(targets, self.evidence, in_time)
-        self.site = Site(self.evidence, pooling.layout, detail)
-        self.schedule = Schedule(context.rng, detail, bool(targets.classes), pooling.layout.size)
-        self.samples = self.review_at = self.wild_labels = self.forgettings = 0
-        self.follow(pooling.pool(()))
+        self._problem = Problem(model)
+        self._settings, self._name = self._problem.settings, context.name
+        self._shared = nothing_shared(self._problem)
+        self._adopt(State.start(self._problem))
+
+    def save(self) -> bytes:
+        return stored.encode(self.state)
+
+    def load(self, state: bytes) -> None:
+        self._adopt(stored.decode(state, State))
 
     def follow(self, shared: Shared) -> None:
         self._shared = shared
-        if self.own.is_alone and self._has_company:
-            self.own.join_fleet()
-        self._serve_latest()
+        self.predictor.follow(shared)
 
     def predict(self, inputs: Floats) -> Estimate:
-        return self.server.predict(inputs)
+        return self.predictor.predict(inputs)
 
-    def predict_value(self, row: Floats) -> float:
-        return self.server.predict_value(row)
-
-    def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
-        usual = self._usual_stride()
-        if self._in_time and len(labels) <= _USUAL_BLOCK:
-            # Over so few rows, foresight does worse than the steps that it would replace.
-            inputs, labels = inputs[:usual], labels[:usual]
-        if len(labels) == 1:
-            estimate = self.server.predict(inputs)
-            self.server.keep_row(inputs[0], labels.item(), served)
-            self._count(1)
-            return estimate
-        stride = self.server.read(inputs, labels)
-        if len(labels) > _USUAL_BLOCK:
-            shared, believed, targets = stride.scores[:, 0], stride.believed, stride.targets
-            stride = stride.head(
-                self.watch.rows_until_change(shared, believed, targets, _USUAL_BLOCK)
-            )
-        if len(labels) <= usual:
-            estimate = self.server.serve(stride)
-        else:
-            self.own.foresee(stride.raw, stride.believed, stride.scores, self._in_time)
-            self.server.personal.lean(1.0)  # for this stride only
-            estimate = self.server.serve(stride)
-            self._serve_latest()
-        self._count(len(stride.raw))
-        return estimate
-
-    def learn_row(self, row: Floats, label: float) -> None:
-        self.server.keep_row(row, label)
-        self._count(1)
+    def observe(self, inputs: Floats) -> Estimate:
+        return self.predictor.observe(inputs)
 
     def stride(self) -> int:
-        return max(self._usual_stride(), min(self._foreseen_stride(), MOST_ROWS))
+        return self.state.schedule.review_at - self.state.schedule.samples
+
+    def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
+        estimate = self.predictor.keep(inputs, labels, served)
+        self.state.schedule.samples += len(labels)
+        if self.stride() <= 0:
+            self._review()
+        return estimate
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
-        if paused:
-            self.server.pause()
-            if self.server.trace.rows:
-                self._review()
-            if self.samples:
-                self._refine()
-        elif self.server.trace.rows and self.samples < self.schedule.due_at:
+        if not (paused or self.state.schedule.has_news):
             return None
-        shared, in_time = self._shared, self._in_time
-        self.schedule.follow(shared.fleet)
-        old, report = Report(*published.figures), self._report()
-        occasion = self.schedule.occasion(old, report, self.samples, paused)
-        if occasion is None:
-            return None
-        increment, aim = self.site.step(shared, published, report, occasion, in_time)
-        if increment is not None and occasion is not Occasion.SETTLING:
-            self.schedule.note_step(report, shared.fleet, self.samples, in_time)
-        elif increment is not None and self.site.has_been_isolated:
-            self.server.forget(in_time)
-        if 0 < old.samples == shared.fleet.samples and self.samples >= FOLD_ROWS:
-            self.own.adopt(aim, shared, self.server.personal.loss, self.samples, in_time)
-            self._serve_latest()
-        elif self.own.is_alone:
-            self.own.join_fleet()
-            self._refine()
-        return increment
+        self._regimes.meet_fleet(self._shared)
+        return self._publisher.propose(self._shared, published, paused)
 
     def gauges(self) -> list[Gauge]:
-        weights = zip(EXPERT_NAMES, self.server.personal.weights.tolist(), strict=True)
+        regimes, fleet = self.state.regimes, self._shared.fleet
+        counted = regimes.find(fleet.regime)
+        remembered = counted.statistics.samples if counted else 0
+        kept = sum(regime.statistics.samples for regime in regimes.kept)
+        weights = zip(EXPERT_NAMES, self.state.predictor.mixture.weights.tolist(), strict=True)
         return [
             *(Gauge("expert_weight", name, weight) for name, weight in weights),
-            Gauge("remembered_samples", "", self.evidence.memory),
-            Gauge("forgettings", "", self.forgettings),
-            Gauge("wild_labels", "", self.wild_labels),
-            Gauge("loss_rise", "", self.watch.health.rise),
-            Gauge("time_ordered", "", float(self._in_time)),
+            Gauge("remembered_samples", "", remembered),
+            Gauge("set_aside_samples", "", kept - remembered),
+            Gauge("downweighted_labels", "", regimes.downweighted),
+            Gauge("references_disagree", "", float(fleet.vote > 0)),
         ]
 
-    @property
-    def _in_time(self) -> bool:
-        return self.watch.order.is_in_time
+    def problems(self) -> list[str]:
+        if (against := self._shared.fleet.vote) <= 0:
+            return []
+        return [
+            f"the references disagree: the labels of {against}% of them do not follow the fleet's "
+            "model, which stands until more than half agree on a change; check the suspect "
+            "origins, and mend or retire those that are broken"
+        ]
 
-    @property
-    def _has_company(self) -> bool:
-        """Whether the shared model holds more samples than this node could have given it."""
-        return self._shared.fleet.samples > self.samples
-
-    def _usual_stride(self) -> int:
-        rows = int(_STRIDE_SHARE * self.evidence.memory) + 1
-        if not self._in_time:
-            return min(rows, _LONGEST_STRIDE)
-        # In time order, a step that is late costs accuracy.
-        until_due = self.schedule.due_at - self.samples
-        return min(rows, _LONGEST_STRIDE_IN_TIME, until_due if until_due > 0 else rows)
-
-    def _foreseen_stride(self) -> int:
-        """A lone node's strides are longer while its own fit learns within them."""
-        if self._has_company:
-            return 0
-        if self._in_time:
-            return int(_FORESEEN_SHARE_IN_TIME * self.watch.health.seen)
-        return _FIRST_STRIDE + int(_YOUNG_SHARE * self.samples) if self.samples < FOLD_ROWS else 0
-
-    def _count(self, rows: int) -> None:
-        has_come_due = 0 < self.schedule.due_at - self.samples <= rows
-        self.samples += rows
-        if has_come_due or self.samples > self.review_at:
-            self._review()
-            is_due = self.own.is_due(self.samples, self._in_time, self.server.personal.reliance)
-            # A lone node's step will find its own fit anyway.
-            if is_due and not (has_come_due and self.own.is_alone):
-                self._refine()
+    def _adopt(self, state: State) -> None:
+        self.state, problem = state, self._problem
+        self.ranges = Ranges(problem, state.ranges)
+        self.predictor = Predictor(problem, state.predictor, self.ranges)
+        self._regimes = Regimes(problem, state.regimes)
+        self._publisher = Publisher(problem, state)
+        self._own_weights = problem.weights(state.regimes.present.own)
+        self.predictor.follow(self._shared)
+        self._serve_own_fit()
 
     def _review(self) -> None:
-        raw, targets, seen = self.server.review(self._in_time)
-        kept, forgets = self.watch.review(seen, targets, self._shared)
-        if kept < 1:
-            self.evidence.fade(kept)
-            self.site.dual *= kept
-        if forgets:
-            self.forgettings += 1
-            self.server.forget(self._in_time)
-            self.schedule.due_at = self.samples
-        if len(wild := (seen.labels[:, 0] != targets[:, 0]).nonzero()[0]):
-            self.wild_labels += len(wild)
-            raw, targets = np.delete(raw, wild, axis=0), np.delete(targets, wild, axis=0)
-        # In time order nothing tells how far the weights will move.
-        correction = None if self._in_time else self.own.correction(self._shared)
-        self.evidence.add(raw, targets, self._shared.weights, correction)
-        settled = self.watch.health.seen
-        limit = _USUAL_BLOCK if self._in_time else max(_USUAL_BLOCK, _STEADY_BLOCK_SHARE * settled)
-        self.review_at = self.samples + int(min(_BLOCK_SHARE * settled, limit, _LONGEST_BLOCK))
+        state, fleet, schedule = self.state, self._shared.fleet, self.state.schedule
+        block, before, limit = self.predictor.review(), state.regimes.present, self._regimes.limit
+        rows = Rows(self._problem.whiten(block.raw), block.targets, block.shared)
+        was_surprised = self._regimes.review(rows, self._shared)
+        regime = state.regimes.present
+        share = schedule.samples / max(fleet.samples, schedule.samples)
+        if regime is not before:
+            self._start_afresh()
+        elif regime.number == fleet.regime:
+            self._review_drift(rows, block, limit, share)
+            if self._regimes.is_calm:
+                self._review_health(block)
+        if was_surprised or schedule.samples >= schedule.refit_at:
+            self._refit(share)
+        is_watchful = state.correction.is_wanted or not self._regimes.is_calm
+        schedule.plan_review(regime.statistics.samples, is_watchful, share)
+        self._serve_own_fit()
 
-    def _report(self) -> Report:
-        samples = self.samples - self.server.trace.rows - self.evidence.held
-        line = self.server.personal.calibration()
-        return self.watch.report(samples, self.evidence.memory, line, self._shared.fleet)
+    def _start_afresh(self) -> None:
+        """What was learned about the shared model's errors held for the last regime only."""
+        state, problem = self.state, self._problem
+        state.predictor.mixture = state.predictor.mixture.afresh()
+        state.correction = Correction.start(problem.corrected, problem.shape)
+        state.health = Health(min(state.regimes.present.variance, 1.0))
 
-    def _refine(self) -> None:
-        self.own.refine(self._shared, self.server.personal.loss, self.samples, self._in_time)
-        self._serve_latest()
+    def _review_drift(self, rows: Rows, block: Block, limit: float, share: float) -> None:
+        if self._settings.half_life:
+            half_life = max(share * self._settings.half_life, _SHORTEST_HALF_LIFE)
+            weights, targets = self._problem.loss.linearise(rows.shared, rows.targets, limit)
+            lagged = block.terms.dot(LAST_RESIDUAL + MEAN_RESIDUAL) / 2
+            self.state.correction.review(
+                rows.features, weights, targets, lagged, self._shared, half_life
+            )
 
-    def _serve_latest(self) -> None:
-        shared = self._shared
-        self.server.use(shared, self.own.correction(shared), self.own.share(shared))
+    def _review_health(self, block: Block) -> None:
+        # A node is not to blame for a shared model that is worse than none.
+        unmodelled = np.maximum(self._problem.loss.squares(block.targets), _WORST_HONEST_LOSS)
+        self.state.health.review(np.minimum(block.errors[:, 0], unmodelled), block.labels)
+        if isinstance(self._problem.loss, Huber):
+            self.state.health.judge(self.state.predictor.mixture.line(), self._shared.fleet.loss)
+
+    def _refit(self, share: float) -> None:
+        """Refit the node's own model, and make a step of ADMM due."""
+        state, settings, (coordinates, outputs) = self.state, self._settings, self._problem.shape
+        self._regimes.refit(self._shared)
+        self._own_weights = self._problem.weights(state.regimes.present.own)
+        haste = min(max(state.health.loss / self._shared.fleet.loss / _USUAL_LOSS, 1), _MOST_HASTE)
+        haste = max(haste, _DRIFT_HASTE * state.correction.is_wanted) * settings.detail**0.5
+        early_growth = settings.early_growth * min(coordinates * outputs / _LARGE_MODEL, 1)
+        early_growth *= 1 - share  # no other node's steps make up for the wait
+        samples = state.regimes.present.statistics.samples
+        state.schedule.plan_refit(f"{settings.seed} {self._name}", samples, early_growth, haste)
+
+    def _serve_own_fit(self) -> None:
+        regime = self.state.regimes.present
+        own = self._own_weights if regime.statistics.samples else None
+        self.predictor.use_own(own, self._regimes.limit)

@@ -1,121 +1,194 @@
-"""The shared model: a mean of the origins' site vectors, shrunk by the prior."""
+"""The shared model: a slow model, plus a fast correction.
+
+slow       = Σ trust · curvature · site vector / (Σ trust · curvature + ridge)
+correction = the median of the origins' corrections, coordinate by coordinate
+"""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from kernelmesh.arrays import Floats, Integers, Singles
+from kernelmesh.arrays import Floats, Integers
 from kernelmesh.learners.base import Pooling, Standing
-from kernelmesh.learners.consensus.problem import ConsensusSettings, Targets
-from kernelmesh.learners.consensus.quantizer import LARGEST_ENTRY, quantize, squared_length
-from kernelmesh.learners.consensus.report import CURVATURE, SOUND, UNIT, Report
-from kernelmesh.learners.consensus.trust import Fleet
-from kernelmesh.learners.settings import settings_of
+from kernelmesh.learners.consensus import quantizer
+from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.report import (
+    CLOCK_TICK,
+    CURVATURE,
+    UNIT,
+    Blocks,
+    Report,
+    loss_level,
+    reach_level,
+    weight_level,
+)
+from kernelmesh.learners.consensus.vote import LEAST_SILENCE, Vote
 from kernelmesh.model.file import Model
-from kernelmesh.wire.update import Contribution, Increment, Layout
+from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
 
-# The ridge starts this many times higher, and has come half-way down after this many samples.
-_EARLY_RIDGE = 9.0
-_EARLY_SAMPLES = 1000
 _RIDGE = 0.7
+_EARLY_SAMPLES = 1000  # after which the early ridge has halved
+_STALE_HALF_LIVES = 8  # after which an origin's correction counts as none
 # A centre publishes when the total has moved this far, in variances of its own statistical noise.
 _TOTAL_CHANGE = 0.15
 _TOTAL_STEP = 0.5  # in deviations of that noise
+_TOTAL_CORRECTION_STEP = 0.1  # in deviations of a label's noise
 # A larger fleet has less noise, so it waits for more of it, or each node would get more messages.
 _PROMPT_FLEET = 20
+# Nodes need the evidence of drift only within these bounds, and a figure that holds still is cheap.
+_LEAST_DRIFT, _MOST_DRIFT = 1, 3
+_DRIFT_ALLOWANCE = 0.4  # or in a large fleet the slightest bias would be significant
+_WIDEST_REACH = 3.0  # times the median
 _BLOCK = 32
 
 
 @dataclass(frozen=True, slots=True)
 class Shared:
-    vector: Floats  # (coordinates, outputs)
-    weights: Singles  # (features, outputs): the same, with the basis folded in
-    prior: Floats  # (coordinates, 1) precisions
-    fleet: Report  # the samples that count, their typical loss, and the era
+    fleet: Report
+    slow: Floats  # (coordinates, outputs)
+    correction: Floats  # (regressors, outputs)
+    ranges: Integers  # of the inputs that have labels
+    ridge: Floats  # (coordinates,) precisions
+    # (features, outputs) weights on raw features: of the shared model, and of the slow one.
+    weights: Floats
+    slow_weights: Floats
 
 
 class ConsensusPooling(Pooling[Shared]):
     def __init__(self, model: Model) -> None:
-        self._basis = model.arrays["basis"]
-        self._prior = model.arrays["prior"][:, None]
-        self._detail = settings_of(model, ConsensusSettings).detail
-        self.shape = (len(self._prior), Targets(model).outputs)
-        blocks = (self.shape[0] * self.shape[1],)
-        self.layout = Layout(len(Report._fields), blocks)
-        self.total_layout = Layout(len(Report._fields), blocks)
+        self._problem = Problem(model)
+        self._settings = self._problem.settings
+        self._blocks = Blocks(self._problem)
+        self.layout = self.total_layout = self._blocks.layout
+        constants = CURVATURE, LEAST_SILENCE, _RIDGE, _EARLY_SAMPLES, _STALE_HALF_LIVES
+        self.rules = repr((self._settings, self.layout.blocks, *constants))
 
     def pool(self, contributions: tuple[Contribution, ...]) -> Shared:
-        return self._shared(*self._total(contributions))
+        reports = [Report._make(each.figures) for each in contributions]
+        vote = Vote(reports, self._settings.miscalibrated_loss)
+        trusts = [vote.judge(report).trust for report in reports]
+        weights = [trust * report.weight for trust, report in zip(trusts, reports, strict=True)]
+        fleet = _summary(vote, sum(weights))
+        total, ranges = np.zeros(self.layout.size), self.layout.empty.vector[self._blocks.ranges]
+        # In blocks, so that the copy stays small however large the fleet is.
+        for start in range(0, len(contributions), _BLOCK):
+            vectors = np.array([each.vector for each in contributions[start : start + _BLOCK]])
+            total += np.dot(weights[start : start + _BLOCK], vectors)
+            ranges = np.maximum(ranges, vectors[:, self._blocks.ranges].max(axis=0))
+        mean = UNIT * total[self._blocks.site].reshape(self._problem.shape) / (sum(weights) or 1)
+        slow = mean * (fleet.curvature / (fleet.curvature + _ridge(self._problem, fleet)))[:, None]
+        return _shared(
+            self._problem, fleet, slow, self._median(contributions, reports, vote), ranges
+        )
 
     def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]:
-        reports = [Report(*each.figures) for each in contributions]
-        verdicts = list(map(Fleet(reports).judge, reports))
-        weights = [v.trust * report.memory for v, report in zip(verdicts, reports, strict=True)]
+        reports = [Report._make(each.figures) for each in contributions]
+        verdicts = list(map(Vote(reports, self._settings.miscalibrated_loss).judge, reports))
+        weights = [v.trust * report.weight for v, report in zip(verdicts, reports, strict=True)]
         total = sum(weights) or 1.0
         return [
-            Standing(max(report.samples, 0), weight / total, verdict.suspect)
-            for report, weight, verdict in zip(reports, weights, verdicts, strict=True)
+            Standing(max(report.samples, 0), weight / total, bool(suspicion), suspicion)
+            for report, weight, (_, suspicion) in zip(reports, weights, verdicts, strict=True)
         ]
 
     def summarise(
         self, contributions: tuple[Contribution, ...], published: Contribution
     ) -> Increment | None:
-        vector, prior, fleet = self._total(contributions)
-        change = vector.clip(-LARGEST_ENTRY, LARGEST_ENTRY) - self._vector_of(published)
-        variance = fleet.loss / (fleet.curvature + 100) / self._detail
-        increment = quantize(change, _TOTAL_STEP * variance**0.5, np.inf, fleet, self.total_layout)
-        learned = freedom(fleet.curvature, prior) * self.shape[1]
-        old = Report(*published.figures)
-        is_news = fleet.era != old.era or not old.memory / 2 <= fleet.memory <= 2 * old.memory
+        true, held, layout = self.pool(contributions), self.read_total(published), self.layout
+        new, old, detail = true.fleet, held.fleet, self._settings.detail
+        variance = new.loss / (new.curvature + 100) / detail
+        slow = quantizer.quantize(held.slow, true.slow, _TOTAL_STEP * variance**0.5, layout)
         patience = max(1.0, len(contributions) / _PROMPT_FLEET) ** 0.5
-        has_moved = squared_length(increment) > _TOTAL_CHANGE * patience * variance * learned
-        return increment if is_news or has_moved else None
+        learned = freedom(true) * self._problem.shape[1]
+        is_news = (new.regime, new.vote, new.floor) != (old.regime, old.vote, old.floor)
+        is_news |= new.drift != old.drift
+        is_news |= not old.weight / 2 <= new.weight <= 2 * old.weight
+        # Nodes date their reports by the total's count of samples.
+        is_news |= new.samples > 1.25 * old.samples + _EARLY_SAMPLES
+        if not is_news and slow.squared_length <= _TOTAL_CHANGE * patience * variance * learned:
+            slow, new = quantizer.NO_CHANGE, old._replace(samples=new.samples)
+        step = _TOTAL_CORRECTION_STEP * (new.loss / detail) ** 0.5
+        correction = quantizer.quantize(held.correction, true.correction, step, layout)
+        if not (is_news or slow.step or correction.step):
+            return None
+        return quantizer.increment(new, slow, correction, quantizer.exact(held.ranges, true.ranges))
 
     def read_total(self, total: Contribution) -> Shared:
-        fleet = Report._make(total.figures)
-        return self._shared(self._vector_of(total), self._prior_for(fleet), fleet)
+        blocks = self._blocks
+        slow, correction = blocks.read(total, blocks.site), blocks.read(total, blocks.correction)
+        return _shared(
+            self._problem, Report._make(total.figures), slow, correction, blocks.read_ranges(total)
+        )
 
-    def _vector_of(self, total: Contribution) -> Floats:
-        return UNIT * total.vector.reshape(self.shape).astype(float)
-
-    def _total(self, contributions: tuple[Contribution, ...]) -> tuple[Floats, Floats, Report]:
-        """The shared vector, its prior, and the fleet's summary."""
-        reports = [Report._make(each.figures) for each in contributions]
-        fleet = Fleet(reports)
-        vectors, memories, samples = [], [], 0
-        for each, report in zip(contributions, reports, strict=True):
-            if trust := fleet.judge(report).trust:
-                vectors.append(each.vector)
-                memories.append(trust * report.memory)
-                samples += report.samples
-        memory = sum(memories)
-        summary = Report.of(samples, memory, fleet.loss, 1.0, fleet.era, SOUND)
-        prior = self._prior_for(summary)
-        total = _weighted_sum(memories, vectors, self.layout.size).reshape(self.shape)
-        return total * (UNIT * CURVATURE / (CURVATURE * memory + prior)), prior, summary
-
-    def _prior_for(self, fleet: Report) -> Floats:
-        """Noisier labels need more shrinking, as does a young model, whose sites are coarse."""
-        youth = 1 / (1 + fleet.memory / _EARLY_SAMPLES)
-        loss = min(max(fleet.loss, 3e-4), 2.0)
-        noise = min(loss**0.5, 10 * loss)
-        return self._prior * (_RIDGE * noise * (1 + _EARLY_RIDGE * youth))
-
-    def _shared(self, vector: Floats, prior: Floats, fleet: Report) -> Shared:
-        weights = self._basis @ vector.astype(np.float32)
-        return Shared(vector, weights, prior, fleet)
+    def _median(
+        self, contributions: tuple[Contribution, ...], reports: list[Report], vote: Vote
+    ) -> Floats:
+        """Among an even number, no change is one more vote, so one of two cannot move it."""
+        block = self._blocks.correction
+        since = (vote.samples - _STALE_HALF_LIVES * self._settings.half_life) // CLOCK_TICK
+        fresh = [
+            contribution.vector[block]
+            for contribution, report in zip(contributions, reports, strict=True)
+            if report.correcting and report.clock >= since and report.vote == vote.regime
+        ]
+        votes = np.zeros((max(len(vote.live), len(fresh)) | 1, block.stop - block.start))
+        if fresh:
+            votes[: len(fresh)] = fresh
+            votes.sort(axis=0)
+        return UNIT * votes[len(votes) // 2].reshape(self._problem.corrected, -1)
 
 
-def freedom(curvature: float, prior: Floats) -> float:
-    """How many coordinates the samples decide, and not the prior."""
-    shares = (curvature / (curvature + prior)).ravel()
+def nothing_shared(problem: Problem) -> Shared:
+    correction = np.zeros((problem.corrected, problem.shape[1]))
+    ranges = np.zeros(3 * len(problem.features.scaler.numbers), np.int64)
+    return _shared(problem, _summary(Vote([], 0), 0), np.zeros(problem.shape), correction, ranges)
+
+
+def _ridge(problem: Problem, fleet: Report) -> Floats:
+    """Noisier labels need more shrinking, as does a young model, whose site vectors are coarse."""
+    youth = 1 / (1 + fleet.weight / _EARLY_SAMPLES)
+    loss = min(max(fleet.loss, 3e-4), 2.0)
+    noise = min(loss**0.5, 10 * loss)
+    return problem.prior * (_RIDGE * noise * (1 + problem.settings.early_ridge * youth))
+
+
+def _shared(
+    problem: Problem, fleet: Report, slow: Floats, correction: Floats, ranges: Integers
+) -> Shared:
+    weights = slow_weights = problem.weights(slow)
+    if correction.any():
+        constant, gains, strongest = np.split(correction, [1, 1 + slow.shape[1]])
+        weights = slow_weights + slow_weights.dot(gains) + problem.weights(strongest)
+        weights[:1] += constant  # the first raw feature is 1
+    return Shared(fleet, slow, correction, ranges, _ridge(problem, fleet), weights, slow_weights)
+
+
+def freedom(shared: Shared) -> float:
+    """How many coordinates the samples decide, and not the ridge."""
+    shares = shared.fleet.curvature / (shared.fleet.curvature + shared.ridge)
     return max(1.0, float(shares.dot(shares)))
 
 
-def _weighted_sum(weights: list[float], vectors: list[Integers], size: int) -> Floats:
-    total = np.zeros(size)
-    # In blocks, so that the copy stays small however large the fleet is.
-    for start in range(0, len(vectors), _BLOCK):
-        block = slice(start, start + _BLOCK)
-        total += np.dot(weights[block], np.array(vectors[block], float))
-    return total
+def _summary(vote: Vote, weight: float) -> Report:
+    # A new site may be like any of them, but not like a broken one.
+    reaches = sorted([report.reach for report in vote.counted]) or [2.0]
+    most = _WIDEST_REACH * reaches[len(reaches) // 2]
+    reach = (sum([min(each, most) ** 2 for each in reaches]) / len(reaches)) ** 0.5
+    floors = {report.floor for report in vote.counted}
+    drift = (
+        sum([each.drift - _DRIFT_ALLOWANCE for each in vote.counted])
+        / max(len(vote.counted), 1) ** 0.5
+    )
+    return Report(
+        samples=min(vote.samples, MAX_MAGNITUDE),
+        clock=0,
+        weight_level=weight_level(weight),
+        loss_level=loss_level(vote.loss),
+        reach_level=reach_level(reach),
+        regime=vote.regime,
+        vote=round(100 * vote.against),
+        drift=int(min(max(drift, _LEAST_DRIFT), _MOST_DRIFT)),
+        correcting=0,
+        miscalibrated=0,
+        floor=-1 if -1 in floors else int(1 in floors),
+    )

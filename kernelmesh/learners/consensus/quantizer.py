@@ -1,40 +1,58 @@
 """Rounds a change to whole steps, within an allowance of bits."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
-from kernelmesh.arrays import Floats
+from kernelmesh.arrays import Floats, Integers
 from kernelmesh.learners.consensus.report import UNIT, Report
 from kernelmesh.wire.update import Increment, Layout
 
 # Below a half, so that doubtful entries round toward zero, which costs far fewer bits.
 _ROUNDING = 0.35
 # No change can then take a vector past what the wire carries.
-LARGEST_ENTRY = 2.0**24
+_LARGEST_ENTRY = 2.0**24
+
+
+class Change(NamedTuple):
+    """To one block of a contribution, in the wire's units."""
+
+    step: int
+    codes: Integers
+
+    @property
+    def squared_length(self) -> float:
+        codes = self.codes.astype(float)
+        return (UNIT * self.step) ** 2 * float(codes.dot(codes))
+
+
+NO_CHANGE = Change(0, np.zeros(0, np.int64))
 
 
 def quantize(
-    change: Floats, finest_step: float, allowance: float, report: Report, layout: Layout
-) -> Increment:
+    published: Floats, wanted: Floats, finest_step: float, layout: Layout, bits: float = math.inf
+) -> Change:
     """What rounding leaves out is not lost: it is part of the next change."""
-    change = change.ravel()
-    sizes = np.abs(change, dtype=float)
+    change = (np.nan_to_num(wanted).clip(-_LARGEST_ENTRY, _LARGEST_ENTRY) - published).ravel()
+    sizes = np.abs(change)
     step = layout.round_step(finest_step / UNIT)
     while True:
-        levels = sizes / (UNIT * step)
-        levels += _ROUNDING
-        np.floor(levels, out=levels)
-        excess = _bits(levels) / allowance
-        if excess <= 1:
-            break
+        levels = np.floor(sizes / (UNIT * step) + _ROUNDING)
+        if not levels.any():
+            return NO_CHANGE
+        if bits == math.inf or (excess := _bits(levels) / bits) <= 1:
+            return Change(step, np.copysign(levels, change).astype(np.int64))
         step = layout.round_step(step * (1 + min(excess - 1, 2) / 3) + 1)
-    return Increment(report, (step,), np.copysign(levels, change).astype(np.int64))
 
 
-def squared_length(increment: Increment) -> float:
-    codes = increment.codes.astype(float)
-    return (UNIT * increment.steps[0]) ** 2 * float(codes.dot(codes))
+def exact(published: Integers, wanted: Integers) -> Change:
+    return NO_CHANGE if np.array_equal(published, wanted) else Change(1, wanted - published)
+
+
+def increment(report: Report, *changes: Change) -> Increment:
+    steps, codes = zip(*changes, strict=True)
+    return Increment(report, steps, np.concatenate(codes))
 
 
 def _bits(levels: Floats) -> float:

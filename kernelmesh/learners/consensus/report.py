@@ -1,67 +1,89 @@
-"""The figures that travel with a site vector, and the units of both."""
+"""What travels in the ledger: each origin's figures and vector, and a centre's total.
+
+Amounts travel as whole levels on a log scale, so one that holds still costs a single bit.
+"""
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
-from kernelmesh.wire.update import MAX_MAGNITUDE
+from kernelmesh.arrays import Floats, Integers
+from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.wire.update import Contribution, Layout
 
-UNIT = 2.0**-24  # of a vector's entries
-# The curvature that each sample is taken to add in every whitened coordinate.
+UNIT = 2.0**-24  # of the entries of a site vector and a correction
+# The curvature that a sample of weight 1 is taken to add in every whitened coordinate.
 CURVATURE = 0.6
-_LOSS_LEVELS = 3  # per doubling
-_FADING_LEVELS = 16
+CLOCK_TICK = 128  # fleet samples
+_WEIGHT_LEVELS, _LOSS_LEVELS, _REACH_LEVELS = 16, 3, 12  # per doubling
 
 
 class Report(NamedTuple):
-    """Ratios are whole levels on a log scale, so one that holds still costs a single bit."""
+    """An origin's figures. A centre's total has the fleet's."""
 
     samples: int  # in the origin's lifetime
-    fading_level: int  # its samples, over the weight that they still have
-    loss_level: int  # the shared model's recent loss on them
-    rise_level: int  # that loss, over what it used to be
-    era: int  # rises when the origin forgets, or sees that the fleet has
-    fault: int  # one of the three below
-
-    @classmethod
-    def of(
-        cls, samples: int, memory: float, loss: float, rise: float, era: int, fault: int
-    ) -> "Report":
-        fading = round(_FADING_LEVELS * math.log2(max(samples, 1e-6) / max(memory, 1e-6)))
-        samples, era = min(samples, MAX_MAGNITUDE), min(era, MAX_MAGNITUDE)
-        return cls(samples, fading, _level(loss), _level(max(rise, 1.0)), era, fault)
-
-    def with_loss(self, loss: float) -> "Report":
-        return self._replace(loss_level=_level(loss))
+    clock: int  # the fleet's samples when this was sent, in ticks
+    weight_level: int  # of the samples behind the site vector; 0 if there are none
+    loss_level: int  # the shared model's recent loss at the origin
+    reach_level: int  # half the width of the shared model's 90% interval there
+    regime: int  # that the site vector belongs to
+    vote: int  # the regime that the origin's labels now follow; for a fleet, the percent against
+    drift: int  # the evidence that residuals drift, in standard errors
+    correcting: int  # 1 while its correction is kept up to date
+    miscalibrated: int  # 1 if its labels follow the shared model at their own offset or gain
+    floor: int  # 1 if its labels pile up at zero, -1 if they go below, and else 0
 
     @property
-    def memory(self) -> float:
-        # Peers' figures may be anything that the wire carries, and the result must be finite.
-        samples, level = self.samples, self.fading_level
-        if samples <= 0:
-            return 0.0
-        return samples * 2.0 ** (-level / _FADING_LEVELS) if level > 0 else float(samples)
+    def weight(self) -> float:
+        return _amount(self.weight_level / _WEIGHT_LEVELS - 8) if self.weight_level > 0 else 0.0
 
     @property
     def curvature(self) -> float:
-        return CURVATURE * self.memory
+        return CURVATURE * self.weight
 
     @property
     def loss(self) -> float:
-        return ratio_of(self.loss_level)
+        return _amount(self.loss_level / _LOSS_LEVELS)
 
     @property
-    def rise(self) -> float:
-        return ratio_of(self.rise_level)
+    def reach(self) -> float:
+        return _amount(self.reach_level / _REACH_LEVELS)
 
 
-SOUND, MISCALIBRATED, STUCK = range(3)
+def weight_level(weight: float) -> int:
+    return max(1, round(_WEIGHT_LEVELS * (math.log2(weight) + 8))) if weight > 0 else 0
 
 
-def _level(ratio: float) -> int:
-    return round(_LOSS_LEVELS * math.log2(ratio))
+def loss_level(loss: float) -> int:
+    return round(_LOSS_LEVELS * math.log2(loss))
 
 
-@lru_cache(256)
-def ratio_of(level: int) -> float:
-    return 2.0 ** min(max(level / _LOSS_LEVELS, -30), 40)
+def reach_level(reach: float) -> int:
+    return round(_REACH_LEVELS * math.log2(reach))
+
+
+def _amount(doublings: float) -> float:
+    # Peers' figures may be anything that the wire carries, and the result must be finite.
+    return 2.0 ** min(max(doublings, -30), 50)
+
+
+class Blocks:
+    """A contribution's vector is a site vector, a correction, and the ranges of the inputs."""
+
+    def __init__(self, problem: Problem) -> None:
+        coordinates, self._outputs = problem.shape
+        sizes = (
+            coordinates * self._outputs,
+            problem.corrected * self._outputs,
+            3 * len(problem.features.scaler.numbers),
+        )
+        self.layout = Layout(len(Report._fields), sizes, optional=True)
+        self.site = slice(sizes[0])
+        self.correction = slice(sizes[0], sizes[0] + sizes[1])
+        self.ranges = slice(sizes[0] + sizes[1], None)
+
+    def read(self, contribution: Contribution, block: slice) -> Floats:
+        """The site vector or the correction, as (coordinates, outputs)."""
+        return UNIT * contribution.vector[block].reshape(-1, self._outputs).astype(float)
+
+    def read_ranges(self, contribution: Contribution) -> Integers:
+        return contribution.vector[self.ranges]

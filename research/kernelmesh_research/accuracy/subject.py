@@ -32,7 +32,7 @@ class Figures(NamedTuple):
     late_shared_error: float
     bits: float  # per sample
     reliability: float = np.nan  # see Recorder
-    forgettings: float = 0.0  # in the whole fleet
+    set_aside: float = 0.0  # the share of the samples, at the end
 
 
 def find_files(folder: Path, only: tuple[str, ...]) -> tuple[dict[str, Path], list[str]]:
@@ -87,9 +87,12 @@ class Subject:
     ) -> Figures:
         recorder = Recorder()
         result = simulate(stream, recorder.method, {"seed": seed, "detail": detail}, topology)
-        forgettings = sum(learner.forgettings for learner in recorder.learners)
+        gauges = [gauge for learner in recorder.learners for gauge in learner.gauges()]
+        set_aside = sum(value for name, _, value in gauges if name == "set_aside_samples")
         figures = self._figures(result)
-        return figures._replace(reliability=recorder.reliability(), forgettings=forgettings)
+        return figures._replace(
+            reliability=recorder.reliability(), set_aside=set_aside / len(stream.batch)
+        )
 
     def error_alone(self, stream: Stream) -> float:
         """The better of two fleets without links: of consensus, and of exact ridge regression."""

@@ -71,7 +71,7 @@ def _steady(subject: Subject, seeds: int) -> Iterator[Row]:
     yield [
         *(subject.name, ours.error, rivals.get("omkl"), rivals.get("river"), rivals.get("vw")),
         *(alone, pooled.error, ours.late_error, _ratio(ours.late_error, pooled.late_error)),
-        *(ours.bits, subject.raw_bits, *_reliability(subject, ours), ours.forgettings),
+        *(ours.bits, subject.raw_bits, *_reliability(subject, ours), 100 * ours.set_aside),
     ]
 
 
@@ -133,7 +133,7 @@ TABLES = {
         "Shuffled streams",
         (
             *("set", "error", "OMKL*", "River*", "VW*", "alone", "pooled", "second half"),
-            *("over pooled", "bits", "raw bits", *_RELIABILITY, "forgettings"),
+            *("over pooled", "bits", "raw bits", *_RELIABILITY, "set aside, %"),
         ),
         _steady,
         averaged=("over pooled", "bits", "raw bits"),

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import numpy as np
 
+from kernelmesh import stored
 from kernelmesh.arrays import Floats
 from kernelmesh.learners import consensus
 from kernelmesh.learners.base import Estimate, Learner, NodeContext, Note
-from kernelmesh.learners.consensus.problem import Targets
-from kernelmesh.model.features import Features
+from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.model.file import Model
 
 _BLOCK_ROWS = 64
@@ -17,15 +17,17 @@ _BLOCK_ROWS = 64
 class PooledRidge(Learner):
     """Recursive least squares. Its notes are the raw rows, so that it pays for moving them."""
 
-    STATE = ("covariance", "weights")
-
     def __init__(self, model: Model, context: NodeContext) -> None:
-        self._features = Features(model.schema, model.arrays)
-        self._basis = model.arrays["basis"]
-        self._targets = Targets(model)
-        self.covariance = np.diag(1 / model.arrays["prior"].astype(float))
-        self.weights = np.zeros((len(self.covariance), self._targets.outputs))
+        self._problem = Problem(model)
+        self.covariance = np.diag(1 / self._problem.prior)
+        self.weights = np.zeros(self._problem.shape)
         self._notes: list[Note] = []
+
+    def save(self) -> bytes:
+        return stored.encode((self.covariance, self.weights))
+
+    def load(self, state: bytes) -> None:
+        self.covariance, self.weights = stored.decode(state, tuple[Floats, Floats])
 
     def predict(self, inputs: Floats) -> Estimate:
         return self._estimate(self.features(inputs) @ self.weights)
@@ -37,7 +39,7 @@ class PooledRidge(Learner):
         # Row i of the Cholesky factor says how the surprises of earlier rows move prediction i.
         factor = np.linalg.cholesky(spread @ features.T + np.eye(len(labels)))
         inverse = np.tril(np.linalg.inv(factor))
-        surprises, gains = inverse @ (self._targets.encode(labels) - scores), inverse @ spread
+        surprises, gains = inverse @ (self._problem.loss.targets(labels) - scores), inverse @ spread
         self.weights += gains.T @ surprises
         self.covariance -= gains.T @ gains
         with np.errstate(over="ignore"):
@@ -53,10 +55,10 @@ class PooledRidge(Learner):
         return notes
 
     def features(self, inputs: Floats) -> Floats:
-        return (self._features.raw(inputs) @ self._basis).astype(float)
+        return self._problem.whiten(self._problem.features.raw(inputs))
 
     def _estimate(self, scores: Floats) -> Estimate:
-        values = self._targets.decode(scores)
+        values = self._problem.loss.values(scores)
         return Estimate(values, values)
 
 

@@ -1,0 +1,145 @@
+"""What a node serves: a mixture of the shared model and of cheap corrections, which costs no bits.
+
+Every expert is a weighted sum of a row's terms. Weights change only between blocks of rows, so the
+whole mixture is one such sum too. Terms are (rows, outputs, terms), in the units of targets.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.averages import blend
+from kernelmesh.learners.consensus.loss import Loss
+from kernelmesh.model.scaling import Mask
+
+# The three models' means, 1, and from the rows before: the last label and the slow model's residual
+# on it, and the means of the last few of each.
+TERMS = 8
+SHARED, SLOW, OWN, ONE, LAST_LABEL, LAST_RESIDUAL, MEAN_LABEL, MEAN_RESIDUAL = np.eye(TERMS)
+_LAGS = 8
+
+_EXPERTS = {  # name: (weights on the terms, prior weight)
+    "shared": (SHARED, 0.7),
+    "slow": (SLOW, 0.08),
+    "own": (SHARED - SLOW + OWN, 0.1),
+    "calibrated": (SHARED, 0.1),
+    "tracking": (SHARED, 0.014),
+    "last-residual": (SLOW + LAST_RESIDUAL, 0.003),
+    "last-label": (LAST_LABEL, 0.003),
+}
+EXPERT_NAMES = tuple(_EXPERTS)
+# The experts from `tracking` on need the label of the row just before.
+_CALIBRATED, _TRACKING = map(EXPERT_NAMES.index, ("calibrated", "tracking"))
+_PRIOR = np.array([prior for _, prior in _EXPERTS.values()])
+# Ridge regression on the shared model's residual: `calibrated` takes the first two, `tracking` all.
+_REGRESSORS = np.array(
+    [
+        *(ONE, SHARED, SLOW - SHARED, OWN - SLOW, LAST_RESIDUAL, MEAN_RESIDUAL),
+        *(LAST_LABEL - SHARED, MEAN_LABEL - SHARED),
+    ]
+)
+_FIT_ROWS = 400
+_CALIBRATED_RIDGE, _TRACKING_RIDGE = 4.0, 15.0  # in units of the loss
+_SWITCH_RATE = 0.002  # per row
+_MOST_SWITCHING_ROWS = 64  # more would undo what a long block has shown
+_OUTLIER_DAMPING = 0.1
+
+
+class Line(NamedTuple):
+    """The best straight line from the shared model's means to a node's recent targets."""
+
+    gain: float
+    unexplained: float  # the line's loss
+    loss: float  # the shared model's
+
+
+class Mixture(Struct):
+    history: Floats  # (lags, outputs, 2): the last labels, and the slow model's residuals on them
+    experts: Floats  # (experts, terms)
+    weights: Floats  # (experts,)
+    products: Floats  # recent sums of products of the regressors, and last the residual
+    count: float = 0.0
+    loss: float = 1.0  # recent, of what was served
+
+    @classmethod
+    def start(cls, outputs: int) -> "Mixture":
+        experts = np.array([expert for expert, _ in _EXPERTS.values()])
+        products = np.zeros((len(_REGRESSORS) + 1,) * 2)
+        return cls(np.zeros((_LAGS, outputs, 2)), experts, _PRIOR.copy(), products)
+
+    def afresh(self) -> "Mixture":
+        return replace(Mixture.start(self.history.shape[1]), history=self.history)
+
+    def prefer(self, name: str, weight: float) -> None:
+        self.weights *= 1 - weight
+        self.weights[EXPERT_NAMES.index(name)] += weight
+
+    def sums(self) -> Floats:
+        """(terms, 2): the mixture for a row that follows no label, and for one that does."""
+        timeless = self.weights[:_TRACKING]
+        without = timeless.dot(self.experts[:_TRACKING]) / timeless.sum()
+        return np.column_stack([without, self.weights.dot(self.experts)])
+
+    def terms(self, means: Floats, labels: Floats | None = None) -> Floats:
+        """From (rows, outputs, 3) means. With labels, each row follows the one before it."""
+        terms = np.empty((*means.shape[:2], TERMS))
+        terms[..., :3], terms[..., 3] = means, 1.0
+        if labels is None:
+            terms[..., 4:6], terms[..., 6:] = self.history[-1], self.history.sum(axis=0) / _LAGS
+            return terms
+        series = np.empty((_LAGS + len(labels), *self.history.shape[1:]))
+        series[:_LAGS], series[_LAGS:, :, 0] = self.history, labels
+        series[_LAGS:, :, 1] = labels - means[..., 1]
+        terms[..., 4:6] = series[_LAGS - 1 : -1]
+        lags = np.arange(_LAGS)[:, None] + np.arange(len(labels))
+        terms[..., 6:] = series[lags].sum(axis=0) / _LAGS
+        self.history = series[-_LAGS:]
+        return terms
+
+    def review(
+        self, terms: Floats, targets: Floats, follows: Mask, loss: Loss, rate: float
+    ) -> None:
+        """Fixed-share Hedge on losses in units of the recent loss, and then a refit."""
+        rows = len(targets)
+        values = terms.dot(self.experts.T)
+        # An expert that could not have answered is given the answer of the others.
+        values[~follows, :, _TRACKING:] = terms[~follows].dot(self.sums()[:, :1])
+        served = loss.squares(values.dot(self.weights) - targets)
+        losses = loss.squares(values.transpose(2, 0, 1) - targets)
+        # A row that every expert gets badly wrong says little about which is best.
+        regrets = losses.dot(1 / (self.loss + _OUTLIER_DAMPING * losses.max(axis=0)))
+        weights = self.weights * np.exp(rate * (regrets.min() - regrets))
+        switched = -math.expm1(-_SWITCH_RATE * min(rows, _MOST_SWITCHING_ROWS))
+        self.weights = (1 - switched) / weights.sum() * weights + switched * _PRIOR
+        self.loss += blend(rows, self.count + 2, 50) * (served.sum() / rows + 1e-9 - self.loss)
+        self._refit(terms, targets, follows)
+
+    def line(self) -> Line:
+        (count, total), (_, squares) = self.products[:2, :2].tolist()
+        errors, cross, *_, loss = self.products[-1].tolist()
+        count += 1e-9
+        spread, cross = squares - total * total / count + 1e-9, cross - total * errors / count
+        unexplained = loss - errors * errors / count - cross * cross / spread
+        return Line(1 + cross / spread, unexplained / count, loss / count)
+
+    def _refit(self, terms: Floats, targets: Floats, follows: Mask) -> None:
+        rows, outputs = targets.shape
+        regressors = np.dstack([terms.dot(_REGRESSORS.T), targets - terms[..., 0]])
+        regressors[~follows, :, 4:-1] = 0.0
+        regressors = regressors.reshape(rows * outputs, -1)
+        kept = 1 - rows / (rows + min(_FIT_ROWS, 2 * self.count + 10))
+        self.count = kept * self.count + rows
+        self.products = kept * self.products + regressors.T.dot(regressors) / min(outputs, 2)
+        # Means may dwarf the loss, and a ridge that is lost in rounding leaves no solution.
+        unit = self.loss + 1e-14 * self.products.trace()
+        for expert, size, ridge in (
+            (_CALIBRATED, 2, _CALIBRATED_RIDGE),
+            (_TRACKING, len(_REGRESSORS), _TRACKING_RIDGE),
+        ):
+            system = self.products[:size, :size] + ridge * unit * np.eye(size)
+            fit = np.linalg.solve(system, self.products[:size, -1])
+            self.experts[expert] = SHARED + fit.dot(_REGRESSORS[:size])

@@ -1,0 +1,143 @@
+"""Decides what a node tells the fleet: its figures, site vector, correction and ranges."""
+
+import numpy as np
+
+from kernelmesh.learners.consensus import quantizer
+from kernelmesh.learners.consensus.admm import Admm, Occasion
+from kernelmesh.learners.consensus.intervals import NORMAL_REACH
+from kernelmesh.learners.consensus.pooling import Shared
+from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.quantizer import NO_CHANGE, Change
+from kernelmesh.learners.consensus.regimes import Regime
+from kernelmesh.learners.consensus.report import (
+    CLOCK_TICK,
+    CURVATURE,
+    Blocks,
+    Report,
+    loss_level,
+    reach_level,
+    weight_level,
+)
+from kernelmesh.learners.consensus.schedule import LEAST_GROUP
+from kernelmesh.learners.consensus.state import EarlierLife, State
+from kernelmesh.learners.consensus.statistics import SufficientStatistics
+from kernelmesh.learners.consensus.vote import silence
+from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
+
+# A change in the evidence of drift by this many standard errors is worth an update of its own.
+_DRIFT_NEWS = 3
+_FIRST_RANGES = 32  # samples
+
+
+class Publisher:
+    def __init__(self, problem: Problem, state: State) -> None:
+        self._settings, self._state = problem.settings, state
+        self._blocks = Blocks(problem)
+        self._admm = Admm(problem.settings, self._blocks)
+
+    def propose(self, shared: Shared, published: Contribution, paused: bool) -> Increment | None:
+        state, schedule, old = self._state, self._state.schedule, Report._make(published.figures)
+        has_news, schedule.has_news = schedule.has_news, False
+        schedule.follow(shared.fleet)
+        regime = state.regimes.find(shared.fleet.regime)
+        if regime and old.samples > max(schedule.samples, self._earlier_samples()):
+            self._inherit(regime, shared, published)
+        samples = max(schedule.reviewed, self._earlier_samples())
+        if not samples:
+            return None
+        fleet_samples = max(shared.fleet.samples - old.samples, 0) + samples
+        report = old._replace(
+            samples=samples,
+            clock=min(fleet_samples, MAX_MAGNITUDE) // CLOCK_TICK,
+            vote=state.regimes.present.number,
+            drift=state.correction.drift,
+            correcting=int(state.correction.is_wanted),
+        )
+        site = ranges = correction = NO_CHANGE
+        step = self._step(regime, shared, published, report, paused) if regime else None
+        if step:
+            report, site = step
+            ranges = self._ranges(shared, published, paused)
+        if has_news and report.correcting:
+            correction = self._correction(published)
+        seems_dead_soon = has_news and silence(old, shared.fleet.samples) > 0.5
+        has_drifted = abs(report.drift - old.drift) >= _DRIFT_NEWS
+        has_switched = (report.vote, report.correcting) != (old.vote, old.correcting)
+        if step or correction.step or has_switched or seems_dead_soon or has_drifted:
+            return quantizer.increment(report, site, correction, ranges)
+        return None
+
+    def _step(
+        self, regime: Regime, shared: Shared, published: Contribution, report: Report, paused: bool
+    ) -> tuple[Report, Change] | None:
+        """A step of ADMM on the node's samples in the fleet's regime, if one is due."""
+        state, samples = self._state, regime.statistics.samples
+        if samples < LEAST_GROUP:
+            return None
+        occasion = state.schedule.occasion(samples, regime.admm.samples, paused)
+        if occasion is None and (report.regime != regime.number or not report.weight):
+            occasion = Occasion.PAUSED
+        if occasion is None:
+            return None
+        statistics = self._with_earlier_life(regime)
+        loss, reach = state.health.loss, state.predictor.intervals[0].reach
+        if regime.admm.was_isolated and shared.fleet.weight > 1.5 * statistics.weight:
+            # The errors seen in isolation were those of this node's own model.
+            loss = max(loss, min(statistics.mean_loss(shared.slow), 1.0))
+            reach = max(reach, NORMAL_REACH * loss**0.5)
+        report = report._replace(
+            weight_level=weight_level(statistics.weight),
+            loss_level=loss_level(loss),
+            reach_level=reach_level(reach),
+            regime=regime.number,
+            miscalibrated=int(state.health.is_miscalibrated),
+            floor=state.health.floor or report.floor,
+        )
+        change = self._admm.step(regime.admm, statistics, shared, published, report, occasion)
+        return None if change is None else (report, change)
+
+    def _correction(self, published: Contribution) -> Change:
+        correction = self._state.correction
+        held = self._blocks.read(published, self._blocks.correction)
+        step = correction.step(self._state.health.loss / self._settings.detail)
+        return quantizer.quantize(held, correction.recent.fit, step, self._blocks.layout)
+
+    def _ranges(self, shared: Shared, published: Contribution, paused: bool) -> Change:
+        """Only what goes beyond the fleet's, as the samples double or the stream pauses."""
+        schedule = self._state.schedule
+        if schedule.reviewed < max(_FIRST_RANGES, 0 if paused else 2 * schedule.ranges_at):
+            return NO_CHANGE
+        schedule.ranges_at = schedule.reviewed
+        held, own = self._blocks.read_ranges(published), self._state.ranges.levels()
+        return quantizer.exact(held, np.where(own > shared.ranges, own, held))
+
+    def _earlier_samples(self) -> int:
+        return self._state.earlier_life.report.samples if self._state.earlier_life else 0
+
+    def _inherit(self, regime: Regime, shared: Shared, published: Contribution) -> None:
+        report, site = (
+            Report._make(published.figures),
+            self._blocks.read(published, self._blocks.site),
+        )
+        # A node may have been wiped to be rid of what a miscalibrated sensor taught it.
+        if report.regime == regime.number and not report.miscalibrated:
+            self._state.earlier_life = EarlierLife(report, site)
+            regime.admm.dual = report.curvature * (site - shared.slow)
+
+    def _with_earlier_life(self, regime: Regime) -> SufficientStatistics:
+        """The old site vector stands in for the samples that have yet to be made up."""
+        earlier = self._state.earlier_life
+        if earlier is None or earlier.report.regime != regime.number:
+            return regime.statistics
+        weight = earlier.report.weight * (
+            1 - self._state.schedule.reviewed / earlier.report.samples
+        )
+        if weight <= 0:
+            self._state.earlier_life = None
+            return regime.statistics
+        curvature, site = CURVATURE * weight, earlier.site
+        squares = curvature * float(np.vdot(site, site)) + weight * earlier.report.loss
+        prior = SufficientStatistics(
+            curvature * np.eye(len(site)), curvature * site, squares, weight
+        )
+        return regime.statistics + prior

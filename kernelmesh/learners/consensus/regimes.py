@@ -1,0 +1,259 @@
+"""A node's samples, by the regime that their labels followed. None is erased by a change.
+
+A CUSUM test weighs each label as evidence for every regime that the node keeps, and for a new one.
+Rows are held back while any such evidence stands, so a fault never reaches the samples before it.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.admm import AdmmState
+from kernelmesh.learners.consensus.averages import blend
+from kernelmesh.learners.consensus.pooling import Shared
+from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.statistics import SufficientStatistics
+
+_MOST_REGIMES = 3
+_MOST_HELD_ROWS = 128
+_OWN_RIDGE = 6.0
+_USUAL_ROWS = 600
+_VARIANCE_CAP = _DEVIATION_CAP = 20.0  # no row counts for more than this many usual ones
+_MOST_EVIDENCE = 3.0  # nats a row, so that no single label is a change
+# Nats a row in favour of the fleet's regime, so that a node rejoins it when both fit.
+_FLEET_BIAS = 0.3
+_PRIOR_ROWS = 4
+# Labels that are merely noisier are no change, up to about this share of the target's variance.
+_HARMLESS_VARIANCE = 0.15
+_NEWTON_STEPS = 3
+_FEWEST_SAMPLES = 16  # with fewer, a node takes the fleet's word for the regime
+
+
+class Rows(NamedTuple):
+    features: Floats  # (rows, coordinates)
+    targets: Floats  # (rows, outputs)
+    shared: Floats  # (rows, outputs) the shared model's scores, as they were served
+
+    def cut(self, rows: slice) -> "Rows":
+        return Rows._make(part[rows] for part in self)
+
+
+class Regime(Struct):
+    number: int
+    statistics: SufficientStatistics
+    own: Floats  # the node's own fit to these samples
+    admm: AdmmState
+    variance: float = 1.0  # usual, as Loss.noise measures it
+    deviation: float = 1.0  # the mean absolute residual, for Huber's limit
+    deviations: int = 1  # how many went into that
+    own_advantage: float = 0.0  # the shared model's recent loss, less that of the own fit
+    evidence: float = 0.0  # that labels follow this regime; for the present one, an unknown one
+
+    @classmethod
+    def start(cls, number: int, shape: tuple[int, int]) -> "Regime":
+        statistics = SufficientStatistics.empty(shape)
+        return cls(number, statistics, np.zeros(shape), AdmmState.start(shape))
+
+
+class RegimesState(Struct):
+    kept: list[Regime]  # the present one first
+    held: Rows
+    last_target: float = 0.0
+    downweighted: int = 0  # labels that got under half of their weight
+
+    @classmethod
+    def start(cls, shape: tuple[int, int]) -> "RegimesState":
+        held = Rows._make(np.zeros((0, width)) for width in (*shape, shape[1]))
+        return cls([Regime.start(0, shape)], held)
+
+    @property
+    def present(self) -> Regime:
+        return self.kept[0]
+
+    def find(self, number: int) -> Regime | None:
+        return next((regime for regime in self.kept if regime.number == number), None)
+
+
+class Regimes:
+    def __init__(self, problem: Problem, state: RegimesState) -> None:
+        self._problem, self._loss, self.state = problem, problem.loss, state
+
+    @property
+    def present(self) -> Regime:
+        return self.state.present
+
+    @property
+    def is_calm(self) -> bool:
+        return self.present.evidence <= self._problem.settings.change_evidence / 4
+
+    @property
+    def limit(self) -> float:
+        """Huber's, on residuals."""
+        return self._problem.settings.huber * self.present.deviation or np.inf
+
+    def review(self, rows: Rows, shared: Shared) -> bool:
+        """Admit rows or hold them back. Returns whether they were a surprise."""
+        self.meet_fleet(shared)
+        held = self.state.held
+        if len(held.targets):
+            held = Rows._make(map(np.concatenate, zip(held, rows, strict=True)))
+        else:
+            held = rows
+        calm = self._weigh(rows, shared)
+        self.state.held = held.cut(slice(max(len(held.targets) - calm, 0), None))
+        self._admit(held.cut(slice(max(len(held.targets) - calm, 0))), shared)
+        likeliest = max(self.state.kept, key=lambda regime: regime.evidence)
+        if likeliest.evidence > self._problem.settings.change_evidence > 0:
+            self._decide(likeliest, shared)
+            return True
+        return False
+
+    def refit(self, shared: Shared) -> None:
+        """Ridge regression on the slow model's residuals, or from nothing in another regime."""
+        regime = self.present
+        centre = shared.slow * (regime.number == shared.fleet.regime)
+        regime.own = regime.statistics.fit(centre, self._penalty(regime), centre)
+
+    def _variance(self, regime: Regime, shared: Shared) -> float:
+        """A few quiet rows do not show that a site is quieter than the fleet."""
+        least = _PRIOR_ROWS / (_PRIOR_ROWS + regime.statistics.samples)
+        if regime.number != shared.fleet.regime:
+            return max(regime.variance, least)
+        if not regime.statistics.samples:
+            return max(shared.fleet.loss, least * (regime is self.present))
+        return max(regime.variance, least, shared.fleet.loss / 2)
+
+    def _penalty(self, regime: Regime) -> Floats:
+        return _OWN_RIDGE * min(regime.variance, 1.0) ** 0.5 * self._problem.prior
+
+    def meet_fleet(self, shared: Shared) -> None:
+        number = shared.fleet.regime
+        if self.state.find(number) is None:
+            if len(self.state.kept) == 1 and self.present.statistics.samples < _FEWEST_SAMPLES:
+                self.present.number = number
+            else:
+                self._keep(Regime.start(number, self._problem.shape), 1, shared)
+
+    def _keep(self, regime: Regime, place: int, shared: Shared) -> None:
+        kept = [each for each in self.state.kept if each.number != regime.number]
+        kept.insert(place, regime)
+        if len(kept) > _MOST_REGIMES:
+            others = [each for each in kept[1:] if each.number != shared.fleet.regime]
+            smallest = min(others, key=lambda each: each.statistics.samples)
+            kept = [each for each in kept if each is not smallest]
+        self.state.kept = kept
+
+    def _scores(self, regime: Regime, rows: Rows, shared: Shared) -> Floats:
+        """For each row, the own fit's or the shared model's, whichever came closer.
+
+        So a node is never blamed for where others have moved the shared model.
+        """
+        own = rows.features.dot(regime.own)
+        if regime.number != shared.fleet.regime:
+            return own
+        if not regime.statistics.samples:
+            return rows.shared
+        noise = self._loss.noise
+        is_own = noise(own, rows.targets) < noise(rows.shared, rows.targets)
+        return np.where(is_own[:, None], own, rows.shared)
+
+    def _weigh(self, rows: Rows, shared: Shared) -> int:
+        """Update the evidence, and return how many of the latest rows it rests on."""
+        if not self._problem.settings.change_evidence:
+            return 0
+        present, loss, targets = self.present, self._loss, rows.targets
+        scores = self._scores(present, rows, shared)
+        variance = self._variance(present, shared)
+        surprise = loss.surprise(scores, targets, variance)
+        doubted = 0
+        for regime in self.state.kept:
+            if regime is present:
+                gains = surprise - loss.surprise_if_changed(scores, targets, variance)
+            else:
+                other = self._scores(regime, rows, shared)
+                gains = surprise - loss.surprise(other, targets, self._variance(regime, shared))
+                gains += _FLEET_BIAS * (1 if regime.number == shared.fleet.regime else -1)
+            sums = np.minimum(np.maximum(gains, -_MOST_EVIDENCE), _MOST_EVIDENCE).cumsum()
+            lowest = int(sums.argmin())
+            if sums[lowest] <= -regime.evidence:
+                regime.evidence = float(sums[-1] - sums[lowest])
+                doubted = max(doubted, len(sums) - lowest - 1)
+            else:
+                regime.evidence += float(sums[-1])
+                doubted = _MOST_HELD_ROWS
+        return min(doubted, _MOST_HELD_ROWS)
+
+    def _decide(self, likeliest: Regime, shared: Shared) -> None:
+        present, held, number = self.present, self.state.held, shared.fleet.regime
+        # A regime that the node knows is a better explanation than an unknown one.
+        known = max(self.state.kept[1:], key=lambda regime: regime.evidence, default=None)
+        if known and known.evidence > likeliest.evidence / 2:
+            self._keep(known, 0, shared)
+        elif not self._can_learn(held, shared):
+            fleets = self.state.find(number)
+            is_behind = present.number != number and fleets and not fleets.statistics.samples
+            regime = Regime.start(number if is_behind else number + 1, self._problem.shape)
+            regime.deviation = float(np.abs(held.targets).mean()) + 1e-9
+            regime.variance = float(self._loss.noise(0 * held.shared, held.targets).mean()) + 1e-9
+            self._keep(regime, 0, shared)
+        for regime in self.state.kept:
+            regime.evidence = 0.0
+        self.state.held = held.cut(slice(0))
+        self._admit(held, shared)
+
+    def _can_learn(self, rows: Rows, shared: Shared) -> bool:
+        """Whether one fit suits these rows and the earlier ones, as when their inputs are new."""
+        regime, loss = self.present, self._loss
+        centre = shared.slow * (regime.number == shared.fleet.regime)
+        scores, variance = rows.features.dot(regime.own), self._variance(regime, shared)
+        if not _is_systematic(loss.means(scores), rows.targets):
+            variance = max(variance, _HARMLESS_VARIANCE)
+        for _ in range(_NEWTON_STEPS):
+            new = SufficientStatistics.of(
+                rows.features, *loss.linearise(scores, rows.targets, np.inf)
+            )
+            scores = rows.features.dot(
+                (regime.statistics + new).fit(centre, self._penalty(regime), regime.own)
+            )
+        gains = loss.surprise(scores, rows.targets, variance)
+        gains -= loss.surprise_if_changed(scores, rows.targets, variance)
+        return bool(gains.clip(-_MOST_EVIDENCE, _MOST_EVIDENCE).sum() < 0)
+
+    def _admit(self, rows: Rows, shared: Shared) -> None:
+        count = len(rows.targets)
+        if not count:
+            return
+        state, regime, loss, targets = self.state, self.present, self._loss, rows.targets
+        own, limit = rows.features.dot(regime.own), self.limit
+        is_own_better = regime.own_advantage > 0 or regime.number != shared.fleet.regime
+        scores = own if is_own_better else rows.shared
+        weights, working = loss.linearise(scores, targets, limit)
+        seen = regime.statistics.samples
+        cap = _VARIANCE_CAP * regime.variance
+        noises = [np.minimum(loss.noise(each, targets), cap) for each in (own, rows.shared)]
+        least = np.minimum(*noises) if regime.number == shared.fleet.regime else noises[0]
+        rate = blend(count, seen + 2, _USUAL_ROWS)
+        regime.variance += rate * (float(least.sum()) / count + 1e-9 - regime.variance)
+        advantage = float((noises[1] - noises[0]).sum()) / count
+        regime.own_advantage += blend(count, seen, 100) * (advantage - regime.own_advantage)
+        regime.statistics += SufficientStatistics.of(rows.features, weights, working)
+
+        # A label that repeats the last says nothing of the spread, as between two showers of rain.
+        sizes = np.abs(targets - loss.means(scores))[:, 0]
+        state.downweighted += int(np.count_nonzero(sizes > 2 * limit))
+        sizes = np.minimum(sizes, _DEVIATION_CAP * regime.deviation)
+        sizes = sizes[np.diff(targets[:, 0], prepend=state.last_target) != 0]
+        state.last_target = targets.item(-1, 0)
+        if len(sizes):
+            regime.deviations += len(sizes)
+            rate = len(sizes) / min(regime.deviations, _USUAL_ROWS + len(sizes))
+            regime.deviation += rate * (float(sizes.sum()) / len(sizes) + 1e-9 - regime.deviation)
+
+
+def _is_systematic(means: Floats, targets: Floats) -> bool:
+    """Whether an offset and a gain explain most of the errors."""
+    errors, line = (targets - means).ravel(), np.column_stack([np.ones(means.size), means.ravel()])
+    explained = line.dot(np.linalg.lstsq(line, errors)[0])
+    return bool(2 * explained.dot(explained) > errors.dot(errors))
