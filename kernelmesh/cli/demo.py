@@ -22,6 +22,7 @@ from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.series.planning import Plan
 from kernelmesh.service.process import require_posix
 from kernelmesh.sim.live import LiveResult, run_live
+from kernelmesh.sim.ports import free_address
 from kernelmesh.sim.stream import Stream
 from kernelmesh.v1.node_pb2 import Status
 from kernelmesh_research import contenders
@@ -33,6 +34,7 @@ _MAX_NODES = 250
 @click.command("demo")
 @experiment_options
 @live_method_option
+@click.option("--keep", is_flag=True, help="Leave the fleet and its page up until Ctrl-C.")
 def command(
     targets: tuple[str, ...],
     plan: Plan,
@@ -40,6 +42,7 @@ def command(
     settings: dict[str, str],
     topology: str,
     as_json: bool,
+    keep: bool,
     **options: Any,
 ) -> None:
     """Start a fleet of real node processes on this machine, and feed it the rows of DATA.
@@ -54,7 +57,7 @@ def command(
     if stream.nodes > _MAX_NODES:
         raise InputError(f"demo starts at most {_MAX_NODES} nodes; use `kernelmesh simulate`")
     click.echo(describe(experiment, topology), err=as_json)
-    live = _run(stream, chosen, settings, topology)
+    live = _run(stream, chosen, settings, topology, keep)
     wire_bytes_per_sample = live.wire_bytes / len(stream.batch)
     if as_json:
         summary = live.result.summary(experiment.skipped) | {
@@ -74,12 +77,16 @@ def command(
         click.echo(f"Shared models held at the end: {', '.join(sorted(live.shared_digests))}.")
 
 
-def _run(stream: Stream, method: Method, settings: dict[str, str], topology: str) -> LiveResult:
+def _run(
+    stream: Stream, method: Method, settings: dict[str, str], topology: str, keep: bool
+) -> LiveResult:
     model = stream.build_model(method, settings)
     # Unwind as on Ctrl-C, so that the nodes and their files go too.
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's & has it ignored
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: signal.raise_signal(signal.SIGINT))
+    page, until = free_address(), "Ctrl-C" if keep else "the run ends; --keep leaves it up"
+    click.echo(f"Once the nodes are up, watch them at http://{page} until {until}.", err=True)
     with progress_bar(len(stream.batch)) as show:
         show(0, f"starting {stream.nodes} nodes")
 
@@ -91,4 +98,4 @@ def _run(stream: Stream, method: Method, settings: dict[str, str], topology: str
                 words = f"error {format_error(error, stream)}, {words}"
             show(dealt, words)
 
-        return asyncio.run(run_live(stream, method, model, topology, after_round))
+        return asyncio.run(run_live(stream, method, model, topology, after_round, page, keep))

@@ -2,12 +2,14 @@
 
 import asyncio
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from kernelmesh.errors import KernelmeshError
 from kernelmesh.learners.base import Estimate, Method
 from kernelmesh.model.file import Model
 from kernelmesh.schema.batch import Batch
+from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.messages import unpack_estimate
 from kernelmesh.sim.fleet import LocalFleet, local_fleet
 from kernelmesh.sim.result import Result
@@ -27,9 +29,16 @@ async def run_live(
     model: Model,
     topology: str,
     after_round: Callable[[int, list[Status]], None] = lambda dealt, statuses: None,
+    page: Address | None = None,
+    keep: bool = False,
 ) -> LiveResult:
-    async with local_fleet(model, stream.nodes, topology, stream.positions) as fleet:
-        return await _feed(fleet, stream, method, after_round)
+    """With `keep`, the fleet then stays up until this is cancelled, as by Ctrl-C."""
+    async with local_fleet(model, stream.nodes, topology, stream.positions, page) as fleet:
+        live = await _feed(fleet, stream, method, after_round)
+        if keep:
+            with suppress(asyncio.CancelledError):
+                await asyncio.Event().wait()
+        return live
 
 
 async def _feed(

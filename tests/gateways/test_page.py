@@ -3,6 +3,7 @@
 import json
 import re
 import subprocess
+import sys
 
 import msgspec
 import pytest
@@ -170,6 +171,21 @@ def test_off_loopback_readings_show_only_to_those_who_may_send(fleet, browser, t
     eventually(lambda: latest_totals()["samples"] == 3)
     assert (latest_totals()["loss"] > 0) == (role == "feeder")
     page.close()
+
+
+def test_the_demo_links_its_page_and_can_keep_it_up(page):
+    command = [sys.executable, "-m", "kernelmesh", "demo", "--nodes=2", "--limit=300", "--json"]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen([*command, "--keep"], **pipes) as demo:
+        try:
+            link = next(filter(None, map(re.compile(r"http://\S+").search, demo.stderr)))[0]
+            eventually(lambda: subprocess.run(["curl", "-so/dev/null", link]).returncode == 0)
+            page.goto(link)
+            expect(figure(page, "Members")).to_contain_text("2")
+            expect(page.locator("#readings canvas")).to_be_visible()
+            assert demo.poll() is None
+        finally:
+            demo.terminate()
 
 
 def test_history_keeps_a_day_in_bounded_space_and_prefers_alarms():
