@@ -1,7 +1,8 @@
 """Forecasting, beside LightGBM on a server that has every site's raw readings.
 
-Run: python -m benchmarks.series.forecast DATA [fleet] [lightgbm] [newcomers] [gateway]
-DATA is the directory of sets that docs/results/series.md lists.
+Run: python -m benchmarks.series.forecast DATA [fleet] [lightgbm] [chronos] [newcomers] [gateway]
+DATA is the directory of sets that docs/results/series.md lists. `chronos` runs only if named, and
+needs the package chronos-forecasting.
 """
 
 import sys
@@ -33,6 +34,8 @@ SETS = {
     "ett_hourly": ("ot", "1h,6h,24h", 730),
 }
 REFITS = 4  # of LightGBM, over the second half
+CHRONOS_ORIGINS, CHRONOS_CONTEXT = 1000, 1024
+_RESULTS = {}
 
 
 def load(data, name):
@@ -47,8 +50,14 @@ def show(figures, form=".3f"):
     return " ".join(format(each, form) for each in figures)
 
 
+def run_fleet(schema, batch):
+    if schema not in _RESULTS:
+        _RESULTS[schema] = simulate(deal(schema, batch, sites=site_numbers(batch)), CONSENSUS)
+    return _RESULTS[schema]
+
+
 def fleet(schema, batch):
-    result = simulate(deal(schema, batch, sites=site_numbers(batch)), CONSENSUS)
+    result = run_fleet(schema, batch)
     scores = score_forecasts(schema, result.stream.batch, result.served).values()
     return (
         f"error {show(each.relative_error for each in scores)}; "
@@ -84,6 +93,34 @@ def lightgbm(schema, batch):
             forecasts[rows] = now[rows] + scale[rows] * model.predict(inputs[rows])
         errors.append(series.score(steps, forecasts).relative_error)
     return f"error {show(errors)}"
+
+
+def chronos(schema, batch):
+    """Chronos-Bolt (small) and the fleet on one sample of origins, within its reach of 64 steps."""
+    import torch
+    from chronos import BaseChronosPipeline
+
+    result = run_fleet(schema, batch)
+    batch, model = (
+        result.stream.batch,
+        BaseChronosPipeline.from_pretrained("amazon/chronos-bolt-small"),
+    )
+    series, half = Series(batch, schema.step_s), len(batch) // 2
+    rows = half + np.random.default_rng(0).choice(half, CHRONOS_ORIGINS, replace=False)
+    medians = np.full((len(batch), 64), np.nan)
+    for part in np.array_split(rows, 40):
+        pasts = [
+            batch.labels[: row + 1][series.sites[: row + 1] == series.sites[row]] for row in part
+        ]
+        contexts = [torch.tensor(past[-CHRONOS_CONTEXT:], dtype=torch.float32) for past in pasts]
+        medians[part] = model.predict_quantiles(contexts, 64, [0.5])[0][..., 0].numpy()
+    theirs, ours = [], []
+    for at, steps in enumerate(count_steps(schema.horizons, schema.step_s)):
+        if steps <= 64:
+            sampled = medians[:, steps - 1]
+            theirs.append(series.score(steps, sampled).relative_error)
+            ours.append(series.score(steps, result.values[:, at] + 0 * sampled).relative_error)
+    return f"error {show(theirs)}; the fleet's on the same origins {show(ours)}"
 
 
 def newcomers(schema, batch):
@@ -135,8 +172,8 @@ def gateway(schema, batch):
 
 
 if __name__ == "__main__":
-    studies = {each.__name__: each for each in (fleet, lightgbm, newcomers, gateway)}
+    studies = {each.__name__: each for each in (fleet, lightgbm, newcomers, gateway, chronos)}
     for name in SETS:
         loaded = load(Path(sys.argv[1]), name)
-        for study in sys.argv[2:] or studies:
+        for study in sys.argv[2:] or list(studies)[:-1]:
             print(f"{name}, {study}: {studies[study](*loaded)}", flush=True)

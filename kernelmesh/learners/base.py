@@ -44,7 +44,7 @@ _WARNINGS = {
     "missing": "{} is missing",
     "stuck": "{} is stuck at one value",
     "out_of_range": "{} is outside the range that the fleet has labels for",
-    "short_history": "the site has too little history yet for its daily pattern to be known",
+    "short_history": "the site has little history yet",
     "warming_up": "the site has too few readings yet for any to be unusual",
     "event": "most of the fleet's sites are alarming, so this is not one device's fault",
 }

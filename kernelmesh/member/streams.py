@@ -21,14 +21,16 @@ from kernelmesh.series.features import Horizon, feature_names
 from kernelmesh.series.steps import count_steps
 from kernelmesh.series.synthetic import synthetic_examples
 
-# The profiles leave little for kernels to add. A label comes a horizon late, so a correction from
-# recent errors would be stale.
 _FORECAST_SETTINGS: dict[str, object] = {
-    "kernels": False,
-    "huber": 0.3,
+    "kernels": False,  # the profiles leave them nothing to add
+    "huber": 0.5,  # close to absolute loss
+    "detail": 2,  # the features are much alike, so their small differences need more bits
+    # A label comes a horizon late, so whatever is fitted to recent errors would be stale.
     "half_life": 0,
     "mixture_rate": 0,
+    # A site's own history follows its changes and its range.
     "change_evidence": 0,
+    "miscalibrated_loss": 0,
     "widening": 0,
 }
 

@@ -27,11 +27,12 @@ _LONGEST_INPUT_SPAN_STEPS = 96
 _LIMIT = 30.0
 _LEAST_SCALE = 0.05  # as a share of the series' range
 _FEWEST_CHANGES = 8  # from one day to the next, for a scale to learn with
-_MOMENTUM_STEPS = 120
+# These count as the recent past. Half as many let short steps be learned before a day is out.
+_LATEST_STEPS = 120
 
 _PROFILES = ("yesterday", "daily", "weekly", "like_weekday", "like_level", "like_shape")
 _OF_TARGET = (
-    *("lag_1", "lag_2", "day_mean", "week_mean"),
+    *("lag_1", "lag_2", "lag_horizon", "horizon_mean", "day_mean", "week_mean"),
     *(f"{name}_{part}" for part in ("ahead", "now", "error") for name in _PROFILES),
     *("unusual_ahead", "unusual_now", "weekly_trust", "trusted_ahead", "trusted_now"),
     *(f"{name}_{part}" for part in ("pace", "swing", "still") for name in ("daily", "like_shape")),
@@ -71,6 +72,7 @@ class Horizon:
         self._past = np.rint(self._ages[:, None] * day).astype(int) + np.r_[-steps, self._recent]
         # A sample of the fortnight, which comes to every time of day in turn.
         self._fortnight = _lags(0, 14 * day, max(1.0, day / 11.3))
+        self._last_horizon = np.rint(np.linspace(0, max(steps, 4), 8)).astype(int)
         self._span = min(round(day), _LONGEST_INPUT_SPAN_STEPS)
         self.target_reach = min(int(self._past.max()) + 2, _LONGEST_REACH_STEPS)
         self.input_reach = max(self._span, _NOMINAL_DAY_STEPS) + 1
@@ -102,12 +104,14 @@ class Horizon:
     def _scale(self, window: Floats, span: Reals) -> tuple[Floats, np.typing.NDArray[np.bool_]]:
         """The mean change over a day, or until that is known, the mean distance from the level."""
         changes = np.abs(_changes(window, self._fortnight, round(self.day)))
-        is_seasoned = np.count_nonzero(~np.isnan(changes), axis=1) >= _FEWEST_CHANGES
-        distances = np.abs(window.take(self._fortnight, axis=1, mode="clip"))
-        sizes = np.where(is_seasoned[:, None], changes, distances)
-        tamed = _mean(np.minimum(sizes, 3 * _quantiles(np.where(sizes > 0, sizes, np.nan), 0.9).T))
+        distances = np.abs(window[:, :_LATEST_STEPS])
+        has_days = np.count_nonzero(~np.isnan(changes), axis=1) >= _FEWEST_CHANGES
+        is_seasoned = has_days | (np.count_nonzero(distances > 0, axis=1) > _LATEST_STEPS / 2)
+        usual = _tamed_mean(changes)
+        if not has_days.all():
+            usual = np.where(has_days, usual, _tamed_mean(distances))
         # A series that repeats itself exactly, as on a timer, still needs a scale.
-        scale = np.fmax(tamed, _LEAST_SCALE * span)
+        scale = np.fmax(usual, _LEAST_SCALE * span)
         return np.where(scale > 0, scale, 0.0), is_seasoned
 
     def _of_target(self, window: Reals, low: Reals, high: Reals) -> Reals:
@@ -131,7 +135,9 @@ class Horizon:
         trust = np.where(np.isnan(weekly_error), 0.3, 1 / (1 + weekly_error**4))
         daily, weekly = profiles[:, 1, :2], profiles[:, 2, :2]
         tamed, per_day = fortnight.clip(-_LIMIT, _LIMIT), len(self._fortnight) // 14
-        means = np.stack([_mean(tamed[:, :per_day]), _mean(tamed[:, : 7 * per_day])], axis=1)
+        lately = window.take(self._last_horizon, axis=1, mode="clip").clip(-_LIMIT, _LIMIT)
+        spans = lately[:, -1:], lately, tamed[:, :per_day], tamed[:, : 7 * per_day]
+        means = np.stack([_mean(each) for each in spans], axis=1)
         by_profile = [profiles[:, :, 0], profiles[:, :, 1], errors]
         of_week = [unusual, trust, trust * (weekly - daily)]
         of_today = self._of_today(window, recent, profiles[:, [1, 5]])
@@ -146,7 +152,7 @@ class Horizon:
         is_still = recent[:, 1:2] == 0
         surprises = recent[:, 1:3] - (usual[:, -1, 1:3] - usual[:, -1, :1])
         # Whether this site's departures from yesterday tend to carry on, or to turn back.
-        turns = np.sign(np.diff(_changes(window, np.arange(_MOMENTUM_STEPS), round(self.day))))
+        turns = np.sign(np.diff(_changes(window, np.arange(_LATEST_STEPS), round(self.day))))
         momentum = _mean(turns[:, 1:] * turns[:, :-1])[:, None] * surprises[:, :1]
         return [
             (pace - 1) * expected,
@@ -217,6 +223,11 @@ def _mean(values: Reals, summed: str = "...i->...") -> Reals:
     """Of the values that are known. It is several times as fast as `nanmean`, and never warns."""
     filled, is_known = _without_gaps(values)
     return np.einsum(summed, filled) / np.einsum(summed, is_known)
+
+
+def _tamed_mean(sizes: Reals) -> Reals:
+    """One that a few spikes cannot move far."""
+    return _mean(np.minimum(sizes, 3 * _quantiles(np.where(sizes > 0, sizes, np.nan), 0.9).T))
 
 
 def _without_gaps(values: Reals) -> tuple[Reals, Reals]:
