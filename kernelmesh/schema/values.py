@@ -126,7 +126,7 @@ class Values:
     def __init__(self, missing_codes: Sequence[str] = ()) -> None:
         self._words = set(map(fold, missing_codes))
         numbers = (as_number(code.replace(",", ".")) for code in missing_codes)
-        self._codes = frozenset(number for number in numbers if number is not None)
+        self.codes = frozenset(number for number in numbers if number is not None)
 
     def key(self, value: object) -> float | str | None:
         """What all spellings of a value have in common, or None if it is missing."""
@@ -134,7 +134,7 @@ class Values:
             raise ValueError("is not a single value")
         number = None if isinstance(value, np.datetime64) else as_number(value)
         if number is not None:
-            return number if abs(number) < LARGEST and number not in self._codes else None
+            return number if abs(number) < LARGEST and number not in self.codes else None
         word = fold(str(value))
         return None if word in self._words or _is_blank(word) else word
 
@@ -142,7 +142,7 @@ class Values:
         if (
             (type(value) is float or type(value) is int)
             and -LARGEST < value < LARGEST
-            and value not in self._codes
+            and value not in self.codes
         ):
             return float(value)
         key = self.key(value)
@@ -157,7 +157,7 @@ class Values:
         return (
             _PLAIN_NUMBERS.issuperset(map(type, numbers))
             and math.hypot(*numbers) < LARGEST
-            and (not self._codes or self._codes.isdisjoint(numbers))
+            and (not self.codes or self.codes.isdisjoint(numbers))
         )
 
     def time(self, value: object) -> float:
@@ -177,7 +177,7 @@ class Values:
         Missing-value codes apply where `coded` is true, as an index is not a reading.
         """
         missing = np.abs(numbers) >= LARGEST
-        for code in self._codes:
+        for code in self.codes:
             missing |= (numbers == code) & coded
         return np.where(missing, np.nan, numbers) if np.count_nonzero(missing) else numbers
 

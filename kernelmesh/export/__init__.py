@@ -1,0 +1,1 @@
+"""The shared model in forms that run without a fleet."""
