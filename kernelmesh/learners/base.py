@@ -13,6 +13,7 @@ from kernelmesh.arrays import Arrays, Floats, Integers
 from kernelmesh.errors import InputError
 from kernelmesh.learners.settings import Settings, parse_settings, settings_to_json
 from kernelmesh.model.file import Model
+from kernelmesh.model.quantiles import fit_quantiles
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
 from kernelmesh.wire.update import Contribution, Increment, Layout
@@ -265,6 +266,7 @@ class Method:
             rows = np.random.default_rng(0).choice(len(sample), _MAX_SAMPLE_ROWS, replace=False)
             sample = sample[np.sort(rows)]
         arrays = self.prepare(schema, sample, settings) | {TARGET_RANGE: _range_of(sample.labels)}
+        arrays |= fit_quantiles(sample.inputs)
         return Model(schema, self.name, settings_to_json(settings), arrays)
 
     def pooling_for_centre(self) -> Callable[[Model], Pooling[Any]]:

@@ -7,7 +7,6 @@ and the reverse of it, which is exact if inputs interact at most in pairs.
 
 from collections.abc import Callable, Sequence
 from random import Random
-from statistics import NormalDist
 from typing import NamedTuple
 
 import numpy as np
@@ -17,14 +16,15 @@ from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Estimate
 from kernelmesh.limits import MAX_EXPLAINED_INPUTS, MAX_EXPLAINED_ROWS
 from kernelmesh.model.file import Model
-from kernelmesh.model.scaling import WEEK_S, Scaler
+from kernelmesh.model.quantiles import quantiles_of
+from kernelmesh.model.scaling import WEEK_S
 from kernelmesh.schema.schema import Job, Kind, Schema
 
 Predict = Callable[[Floats], Estimate]
 
 # A row costs two predictions for each input and typical row.
-_STARTS, _STARTS_IF_MANY, _MANY_INPUTS = 8, 2, 32
-_MOST_DRAWN_VALUES = 2048
+_STARTS = 8
+_MOST_DRAWN_VALUES = 4096
 # Bounds the memory of one call to `predict`.
 _COLUMNS_AT_ONCE = 1 << 19
 
@@ -52,12 +52,11 @@ class Explainer:
         """Raises InputError if the model cannot be explained."""
         check_explainable(model.schema)
         self._model, self._predict = model, predict
-        self._scaler = Scaler.from_arrays(model.schema, model.arrays)
+        self._quantiles = quantiles_of(model)
         width, rng = len(model.schema.inputs), Random(1)
-        count = _STARTS if width <= _MANY_INPUTS else _STARTS_IF_MANY
-        forward = np.array([rng.sample(range(width), width) for _ in range(count)])
+        forward = np.array([rng.sample(range(width), width) for _ in range(_STARTS)])
         self._turns = np.vstack([forward, width - 1 - forward])  # (paths, inputs)
-        self._starts = np.tile(self._draw(count), (2, 1))  # (paths, inputs)
+        self._starts = np.tile(self._draw(_STARTS), (2, 1))  # (paths, inputs)
 
     def explain(self, inputs: Floats) -> Attribution:
         estimate = self._predict_in_parts(inputs)
@@ -78,25 +77,17 @@ class Explainer:
 
     def _draw(self, count: int) -> Floats:
         """Each input takes evenly spaced quantiles of the model's sample, in a seeded order."""
-        fields, scaler, rng = self._model.schema.inputs, self._scaler, Random(0)
-        shares = (np.arange(count) + 0.5) / count
-        normal = np.array([NormalDist().inv_cdf(share) for share in shares])
-        rows = np.full((count, len(fields)), np.nan)
-        category_columns = len(scaler.numbers)
-        for at, field in enumerate(fields):
-            if field.kind == Kind.TIME:
-                rows[:, at] = shares * WEEK_S
-            elif field.kind == Kind.CATEGORY:
-                start, category_columns = category_columns, category_columns + len(field.categories)
-                totals = np.cumsum(scaler.centres[start:category_columns] + 1e-9)
-                rows[:, at] = np.searchsorted(totals, shares * totals[-1])
-            elif gain := scaler.gains[column := np.searchsorted(scaler.numbers, at)]:
-                rows[:, at] = scaler.centres[column] + normal / gain
-            rows[:, at] = rows[rng.sample(range(count), count), at]
+        shares, rng = (np.arange(count) + 0.5) / count, Random(0)
+        rows = self._quantiles[(shares * len(self._quantiles)).astype(int)]
+        for at, field in enumerate(self._model.schema.inputs):
+            # Of a time, only the hour and the weekday count.
+            values = shares * WEEK_S if field.kind == Kind.TIME else rows[:, at]
+            rows[:, at] = values[rng.sample(range(count), count)]
         return rows
 
     def _predict_in_parts(self, inputs: Floats) -> Estimate:
-        size = 1 + _COLUMNS_AT_ONCE // self._scaler.width
+        columns = sum(1 + len(each.categories) for each in self._model.schema.inputs)
+        size = 1 + _COLUMNS_AT_ONCE // columns
         starts = range(0, max(1, len(inputs)), size)
         return Estimate.join([self._predict(inputs[start : start + size]) for start in starts])
 

@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -51,6 +53,21 @@ def test_for_classes_it_is_the_predicted_one_s_probability_that_is_explained():
     assert each.prediction == "low"
     assert each.probability == pytest.approx(learner.predict_proba_one(row)["low"], abs=1e-4)
     assert each.effects["a"] > 0.25 > abs(each.effects["b"])
+
+
+def test_an_input_that_is_rarely_set_has_a_small_effect_on_most_rows():
+    rng = np.random.default_rng(0)
+    rows = {"rare": 50.0 * (np.arange(800) % 100 == 7), "usual": rng.normal(size=800)}
+    learner = Learner.from_samples(rows, labels := rows["rare"] / 2 + rows["usual"])
+    learner.learn_many(rows, labels)
+    learner.settle()
+    assert [*learner.explain().importance] == ["usual", "rare"]
+
+
+def test_a_model_file_of_the_first_release_can_be_explained():
+    learner = Learner.from_model(Path(__file__).parents[1] / "formats/0.1.0/consensus/model.km")
+    drawn = learner.explain().attribution.inputs
+    assert np.isfinite(drawn).all() and drawn.std(axis=0).all()
 
 
 def test_too_many_inputs_are_refused():
