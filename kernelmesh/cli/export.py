@@ -69,6 +69,8 @@ def _check_exportable(model: Model, shared: SharedModel) -> None:
             f"a fleet made with --{model.schema.job} answers from each series' history, which "
             "stays on its node, so there is no model of one row to export"
         )
+    if not model.schema.has_one_prediction:
+        raise InputError("export takes a model of one target")
     if live_method(model.method).pooling is None:
         raise InputError(f"{model.method} gives each node its own model, and none that is shared")
     if not any(each.vector.any() for each in shared.contributions):

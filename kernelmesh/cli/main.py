@@ -8,7 +8,7 @@ from kernelmesh.service.process import run_command
 
 COMMANDS = (
     *("demo", "simulate", "init", "enroll"),
-    *("feed", "predict", "explain", "status", "accept", "retire", "backup", "restore"),
+    *("feed", "predict", "explain", "export", "status", "accept", "retire", "backup", "restore"),
     *("accuracy", "reproduce", "gulf"),
 )
 

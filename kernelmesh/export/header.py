@@ -61,7 +61,7 @@ def to_header(formula: Formula, file_stem: str) -> str:
 def _table(values: ArrayLike) -> str:
     """One row after another. C has no empty arrays, so those get a 0."""
     singles = np.asarray(values, np.float32).ravel()
-    return _wrapped(", ".join(f"{str(each)}f" for each in singles) or "0")
+    return _wrapped(", ".join(f"{each!s}f" for each in singles) or "0")
 
 
 def _wrapped(items: str) -> str:

@@ -22,7 +22,7 @@ def test_a_node_with_no_labels_exports_what_the_fleet_has_learned(fleet, tmp_pat
         assert export(pupil, tmp_path / name).returncode == 0
 
     test = make_batch(100, seed=1)
-    expected = pytest.approx(pupil.predict(test), abs=1e-3 * test.labels.std())
+    expected = pytest.approx([*pupil.predict(test).values], abs=1e-3 * test.labels.std())
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert session.run(None, {"inputs": test.inputs.astype(np.float32)})[0] == expected
     assert "float model_predict(" in (tmp_path / "model.h").read_text()
