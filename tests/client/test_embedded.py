@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from river import datasets, ensemble, evaluate, metrics, preprocessing
+from river import checks, datasets, ensemble, evaluate, metrics, preprocessing
 
 from kernelmesh.embedded import Classifier, Learner, Regressor
 from kernelmesh.errors import InputError
@@ -33,6 +33,11 @@ def test_rivers_evaluator_scores_classification(metric, low, high):
     learner = Learner.from_samples(*zip(*rows[:200], strict=True))
     assert isinstance(learner, Classifier)
     assert low < evaluate.progressive_val_score(rows, learner, metric()).get() < high
+
+
+@pytest.mark.parametrize("dataset", [datasets.TrumpApproval(), datasets.Phishing()], ids=type)
+def test_rivers_own_checks_pass(dataset):
+    checks.check_estimator(Learner.from_samples(*zip(*dataset.take(200), strict=True)))
 
 
 def test_a_weight_counts_a_row_that_many_times():
@@ -70,8 +75,8 @@ def test_a_counter_keeps_its_place_in_an_array():
     inputs = np.column_stack([np.arange(100), batch.inputs])
     learner = Learner.from_samples(inputs, batch.labels)
     learner.learn_many(inputs, batch.labels)
-    early, late = learner.predict_many([[0, 1, 1], [9000, 1, 1]])
-    assert early == pytest.approx(late)
+    (late,) = learner.explain([[9000, 1, 1]])
+    assert late.effects["0"] == pytest.approx(0, abs=1e-6)
 
 
 def test_rivers_evaluator_can_delay_labels():
