@@ -152,7 +152,7 @@ BY_NODE = [
 FLEET = [
     chart(
         "Expert or kernel weights",
-        "The mean over nodes: experts of the personal layer (consensus), or kernels (omkl).",
+        "The mean over nodes: experts of their mixtures (consensus), or kernels (omkl).",
         "percentunit",
         {"{{part}}": "avg by (part) (kernelmesh_expert_weight or kernelmesh_kernel_weight)"},
     )
@@ -189,12 +189,27 @@ DOUBTS = [
     .no_value("No warnings"),
     chart(
         "Suspect references",
-        "1 while any member suspects that origin's labels.",
+        "1 while the references disagree, and while any member suspects an origin's labels.",
         "short",
-        {"{{origin}}": "max by (origin) (kernelmesh_origin_suspect)"},
+        {
+            "references disagree": "max(kernelmesh_references_disagree)",
+            "{{origin}}": "max by (origin) (kernelmesh_origin_suspect)",
+        },
     )
     .decimals(0)
     .axis_soft_max(1),
+    chart(
+        "Labels that count for less",
+        "Those so far out that they got under half of their weight, and those set aside.",
+        "short",
+        {
+            "given little weight": "sum(kernelmesh_downweighted_labels)",
+            "set aside": "sum(kernelmesh_set_aside_samples)",
+        },
+    )
+    .decimals(0)
+    .axis_soft_max(1)
+    .no_value("This method weighs all labels alike"),
 ]
 
 

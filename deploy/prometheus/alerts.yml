@@ -130,3 +130,19 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Most sites alarm at once. Look for a cause that they share."
+
+      - alert: KernelmeshReferencesDisagree
+        expr: max by (job) (last_over_time(kernelmesh_references_disagree[35m])) == 1
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The references disagree. `kernelmesh status` names the suspects."
+
+      # The count moves in blocks of labels, which take most of a day at one an hour.
+      - alert: KernelmeshLabelsDownweighted
+        expr: |
+          increase(kernelmesh_downweighted_labels[1d])
+          > clamp_min(increase(kernelmesh_samples_total[1d]) / 100, 1.5)
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} gives many labels little weight. Check its reference."

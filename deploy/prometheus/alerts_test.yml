@@ -252,3 +252,36 @@ tests:
             exp_annotations:
               summary: "Most sites alarm at once. Look for a cause that they share."
       - {alertname: KernelmeshFleetEvent, eval_time: 13m}
+
+  - name: references disagree until one is mended, and every member sees it
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_references_disagree{instance="roof"}', values: 0 1x15 0x5}
+      - {series: 'kernelmesh_references_disagree{instance="shed"}', values: 0 1x15 0x5}
+    alert_rule_test:
+      - {alertname: KernelmeshReferencesDisagree, eval_time: 10m}
+      - alertname: KernelmeshReferencesDisagree
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The references disagree. `kernelmesh status` names the suspects."
+      - {alertname: KernelmeshReferencesDisagree, eval_time: 18m}
+
+  - name: wild labels keep coming, while one alone and a few among many are fine
+    interval: 1m
+    input_series:
+      - {series: 'kernelmesh_downweighted_labels{instance="roof"}', values: 0x60 0+1x20}
+      - {series: 'kernelmesh_samples_total{instance="roof"}', values: 0+1x81}
+      - {series: 'kernelmesh_downweighted_labels{instance="slow"}', values: 0x30 1x50}
+      - {series: 'kernelmesh_samples_total{instance="slow"}', values: 1x29 2x51}
+      - {series: 'kernelmesh_downweighted_labels{instance="busy"}', values: 0+1x81}
+      - {series: 'kernelmesh_samples_total{instance="busy"}', values: 0+500x81}
+    alert_rule_test:
+      - {alertname: KernelmeshLabelsDownweighted, eval_time: 60m}
+      - alertname: KernelmeshLabelsDownweighted
+        eval_time: 70m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: roof}
+            exp_annotations:
+              summary: "roof gives many labels little weight. Check its reference."

@@ -28,6 +28,8 @@ SERIES = {
     'kernelmesh_dropped_total cause="mqtt_unreadable"': ((7, 0), (7, 1)),
     'kernelmesh_alarming_sites part="a"': ((0, 0), (1, 0)),
     'kernelmesh_fleet_event fleet="other"': ((0, 0), (1, 0)),
+    "kernelmesh_references_disagree": ((0, 0), (1, 0)),
+    "kernelmesh_downweighted_labels": ((3, 0), (3, 1)),
     "kernelmesh_predictions_total": ((0, 1), (0, 1)),
     'kernelmesh_warnings_total kind="stuck", input="a"': ((0, 0.02), (0, 1)),
 }

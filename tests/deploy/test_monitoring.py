@@ -9,10 +9,12 @@ import urllib.request
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
+from kernelmesh.schema.batch import Batch
 from kernelmesh.service.security.authority import Authority
 from kernelmesh.sim.ports import free_address
 from tests.support.fleet import eventually, make_batch, make_model, start_together
@@ -24,6 +26,7 @@ MANUAL = (ROOT / "docs/guide/monitoring.md").read_text()
 RULES = yaml.safe_load((PROMETHEUS / "alerts.yml").read_text())["groups"][0]["rules"]
 PANELS = json.loads((GRAFANA / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
+DOUBTS = ("references_disagree", "downweighted_labels", "set_aside_samples")
 
 
 def names_in(text):
@@ -66,8 +69,8 @@ def prometheus(tmp_path):
 @pytest.mark.parametrize(
     ("method", "absent"),
     [
-        ("consensus", {"kernel_weight", "warnings_total"}),
-        ("omkl", {"expert_weight", "warnings_total"}),
+        ("consensus", {"kernel_weight"}),
+        ("omkl", {"expert_weight", "warnings_total", *DOUBTS}),
     ],
 )
 def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, absent):
@@ -87,6 +90,11 @@ def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, abs
     eventually(lambda: prometheus("kernelmesh_samples_total") == [0, 0])
     for seed, node in enumerate(nodes):
         node.learn(make_batch(100, seed))
+    roof.predict(Batch(np.array([[np.nan, 1.0]]), np.array([np.nan])))
+    if "kernelmesh_warnings_total" not in absent:
+        eventually(
+            lambda: prometheus('rate(kernelmesh_warnings_total{kind="missing", input="a"}[5m])')
+        )
     eventually(lambda: prometheus("kernelmesh_samples_total") == [100, 100])
     eventually(lambda: prometheus("kernelmesh_origins") == [2, 2])
 
