@@ -95,7 +95,7 @@ class Service:
             stack.push_async_callback(self._stop_tasks_and_save)
             for way_in in ways_in:
                 await stack.enter_async_context(way_in)
-            self.spawn(self._keep_house())
+            self.spawn(self._do_chores())
             for dialler in self._diallers:
                 self.spawn(dialler.run())
             self.driver.pump()
@@ -158,7 +158,7 @@ class Service:
         except StorageError as error:
             raise StorageError(f"{name} is retired, but that is not saved yet: {error}") from error
 
-    async def _keep_house(self) -> None:
+    async def _do_chores(self) -> None:
         """Chores that would slow every sample if they were done on its path."""
         while True:
             for problem in self.member.problems:

@@ -73,3 +73,16 @@ def test_a_small_call_that_would_unpack_into_a_huge_table_is_refused(fleet):
     assert node.stub.Predict(records(*[{"x0": 1}] * most)).accepted == most
     with pytest.raises(grpc.RpcError, match=f"at most {most} rows"):
         node.stub.Predict(records(*[{"x0": 1}] * (most + 1)))
+
+
+def test_warnings_reach_the_client_the_metrics_and_for_a_while_the_status(fleet):
+    node = fleet.add("a")
+    node.learn(make_batch(400))
+    with Client(node.address) as client:
+        sound, lacking = client.predict([{"a": 0.1, "b": 0.2}, {"a": 0.3}])
+        assert (sound.warnings, lacking.warnings) == ((), ("b is missing",))
+        client.learn([{"a": row / 10} for row in range(9)])
+        assert node.metric("kernelmesh_warnings_total", kind="missing", input="b") == 10
+        assert any("b is missing" in each for each in client.status()["problems"])
+        client.predict(make_batch(30, seed=1).inputs / 2)
+        assert client.status()["problems"] == []
