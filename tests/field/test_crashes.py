@@ -53,29 +53,26 @@ def test_nodes_outlive_their_centre_and_rebuild_it_when_its_disk_is_lost(fleet):
     assert idle.error_on(UNSEEN) < UNSEEN.labels.var() / 4
 
 
-def test_an_old_backup_or_a_wiped_card_replaces_what_the_fleet_held_and_a_clone_stops(fleet):
+def test_an_old_backup_or_a_wiped_card_takes_nothing_from_the_fleet_and_a_clone_stops(fleet):
     hub = fleet.add("hub", start=False)
     a = fleet.add("a", peers=[hub], start=False)
     clone = fleet.add("a", peers=[hub], start=False)
     start_together(hub, a)
-    hub.learn(make_batch(400, seed=1))
     a.learn(make_batch(100, seed=2))
     a.stop()
     shutil.copytree(a.state, clone.state)
     a.start().learn(make_batch(900, seed=3))
     eventually(lambda: samples_by_origin(hub).get("a", 0) > 600)
 
-    a.kill()
-    shutil.rmtree(a.state)
-    shutil.copytree(clone.state, a.state)
-    assert a.start().status().samples == 100
-    eventually(lambda: samples_by_origin(hub)["a"] <= 100)
-    wait_for_agreement(hub, a)
-
-    a.kill()
-    shutil.rmtree(a.state)
-    a.start()
-    eventually(lambda: samples_by_origin(hub)["a"] == 0)
+    for backup, samples in ((clone.state, 100), (None, 0)):
+        a.kill()
+        shutil.rmtree(a.state)
+        if backup:
+            shutil.copytree(backup, a.state)
+        assert a.start().status().samples == samples
+        wait_for_agreement(hub, a)
+        assert samples_by_origin(hub)["a"] > 600
+        assert hub.error_on(UNSEEN) < 0.1
 
     clone.start()
     silenced = eventually(lambda: [each for each in (a, clone) if "another device" in each.log()])[
@@ -84,10 +81,10 @@ def test_an_old_backup_or_a_wiped_card_replaces_what_the_fleet_held_and_a_clone_
     survivor = clone if silenced is a else a
     assert "own name" in silenced.status().problems[0]
     assert silenced.metric("kernelmesh_silenced") == 1
-    silenced.learn(make_batch(2000, seed=4))
-    survivor.learn(make_batch(300, seed=5))
+    silenced.learn(make_batch(4000, seed=4))
+    survivor.learn(make_batch(2000, seed=5))
     wait_for_agreement(hub, survivor)
-    assert 200 <= samples_by_origin(hub)["a"] <= 400
+    assert 1400 <= samples_by_origin(hub)["a"] <= 2100
     assert hub.error_on(UNSEEN) < 0.1
 
 
