@@ -5,6 +5,7 @@ DATA is the directory of sets that docs/results/series.md lists.
 """
 
 import copy
+import pickle
 import sys
 import time
 from pathlib import Path
@@ -115,9 +116,24 @@ def planted_faults(data):
         print(f"  {name:26} {np.mean(kernelmesh_scores(rows) > 1):.1%}", *shares, sep="  ")
 
 
+def gateway(data):
+    """One node with 1,000 sites of eight inputs, each a copy of one run."""
+    table = pd.read_csv(data / "fleets/skab.csv.gz")[:300].drop(columns=["time", "anomaly"])
+    learner = Learner.from_samples(table, watch=True, site="site")
+    for site in range(1000):
+        learner.learn_many(table.assign(site=site))
+    started = time.process_time()
+    learner.learn_many(table.sample(1000, replace=True, random_state=0).assign(site=range(1000)))
+    seconds = time.process_time() - started
+    print(
+        f"1,000 sites: {len(pickle.dumps(learner)) / 1e6:.0f} MB saved, {seconds:.2f} ms a reading"
+    )
+
+
 if __name__ == "__main__":
     directory = Path(sys.argv[1])
     rivals = (half_space_trees, isolation_forest) if "--rivals" in sys.argv else ()
     skab(directory, (kernelmesh_scores, *rivals))
     machine_temperature(directory)
     planted_faults(directory)
+    gateway(directory)

@@ -82,6 +82,12 @@ def test_a_missing_input_is_no_alarm_and_hides_no_fault_in_another(settled):
     assert estimate.doubts[0] == (Doubt("missing", "flow"),)
 
 
+def test_an_input_that_was_missing_at_first_is_learned_when_it_comes():
+    batch = pump(1500)
+    batch.inputs[:500, 0] = np.nan
+    assert np.mean(served(node_of(watch_model()), batch).values[500:] > 1) < 0.03
+
+
 def test_rain_is_neither_stuck_when_it_stops_nor_a_fault_when_it_comes():
     batch, hours = pump(3000), np.arange(3000)
     is_raining = hours % 300 < 20

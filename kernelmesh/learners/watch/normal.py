@@ -57,6 +57,7 @@ class Verdicts(NamedTuple):
     culprits: Integers  # (rows,)
     filled: Floats  # (rows, inputs): the readings, with a likely value in each gap
     runs: Floats  # (rows, inputs): for how many readings the value has not changed
+    seen: Floats  # (rows, inputs): how many values each input has had
 
 
 @dataclass(slots=True)
@@ -72,7 +73,8 @@ class Normal:
     thresholds: Floats
     bounds: Floats  # (2, inputs): beyond these a reading is a spike
     extremes: Floats  # (2, inputs): the lowest and highest readings learned
-    rests: Floats  # (inputs,): how many of those were at an extreme
+    seen: Floats  # (inputs,)
+    rests: Floats  # (inputs,): how many readings learned were at an extreme
     runs: Floats  # (inputs,)
     longest_runs: Floats  # (2, inputs): normal runs of one value, up to the block's start and since
     weight: float = 0.0  # of the readings learned
@@ -81,9 +83,7 @@ class Normal:
     alarm_length: int = 0  # in readings, by whole blocks
     is_alarming: bool = False  # as of the last few readings that agreed
     culprit: int = 0  # of the last reading that alarmed
-    is_accepted: bool = (
-        False  # a person has said that its readings are normal, whatever the fleet's
-    )
+    is_accepted: bool = False  # by a person, so the fleet's normal does not apply
 
     @classmethod
     def empty(cls, inputs: int) -> "Normal":
@@ -98,6 +98,7 @@ class Normal:
             thresholds=_THRESHOLDS.copy(),
             bounds=unbounded,
             extremes=-unbounded,
+            seen=np.zeros(inputs),
             rests=np.zeros(inputs),
             runs=np.zeros(inputs),
             longest_runs=np.zeros((2, inputs)),
@@ -131,10 +132,14 @@ class Normal:
         by_input = np.concatenate([residuals / self.thresholds[:, None, None], [runs * is_warm]])
         by_input[-1] *= self._stuck_score_per_reading(rows)
         by_input[2] *= self.weight >= _LONG_WINDOW_FROM
-        by_input *= ~np.isnan(rows) & (is_warm or fleet is not None)
+        seen = self.seen + np.cumsum(~np.isnan(rows), axis=0)
+        # An input that was missing from the start has a warm-up of its own.
+        so_far = self.readings + np.arange(len(rows))[:, None]
+        is_familiar = seen >= np.minimum(so_far / 2, WARM_UP + _LONGEST_WAIT)
+        by_input *= ~np.isnan(rows) & is_familiar & (is_warm or fleet is not None)
         # A stuck input upsets the residuals of those that follow it, so it is blamed first.
         blame = np.where(by_input[-1] > 1, np.inf, by_input.max(axis=0))
-        return Verdicts(by_input.max(axis=2).T, blame.argmax(axis=1), filled, runs)
+        return Verdicts(by_input.max(axis=2).T, blame.argmax(axis=1), filled, runs, seen)
 
     def watch(self, rows: Floats, fleet: Gaussian | None) -> tuple[Floats, Integers, Mask]:
         """Score and take in readings. Returns their scores, their culprits, and `is_alarming`."""
@@ -178,7 +183,7 @@ class Normal:
         else:
             ended = np.minimum(ended, self._stuck_runs())
         self.longest_runs[1] = np.maximum(self.longest_runs[1], ended)
-        self.runs = runs[-1].copy()
+        self.runs, self.seen = runs[-1].copy(), verdicts.seen[-1].copy()
         self.recent = np.concatenate([self.recent, verdicts.filled])
         self.recent_scores = np.concatenate([self.recent_scores, verdicts.scores])
         self.readings += len(verdicts.scores)
@@ -255,9 +260,7 @@ class Normal:
         added += resting / (1 - resting) * variances
         return self.scatter / self.weight + added[:, :, None] * np.eye(len(single))
 
-    def _variances(
-        self,
-    ) -> Floats:
+    def _variances(self) -> Floats:
         return self.scatter.diagonal(axis1=1, axis2=2) / self.weight + _LEAST_VARIANCE
 
     def _carry_forward(self, rows: Floats) -> Floats:
