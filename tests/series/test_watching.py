@@ -59,6 +59,12 @@ def test_a_fault_is_blamed_on_its_input_and_still_flagged_two_weeks_later(settle
     assert gauges(node)["alarming_sites", "pressure"] == 1
 
 
+def test_a_step_stays_flagged_while_the_weather_half_hides_it():
+    batch, hours = pump(2500), np.arange(2500)
+    batch.inputs[:, 1] += 0.2 * np.sin(2 * np.pi * hours / 600) + 0.7 * (hours >= 1900)
+    assert np.mean(served(node_of(watch_model()), batch).values[1900 + FORTNIGHT :] > 1) > 0.95
+
+
 def test_a_mended_fault_stops_alarming(settled):
     node = restored(settled)
     served(node, faulty(pump(FORTNIGHT, seed=1), "offset"))

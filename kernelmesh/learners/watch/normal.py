@@ -17,7 +17,8 @@ from kernelmesh.arrays import Floats, Integers
 from kernelmesh.model.scaling import Mask
 
 # In readings: a day and a week of hours, over which daily and weekly cycles cancel.
-_WINDOWS = np.array([1, 24, 168])
+_DAY, _WEEK = 24, 168
+_WINDOWS = np.array([1, _DAY, _WEEK])
 _LONG_WINDOW_FROM = 768
 # What is normal changes only between blocks, so it does not depend on how the stream is cut.
 _BLOCK = 16
@@ -25,7 +26,7 @@ _BLOCK = 16
 WARM_UP = 64
 # Readings wait for this share of the site's life to be learned, up to a limit.
 _WAIT_SHARE, _LONGEST_WAIT = 0.05, 96
-_KEPT = int(_WINDOWS[-1]) + _LONGEST_WAIT + _BLOCK
+_KEPT = _WEEK + _LONGEST_WAIT + _BLOCK
 # From a score of 1 to this, a reading's weight falls to nothing.
 _UNLEARNED_SCORE = 1.3
 
@@ -36,6 +37,10 @@ _ALARM_SHARES = np.array([0.004, 0.0005, 0.0])
 _LOWEST_THRESHOLD = 2.5
 # A fault must not raise the thresholds, so few alarms count in a block, and none in a long run.
 _MOST_COUNTED_ALARMS, _LONGEST_FALSE_ALARM = 3, 32
+# Weather and seasons come gradually. An alarm that began with a step this many times the input's
+# large jumps is held until its residual is below its threshold by this factor.
+_STEP_JUMPS, _HYSTERESIS = 2.5, 2.0
+_MENDED_DEVIATIONS = 2.5
 
 _LEAST_VARIANCE = 1e-10
 _SHRINKAGE = 0.008
@@ -82,6 +87,7 @@ class Normal:
     unlearned: int = 0  # how many of `recent` still wait to be learned
     alarm_length: int = 0  # in readings, by whole blocks
     is_alarming: bool = False  # as of the last few readings that agreed
+    stepped: int | None = None  # the input whose step began the present alarm, if one did
     culprit: int = 0  # of the last reading that alarmed
     is_accepted: bool = False  # by a person, so the fleet's normal does not apply
 
@@ -131,6 +137,8 @@ class Normal:
         runs = self._runs(rows)
         by_input = np.concatenate([residuals / self.thresholds[:, None, None], [runs * is_warm]])
         by_input[-1] *= self._stuck_score_per_reading(rows)
+        if self.stepped is not None:
+            by_input[1:3, :, self.stepped] *= _HYSTERESIS
         by_input[2] *= self.weight >= _LONG_WINDOW_FROM
         seen = self.seen + np.cumsum(~np.isnan(rows), axis=0)
         # An input that was missing from the start has a warm-up of its own.
@@ -200,6 +208,7 @@ class Normal:
             self._learn(np.ones(self.unlearned))
         else:
             self._move_thresholds(self.recent_scores[-_BLOCK:])
+            self._review_alarm()
             self._learn(self._weights())
         self.precision = _invert(self._covariances())
         self.recent, self.recent_scores = self.recent[-_KEPT:], self.recent_scores[-_KEPT:]
@@ -221,6 +230,22 @@ class Normal:
             excess = counted - _ALARM_SHARES * _BLOCK
             moved = self.thresholds * np.exp(_THRESHOLD_RATES * excess)
             self.thresholds = np.maximum(moved, _LOWEST_THRESHOLD)
+
+    def _review_alarm(self) -> None:
+        """Note whether a lasting alarm began with a step, or has been mended."""
+        if not self.alarm_length:
+            self.stepped = None
+            return
+        departures, daily = self.recent - self.mean, self.precision[1]
+        means = np.array([departures[-size:].mean(axis=0) for size in (_DAY, _WEEK)])
+        day, week = means @ daily / np.sqrt(daily.diagonal())
+        if np.abs(day).max() < _MENDED_DEVIATIONS < np.abs(week - day).max() / 2:
+            # Or the week's mean would go on alarming for days.
+            self.recent[:-_DAY] = self.mean
+        elif self.stepped is None and self.weight > _YOUTH:
+            culprit = int(np.abs(day).argmax())
+            if _has_stepped_up(departures @ self.precision[0, culprit] * np.sign(day[culprit])):
+                self.stepped = culprit
 
     def _weights(self) -> Floats:
         """For the readings that have waited long enough, oldest first."""
@@ -292,6 +317,16 @@ def _window_means(readings: Floats, last: int) -> Floats:
     ends = np.arange(len(sums) - last, len(sums))
     starts = np.maximum(ends - _WINDOWS[:, None], 0)
     return (sums[ends] - sums[starts]) / (ends - starts)[..., None]
+
+
+def _has_stepped_up(series: Floats) -> bool:
+    """Whether one unusual jump, some time ago, accounts for most of a series' present level."""
+    jumps = np.diff(series)
+    at = len(jumps) - _WEEK + int(jumps[-_WEEK:].argmax())
+    shift = series[at + 1 :][:_DAY].mean() - series[: at + 1][-_DAY:].mean()
+    is_unusual = jumps[at] > _STEP_JUMPS * np.quantile(np.abs(jumps), 0.9)
+    has_lasted = len(jumps) - at >= 2 * _DAY and jumps[at] / 2 < shift < 2 * jumps[at]
+    return bool(is_unusual and has_lasted and shift > series[-_DAY:].mean() / 2)
 
 
 def _invert(covariances: Floats) -> Floats:
