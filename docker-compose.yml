@@ -2,6 +2,7 @@
 #
 #   docker compose up                                 simulated sensors; open http://127.0.0.1:3000
 #   KM_FUSION=1 docker compose up                     through a fusion centre
+#   KM_BROADCAST=1 docker compose up                  datagrams in place of gRPC links
 #   KM_METHOD=omkl docker compose up                  another method
 #   KM_CSV=./air.csv KM_TARGET=co docker compose up   your own data
 name: kernelmesh
@@ -20,6 +21,7 @@ x-kernelmesh: &kernelmesh
   # Only `setup` reads the switches. The others carry them so that a change restarts them.
   environment:
     KM_FUSION: ${KM_FUSION:-0}
+    KM_BROADCAST: ${KM_BROADCAST:-0}
     KM_METHOD: ${KM_METHOD:-consensus}
     KM_CSV: ${KM_CSV:-}
     KM_TARGET: ${KM_TARGET:-}

@@ -80,8 +80,9 @@ def wide_ranging(panel: timeseries.Panel) -> timeseries.Panel:
 
 
 PAYLOAD = "Payload is every encoded update, counted once where it is made."
-WIRE = "Wire is what all links carry, with gRPC, TLS and TCP/IP."
-RAW = "Raw is each sample sent once as float32, with no headers."
+WIRE = "Wire is what all links carry, with all headers down to IP."
+RAW = "Raw is each sample sent once as float32, with no headers, or as one message on such links."
+RAW_MESSAGE = f"({per_sample('raw_sample_bytes')} + scalar(max(kernelmesh_message_overhead_bytes)))"
 ERROR = "Mean squared error, or the fraction wrong, of predictions made before the label was seen."
 
 FIGURES = [
@@ -113,6 +114,7 @@ BITS = [
                 "payload": f"8 * {per_sample('payload_bytes')}",
                 "wire": f"8 * {per_sample('sent_bytes')}",
                 "sending raw samples": f"8 * {per_sample('raw_sample_bytes')}",
+                "sending raw samples on such links": f"8 * {RAW_MESSAGE}",
             },
         )
     ),

@@ -12,19 +12,22 @@ from kernelmesh.service.lifecycle import Config, Service
 from kernelmesh.service.options import AddressType, option, service_options
 from kernelmesh.service.startup import fresh_rng, start_up
 from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.datagrams.options import Datagrams, centre_datagram_options
+from kernelmesh.service.transports.datagrams.serving import serving_datagrams
 from kernelmesh.service.transports.rpc import MemberRpc
 from kernelmesh.service.transports.server import serving
 
 
 @click.command("kernelmesh-fusion")
 @service_options
+@centre_datagram_options
 @option(
     "--http",
     type=AddressType(),
     help="Serve the fleet page here: plain on loopback, else mutual TLS.",
 )
 @click.version_option(package_name="kernelmesh")
-def command(http: Address | None, **options: Any) -> None:
+def command(http: Address | None, datagrams: Datagrams, **options: Any) -> None:
     """Run a fusion centre, which nodes name with --fusion.
 
     It sends every node one stream of changes to the shared model, so a node's traffic does not
@@ -33,12 +36,14 @@ def command(http: Address | None, **options: Any) -> None:
     model, method, timing, config = start_up(**options)
     check_model(model, method)
     poolings = [*map(method.pooling_for_centre(), stream_models(model))]
-    uvloop.run(_serve(Centre(model, poolings, timing, fresh_rng()), config, http))
+    uvloop.run(_serve(Centre(model, poolings, timing, fresh_rng()), config, datagrams, http))
 
 
-async def _serve(centre: Centre, config: Config, http: Address | None) -> None:
+async def _serve(
+    centre: Centre, config: Config, datagrams: Datagrams, http: Address | None
+) -> None:
     service = Service(centre, config)
-    ways_in = [serving(MemberRpc(service))]
+    ways_in = [serving_datagrams(service, datagrams), serving(MemberRpc(service))]
     if http:  # its library takes memory and time to load
         from kernelmesh.service.web.page import FleetPage
         from kernelmesh.service.web.server import WebServer

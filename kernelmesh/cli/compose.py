@@ -20,6 +20,8 @@ from kernelmesh.sim.compose.setup import Run, prepare
 from kernelmesh.sim.stream import SPLITS
 from kernelmesh_research import contenders
 
+_TOPOLOGIES = (("mesh", "broadcast"), ("fusion", "fusion-udp"))
+
 
 @click.group()
 def command() -> None:
@@ -33,6 +35,7 @@ def command() -> None:
 @click.option("--target", envvar="KM_TARGET")
 @click.option("--method", envvar="KM_METHOD", default=DEFAULT_METHOD)
 @click.option("--fusion", envvar="KM_FUSION", type=click.IntRange(0, 1), default=0)
+@click.option("--broadcast", envvar="KM_BROADCAST", type=click.IntRange(0, 1), default=0)
 @model_options
 @dealing_options
 def setup(
@@ -41,6 +44,7 @@ def setup(
     csv: str | None,
     method: str,
     fusion: int,
+    broadcast: int,
     settings: dict[str, str],
     **reading: Any,
 ) -> None:
@@ -52,7 +56,7 @@ def setup(
         raise InputError("--shuffle, --limit and --split need a file in KM_CSV")
     if csv and not (mounted_csv.is_file() and os.access(mounted_csv, os.R_OK)):
         raise InputError(f"{csv} must be a file that all may read; the containers are not root")
-    chosen, topology = live_method(method), "fusion" if fusion else "mesh"
+    chosen, topology = live_method(method), _TOPOLOGIES[fusion][broadcast]
     contenders.check(chosen, settings, topology)
 
     data = mounted_csv if csv else None

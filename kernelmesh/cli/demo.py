@@ -15,7 +15,7 @@ from kernelmesh.cli.experiment import (
 )
 from kernelmesh.cli.job_options import method_for
 from kernelmesh.cli.model_options import live_method_option
-from kernelmesh.cli.results import format_error, print_results
+from kernelmesh.cli.results import format_error, print_results, print_traffic
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
@@ -50,6 +50,8 @@ def command(
     Without DATA, the rows come from a simulated field of sensors. Nothing is left behind.
     """
     require_posix("demo, unlike simulate,")
+    if topology == "lora":
+        raise InputError("demo has no radio; use `kernelmesh simulate --topology lora`")
     chosen = live_method(method_for(plan, method))
     contenders.check(chosen, settings, topology)
     experiment = load_experiment(target=targets, plan=plan, **options)
@@ -58,10 +60,8 @@ def command(
         raise InputError(f"demo starts at most {_MAX_NODES} nodes; use `kernelmesh simulate`")
     click.echo(describe(experiment, topology), err=as_json)
     live = _run(stream, chosen, settings, topology, keep)
-    wire_bytes_per_sample = live.wire_bytes / len(stream.batch)
     if as_json:
         summary = live.result.summary(experiment.skipped) | {
-            "wire_bytes_per_sample": wire_bytes_per_sample,
             "shared_digests": sorted(live.shared_digests),
         }
         click.echo(json.dumps(summary))
@@ -70,9 +70,7 @@ def command(
     alone = contenders.run("local", stream, settings if method == DEFAULT_METHOD else {})
     alone_title = "nodes alone" if method == DEFAULT_METHOD else f"{DEFAULT_METHOD} alone"
     print_results({"fleet": live.result, alone_title: alone})
-    click.echo(
-        f"Links carried {wire_bytes_per_sample:,.1f} bytes per sample, all overhead included."
-    )
+    print_traffic(live.result)
     if chosen.pooling:
         click.echo(f"Shared models held at the end: {', '.join(sorted(live.shared_digests))}.")
 

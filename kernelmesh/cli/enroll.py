@@ -6,12 +6,13 @@ import click
 
 from kernelmesh.errors import InputError
 from kernelmesh.replication.ledger.names import CENTRE, check_node_name
-from kernelmesh.service.security.authority import Authority
+from kernelmesh.service.security.authority import AUTHORITY_DIRECTORY, Authority
+from kernelmesh.service.security.fleet_key import FLEET_KEY_FILE
 from kernelmesh.service.security.tls import ROLES
 
 
 @click.command("enroll")
-@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@click.argument("names", nargs=-1, metavar="NAME...")
 @click.option(
     "--fleet",
     type=click.Path(file_okay=False, path_type=Path),
@@ -29,8 +30,16 @@ from kernelmesh.service.security.tls import ROLES
     "--days", type=click.IntRange(1, 36500), help="Expire after this long.  [default: never]"
 )
 @click.option("--renew", is_flag=True, help="Replace certificates that already exist.")
+@click.option(
+    "--new-fleet-key", is_flag=True, help="Replace the key that seals datagrams, for every node."
+)
 def command(
-    names: tuple[str, ...], fleet: Path, role: str | None, days: int | None, renew: bool
+    names: tuple[str, ...],
+    fleet: Path,
+    role: str | None,
+    days: int | None,
+    renew: bool,
+    new_fleet_key: bool,
 ) -> None:
     """Make certificates for a fleet, or for a device that joins it later.
 
@@ -41,6 +50,10 @@ def command(
       kernelmesh enroll kitchen garage roof
       kernelmesh enroll laptop --role admin
     """
+    if not names and not new_fleet_key:
+        raise click.UsageError("give the NAME of a device, or --new-fleet-key")
+    if new_fleet_key and not (fleet / AUTHORITY_DIRECTORY).exists():
+        raise InputError(f"{fleet} holds no fleet; name its directory with --fleet")
     for name in names:
         if name != CENTRE:
             check_node_name(name)
@@ -55,3 +68,8 @@ def command(
     }
     for name, its_role in roles.items():
         click.echo(authority.enroll(name, its_role, days))
+    if new_fleet_key:
+        click.echo("\n".join(map(str, authority.change_fleet_key())))
+        click.echo(
+            f"Copy {FLEET_KEY_FILE} to each node that you still trust, and restart it.", err=True
+        )

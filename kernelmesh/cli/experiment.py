@@ -61,7 +61,8 @@ experiment_options = combine(
         type=click.Choice(TOPOLOGIES),
         default="mesh",
         show_default=True,
-        help="mesh links every pair of nodes, and sparse gives each about four links.",
+        help="mesh links every pair of nodes, and sparse gives each about four links. broadcast, "
+        "fusion-udp and lora send datagrams.",
     ),
     dealing_options,
     click.option("--site", metavar="COL", help="Give each value of this column its own node."),

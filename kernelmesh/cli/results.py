@@ -83,3 +83,19 @@ def _cell(figures: dict[str, Any], key: str, stream: Stream) -> str:
     if value is None:
         return ""
     return format(value, form) if form else format_error(value, stream)
+
+
+def print_traffic(result: Result, subject: str = "Links") -> None:
+    traffic = result.traffic
+    if "airtime_seconds_per_sample" in traffic:
+        click.echo(
+            f"{subject} took {traffic['airtime_seconds_per_sample']:.2f} s of airtime per sample, "
+            "with relays and repairs. Sending each raw sample once to a gateway in range would "
+            f"take {traffic['raw_airtime_seconds_per_sample']:.2f} s."
+        )
+    elif traffic:
+        click.echo(
+            f"{subject} carried {traffic['wire_bytes_per_sample']:,.1f} bytes per sample, all "
+            "overhead included. Each raw sample sent once on such a link would take "
+            f"{traffic['raw_wire_bytes_per_sample']:,.0f}."
+        )

@@ -23,3 +23,9 @@ def command(name: str, node: Address, tls: Path | None, force: bool) -> None:
     with calling(node, tls) as stub:
         stub.Retire(RetireRequest(name=name, force=force), timeout=TIMEOUT_S)
     click.echo(f"Retired {name}.")
+    click.echo(
+        "The device still holds its own samples, the model as it last saw it, and the fleet key. "
+        "If the fleet uses datagrams, a thief can still read them, and publish or retire under any "
+        "name, until you change that key with `kernelmesh enroll --new-fleet-key`.",
+        err=True,
+    )

@@ -9,11 +9,12 @@ import click
 from kernelmesh.cli.display import progress_bar
 from kernelmesh.cli.experiment import describe, experiment_options, load_experiment
 from kernelmesh.cli.plot_option import plot_option
-from kernelmesh.cli.results import print_results, write_predictions
+from kernelmesh.cli.results import print_results, print_traffic, write_predictions
 from kernelmesh.learners.registry import DEFAULT_METHOD
 from kernelmesh.series.planning import Plan
 from kernelmesh.sim import plots
 from kernelmesh.sim.simulator import DEFAULT_INTERVAL_S
+from kernelmesh.sim.topology import LORA_INTERVAL_S
 from kernelmesh_research import contenders
 
 
@@ -31,10 +32,9 @@ from kernelmesh_research import contenders
 @click.option(
     "--interval",
     type=click.FloatRange(DEFAULT_INTERVAL_S, 86400),
-    default=DEFAULT_INTERVAL_S,
-    show_default=True,
     metavar="SECONDS",
-    help="Virtual time between a node's samples. It matters with --set bytes_per_hour.",
+    help="Virtual time between a node's samples. It matters to datagrams, and with "
+    f"--set bytes_per_hour.  [default: {DEFAULT_INTERVAL_S}, or {LORA_INTERVAL_S:g} for lora]",
 )
 @click.option(
     "--predictions",
@@ -47,7 +47,7 @@ def command(
     methods: tuple[str, ...],
     settings: dict[str, str],
     topology: str,
-    interval: float,
+    interval: float | None,
     targets: tuple[str, ...],
     plan: Plan,
     predictions: Path | None,
@@ -81,7 +81,7 @@ def command(
                 experiment.stream,
                 settings_of[name],
                 topology,
-                interval,
+                interval or (LORA_INTERVAL_S if topology == "lora" else DEFAULT_INTERVAL_S),
                 lambda dealt, _, name=name: show(dealt, name),  # type: ignore[misc]
             )
     if predictions:
@@ -92,6 +92,8 @@ def command(
     else:
         click.echo(describe(experiment, topology))
         print_results(results)
+        for name, result in results.items():
+            print_traffic(result, f"The links of {name}" if len(names) > 1 else "Links")
     if plot:
         plots.plot_results(list(results.values()), plot)
 

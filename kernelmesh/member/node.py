@@ -95,7 +95,9 @@ class Node:
     def problems(self) -> list[str]:
         replica = self.replica
         problems = [*replica.problems, *self.job.problems()]
-        if replica.awaits_acknowledgement() and not (replica.neighbours or replica.origin.silenced):
+        if replica.awaits_acknowledgement() and not (
+            replica.has_company or replica.origin.silenced
+        ):
             problems.append(
                 f"{self.model.method} takes no further step until this node has a link; give it "
                 "one, or for a lone node make the model file with --set nodes=1"

@@ -14,12 +14,14 @@ from kernelmesh.replication.subscriber import Subscriber
 from kernelmesh.v1.node_pb2 import ContributionStatus, Status
 
 
-def fleet_rows(replica: Replica, pooling: Pooling[Any] | None) -> list[ContributionStatus]:
+def fleet_rows(
+    replica: Replica, pooling: Pooling[Any] | None, now: float
+) -> list[ContributionStatus]:
     """The fleet as far as this member's own ledger and links show it."""
-    ledger = replica.ledger
+    ledger, via = replica.ledger, replica.routes(now)
     rows = {
-        name: ContributionStatus(origin=name, via=replica.via(name), retired=name in ledger.retired)
-        for name in sorted({*ledger.names, *replica.neighbours} - {CENTRE})
+        name: ContributionStatus(origin=name, via=via.get(name), retired=name in ledger.retired)
+        for name in sorted({*ledger.names, *via} - {CENTRE})
     }
     origins = [origin for origin in ledger.contributors() if origin != CENTRE]
     standings = pooling.standings(ledger.contributions(origins)) if pooling else []
@@ -51,7 +53,7 @@ class Roster(Subscriber):
     def hear(self, neighbour: str, note: bytes, now: float) -> None:
         replica = self._replica
         if replica.name == CENTRE:
-            answer = Status(contributions=fleet_rows(replica, self._pooling))
+            answer = Status(contributions=fleet_rows(replica, self._pooling, now))
             replica.send_note(MEMBERSHIP, neighbour, answer.SerializeToString(), now)
         elif neighbour == CENTRE:
             try:

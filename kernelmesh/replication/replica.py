@@ -7,6 +7,7 @@ from typing import Any
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import Pooling
 from kernelmesh.limits import MAX_ORIGINS
+from kernelmesh.replication.datagram.endpoint import Endpoint
 from kernelmesh.replication.ledger.incarnation import RETIRED
 from kernelmesh.replication.ledger.ledger import (
     TOMBSTONE,
@@ -54,7 +55,8 @@ class Replica:
         self.budget = self.links.budget
         self.ready = self.links.agenda.ready
         self.neighbours = self.links.by_name
-        self.frames_sent = self.frames_received = 0
+        self.endpoints: list[Endpoint] = []  # on carriers of datagrams
+        self._frames_sent = self._frames_received = 0  # on links
         self._subscribers: dict[int, Subscriber] = {}
         self._may_publish_at: dict[int, float] = {}
         self._appears_at = math.inf
@@ -74,8 +76,34 @@ class Replica:
     @property
     def problems(self) -> list[str]:
         """What an operator must put right."""
-        origin = self.origin
-        return [each for each in (origin.silenced, origin.problem, self.budget.problem) if each]
+        problems = [self.origin.silenced, self.origin.problem, self.budget.problem]
+        return list(filter(None, problems + [each.problem for each in self.endpoints]))
+
+    @property
+    def frames_sent(self) -> int:
+        return self._frames_sent + sum(each.frames_sent for each in self.endpoints)
+
+    @property
+    def frames_received(self) -> int:
+        return self._frames_received + sum(each.frames_received for each in self.endpoints)
+
+    @property
+    def is_busy(self) -> bool:
+        return bool(self.ready) or any(each.is_busy for each in self.endpoints)
+
+    @property
+    def has_company(self) -> bool:
+        """Whether it has a link, or has heard a datagram."""
+        return bool(self.neighbours) or any(each.frames_received for each in self.endpoints)
+
+    def last_heard(self, now: float) -> dict[str, float]:
+        """Every neighbour, on a link or a carrier of datagrams, and when it was last heard."""
+        heard = {
+            name: max(link.heard_at for link in each) for name, each in self.neighbours.items()
+        }
+        for endpoint in self.endpoints:
+            heard = endpoint.neighbours(now) | heard
+        return heard
 
     def shared_digest(self) -> str:
         """A hash of the entries that the shared models are made of, and of the retirements."""
@@ -85,10 +113,14 @@ class Replica:
             k for k in keys if k.stream != MEMBERSHIP or k.origin in ledger.retired
         )
 
-    def via(self, origin: str) -> str:
-        """The neighbour from which an origin's updates come, if any do."""
-        source = self.links.routes.sources.get(origin)
-        return source.name if source else origin if origin in self.neighbours else ""
+    def routes(self, now: float) -> dict[str, str]:
+        """For each member that can be reached, the neighbour from which its updates come."""
+        via = {name: name for name in self.last_heard(now)}
+        if self.endpoints and self.role == ROLE_PEER and via:
+            # Of those never heard directly, nothing more is known.
+            relayed = self.ledger.names.keys() - self.last_heard(-math.inf) - self.ledger.retired
+            via |= dict.fromkeys(relayed - {self.name}, "broadcast")
+        return via | {origin: link.name for origin, link in self.links.routes.sources.items()}
 
     # For subscribers
 
@@ -106,7 +138,10 @@ class Replica:
 
     def may_publish_at(self, stream: int, now: float) -> float:
         time = self._may_publish_at.get(stream, -math.inf)
-        if any(link.outbox.owes_own_update() for link in self.links.sender.held_back):
+        is_backlogged = any(each.is_backlogged(now) for each in self.endpoints)
+        if is_backlogged or any(
+            link.outbox.owes_own_update() for link in self.links.sender.held_back
+        ):
             # Another update now would only queue behind the last.
             return max(time, now + SLOT_S)
         return time
@@ -120,7 +155,8 @@ class Replica:
             if acknowledged:
                 self.links.acknowledgements.expect(stream, version, now)
             # Each stream but membership gets an equal share of a budget.
-            cost = wire_cost(size) * len(self.neighbours) * (len(self.ledger.streams) - 1)
+            copies = len(self.neighbours) + len(self.endpoints)
+            cost = wire_cost(size) * copies * (len(self.ledger.streams) - 1)
             self._may_publish_at[stream] = now + self.budget.seconds_to_earn(cost)
 
     def send_note(self, stream: int, to: str | None, body: bytes, now: float) -> None:
@@ -155,6 +191,13 @@ class Replica:
         role = self.role if role is None else role
         return self.links.connect(role, dialled, certified_name, heartbeat, now)
 
+    def attach(self, endpoint: Endpoint, now: float) -> None:
+        """Join a carrier of datagrams, after any `restart`."""
+        self.endpoints.append(endpoint)
+        self._appear_at(now + 4 * endpoint.medium.shortest_s)
+        for key in self.ledger.keys_of(self.name):
+            endpoint.note_news(key, False, now)
+
     def disconnect(self, link: Link, now: float, closure: Closure | None = None) -> None:
         """Close a link. Its last frame, if the caller still asks for one, gives the closure."""
         self.links.close(link, closure or Closure(), now)
@@ -163,7 +206,7 @@ class Replica:
         """Raises PeerError, having closed the link, if the frame is bad or is a refusal."""
         if link.closed:
             return
-        self.frames_received += not frame.refusal
+        self._frames_received += not frame.refusal
         retired = len(self.ledger.retired)
         try:
             self.links.receive(link, frame, now)
@@ -178,7 +221,7 @@ class Replica:
 
     def next_frame(self, link: Link, now: float) -> Frame | None:
         frame = self.links.next_frame(link, now)
-        self.frames_sent += frame is not None and not link.closed
+        self._frames_sent += frame is not None and not link.closed
         return frame
 
     def tick(self, now: float) -> None:
@@ -226,19 +269,35 @@ class Replica:
     def restart(self, now: float) -> None:
         """Take a new incarnation. Save it before making any link."""
         self.links.acknowledgements.awaited.clear()
-        self.origin.reincarnate(now)
+        self.reincarnate(now)
         for subscriber in self._subscribers.values():
             subscriber.restart(now)
 
-    # For links
+    # For links and endpoints
 
-    def merge(self, key: Key, incarnation: int, body: bytes, now: float) -> None:
+    def merge(
+        self, key: Key, incarnation: int, body: bytes, now: float, source: Endpoint | None = None
+    ) -> None:
         version, is_news = self.ledger.merge(key, incarnation, body)
         if is_news:
-            self.spread(key, version, now)
+            self.spread(key, version, now, source)
 
-    def spread(self, key: Key, version: Version, now: float) -> None:
+    def spread(
+        self, key: Key, version: Version, now: float, source: Endpoint | None = None
+    ) -> None:
         self.links.spread(key, version, now)
+        for endpoint in self.endpoints:
+            endpoint.note_news(key, endpoint is source, now)
+
+    def note_delivered(self, now: float) -> None:
+        """Others have all that we have published."""
+        if awaited := self.links.acknowledgements.awaited:
+            awaited.clear()
+            self.act(now)
+
+    def reincarnate(self, now: float) -> None:
+        self.origin.reincarnate(now)
+        self._spread_own(now)
 
     def meet(self, stream: int, version: Version, now: float, body: bytes = b"") -> None:
         """Another member holds this version of our own name, and may have sent its update."""
@@ -254,8 +313,7 @@ class Replica:
             self._spread_own(now)
 
     def greeted(self, neighbour: str, now: float) -> None:
-        if self.name != CENTRE and self.name not in self.ledger.names:
-            self._appears_at = min(self._appears_at, now + self.timing.appear_s)
+        self._appear_at(now + self.timing.appear_s)
         for subscriber in self._subscribers.values():
             subscriber.greet(neighbour)
 
@@ -274,6 +332,10 @@ class Replica:
             self.links.close_barred(now)
         for subscriber in self._subscribers.values():
             subscriber.act(now)
+
+    def _appear_at(self, time: float) -> None:
+        if self.name != CENTRE and self.name not in self.ledger.names:
+            self._appears_at = min(self._appears_at, time)
 
     def _spread_own(self, now: float) -> None:
         for key in self.ledger.keys_of(self.name):

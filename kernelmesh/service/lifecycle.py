@@ -33,7 +33,11 @@ from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.channels import open_server
 from kernelmesh.service.transports.dialler import Dialler
 from kernelmesh.service.transports.driver import Driver
-from kernelmesh.service.transports.meter import WireMeter
+from kernelmesh.service.transports.meter import (
+    MESSAGE_OVERHEAD_BYTES,
+    TLS_MESSAGE_OVERHEAD_BYTES,
+    WireMeter,
+)
 from kernelmesh.service.transports.requests import RequestReader
 from kernelmesh.v1 import node_pb2
 
@@ -174,6 +178,10 @@ class Service:
         yield from status_metrics(self._describe(brief=False, exact=False))
         failures = {cause: self.driver.failures[cause] for cause in Driver.FAILURES}
         yield counter("link_failures", "Links that ended badly.", failures, "cause")
+        overheads = [each.medium.message_overhead_bytes for each in self.member.replica.endpoints]
+        by_grpc = TLS_MESSAGE_OVERHEAD_BYTES if self.config.credentials else MESSAGE_OVERHEAD_BYTES
+        meaning = "What these links would add to a raw sample."
+        yield gauge("message_overhead_bytes", meaning, min(overheads, default=by_grpc))
         yield gauge("storage_writable", "0 while writes fail.", not self.writer.problem)
         silenced = bool(self.member.replica.origin.silenced)
         yield gauge("silenced", "1 if retired, or found to be a clone.", silenced)

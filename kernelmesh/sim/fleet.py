@@ -16,10 +16,12 @@ import grpc
 from kernelmesh.errors import KernelmeshError
 from kernelmesh.model.file import Model
 from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.service.security.fleet_key import FLEET_KEY_FILE, new_fleet_key, write_fleet_key
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.channels import explain, open_channel
+from kernelmesh.service.transports.datagrams.udp import DEFAULT_GROUP
 from kernelmesh.sim.ports import free_address
-from kernelmesh.sim.topology import edges, node_names
+from kernelmesh.sim.topology import MEDIA, WITH_CENTRE, edges, node_names
 from kernelmesh.v1.node_pb2 import Status, StatusRequest
 from kernelmesh.v1.node_pb2_grpc import NodeStub
 
@@ -27,6 +29,8 @@ _START_TIMEOUT_S = 300.0
 _CALL_TIMEOUT_S = 120.0
 # Frames that a broken link dropped are never received, so the counts can stay apart for good.
 _LOST_AFTER_S = 3.0
+# How long the end of a run waits for datagrams to bring all to one shared model.
+_REPAIR_S = 60.0
 
 
 @dataclass(frozen=True)
@@ -39,7 +43,8 @@ class Running:
 
 
 class LocalFleet:
-    def __init__(self, members: list[Running], links: int) -> None:
+    def __init__(self, members: list[Running], links: int | None) -> None:
+        """`links` is None for datagrams, which have no connections and may be lost."""
         self.members = members
         self.nodes = [member for member in members if member.name != CENTRE]
         self._links = links
@@ -59,7 +64,8 @@ class LocalFleet:
                 statuses = await self.statuses()
             except grpc.RpcError:
                 continue
-            if sum(status.peers_connected for status in statuses) == 2 * self._links:
+            ends = sum(status.peers_connected for status in statuses)
+            if self._links is None or ends == 2 * self._links:
                 return
         raise KernelmeshError(f"the nodes did not all link up within {_START_TIMEOUT_S:g} s")
 
@@ -74,16 +80,23 @@ class LocalFleet:
                 unchanged_since, last_counts = time.monotonic(), (sent, received)
             elif time.monotonic() - unchanged_since > _LOST_AFTER_S:
                 self._lost_frames = sent - received
-            if sent - received == self._lost_frames and not any(each.busy for each in statuses):
+            has_arrived = self._links is None or sent - received == self._lost_frames
+            if has_arrived and not any(each.busy for each in statuses):
                 return statuses
             await asyncio.sleep(0.005)
 
     async def wait_until_settled(self) -> list[Status]:
-        previous = None
+        previous, give_up_at = None, time.monotonic() + _REPAIR_S
         while True:
             statuses = await self.wait_until_delivered()
             state = [(status.shared_digest, status.messages_sent) for status in statuses]
-            if state == previous and not any(status.settling for status in statuses):
+            agrees = len({status.shared_digest for status in statuses}) == 1
+            is_repaired = self._links is not None or agrees or time.monotonic() > give_up_at
+            if (
+                state == previous
+                and is_repaired
+                and not any(status.settling for status in statuses)
+            ):
                 return statuses
             previous = state
             await asyncio.sleep(0.1)
@@ -105,16 +118,16 @@ async def local_fleet(
 ) -> AsyncIterator[LocalFleet]:
     """The fusion centre serves `http`, or else the first node does."""
     pairs = edges(topology, nodes)
-    names = node_names(nodes) + ([CENTRE] if topology == "fusion" else [])
+    names = node_names(nodes) + ([CENTRE] if topology in WITH_CENTRE else [])
     addresses = [free_address() for _ in names]
     async with AsyncExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="kernelmesh-")))
         (directory / "model.km").write_bytes(model.to_bytes())
+        write_fleet_key(directory / FLEET_KEY_FILE, new_fleet_key())
         processes = []
         for index, (name, address) in enumerate(zip(names, addresses, strict=True)):
-            options = [f"--listen={address}"]
-            flag = "--fusion" if topology == "fusion" else "--peer"
-            options += [f"{flag}={addresses[far]}" for near, far in pairs if near == index]
+            peers = [addresses[far] for near, far in pairs if near == index]
+            options = [f"--listen={address}", *_link_options(topology, name, peers, addresses[-1])]
             if index < len(positions):
                 options.append("--position={},{}".format(*positions[index]))
             if http and name == (CENTRE if CENTRE in names else names[0]):
@@ -127,7 +140,7 @@ async def local_fleet(
             log = directory / f"{name}.log"
             channel = await stack.enter_async_context(open_channel(address, None))
             members.append(Running(name, address, process, NodeStub(channel), log))
-        fleet = LocalFleet(members, len(pairs))
+        fleet = LocalFleet(members, None if topology in MEDIA else len(pairs))
         try:
             await fleet.wait_until_linked()
             yield fleet
@@ -138,6 +151,17 @@ async def local_fleet(
             if isinstance(error, grpc.RpcError):
                 cause = explain(error, secure=False)
             raise KernelmeshError(f"a call to a node failed: {cause}") from error
+
+
+def _link_options(topology: str, name: str, peers: list[Address], last: Address) -> list[str]:
+    """UDP uses the number of the last member's TCP port, so that two fleets keep apart."""
+    key = f"--fleet-key={FLEET_KEY_FILE}"
+    if topology == "broadcast":
+        group = Address.parse(DEFAULT_GROUP)._replace(port=last.port)
+        return [f"--broadcast={group}", "--broadcast-interface=127.0.0.1", key]
+    if topology == "fusion-udp":
+        return [f"--listen-udp={last}" if name == CENTRE else f"--fusion-udp={last}", key]
+    return [f"--fusion={peer}" if topology == "fusion" else f"--peer={peer}" for peer in peers]
 
 
 def _spawn(name: str, options: list[str], directory: Path) -> subprocess.Popen[bytes]:

@@ -35,6 +35,7 @@ async def run_live(
     """With `keep`, the fleet then stays up until this is cancelled, as by Ctrl-C."""
     async with local_fleet(model, stream.nodes, topology, stream.positions, page) as fleet:
         live = await _feed(fleet, stream, method, after_round)
+        live.result.note_traffic(topology, live.wire_bytes)
         if keep:
             with suppress(asyncio.CancelledError):
                 await asyncio.Event().wait()

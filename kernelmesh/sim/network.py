@@ -1,4 +1,4 @@
-"""A fleet in one process, on a virtual clock, with links that are instant and never fail."""
+"""A fleet in one process, on a virtual clock, whose gRPC links are instant and never fail."""
 
 from functools import lru_cache
 from random import Random
@@ -11,14 +11,19 @@ from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
 from kernelmesh.member.streams import stream_poolings
 from kernelmesh.model.file import Model
+from kernelmesh.replication.datagram.joining import join
 from kernelmesh.replication.ledger.ledger import UpdateCache
 from kernelmesh.replication.link.link import Link
 from kernelmesh.replication.link.timing import Timing
 from kernelmesh.replication.replica import Replica
+from kernelmesh.sim.air import Air
 from kernelmesh.sim.stream import LONGEST_TURN
-from kernelmesh.sim.topology import edges, node_names
+from kernelmesh.sim.topology import LORA_LOSS, MEDIA, WITH_CENTRE, edges, node_names
 from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE
 from kernelmesh.wire.update import Contribution, Increment
+
+# Stopped members may have cut the fleet in two.
+_LONGEST_REPAIR_S = 2 * 86400.0
 
 
 class Network:
@@ -29,15 +34,16 @@ class Network:
         nodes: int,
         topology: str | None,
         positions: tuple[tuple[float, float], ...] = (),
+        timing: Timing | None = None,
     ) -> None:
         """With no topology, the nodes have no links."""
         self.now = 0.0
         # A round's rows come together, and the wait for the next round is no pause in the stream.
-        timing = Timing(pause_gaps=Timing().pause_gaps * LONGEST_TURN)
+        timing = timing or Timing(pause_gaps=Timing().pause_gaps * LONGEST_TURN)
         poolings: list[Pooling[Any]] = [*map(_SharedPooling, stream_poolings(model, method))]
         settings = settings_of(model, method.settings)
         rngs = [Random(f"{settings.seed} {index}") for index in range(nodes + 1)]
-        role = ROLE_SPOKE if topology == "fusion" else ROLE_PEER
+        role = ROLE_SPOKE if topology in WITH_CENTRE else ROLE_PEER
         self._updates: UpdateCache = {}
         self.nodes: list[Node] = []
         for index, name in enumerate(node_names(nodes)):
@@ -46,13 +52,17 @@ class Network:
             context = NodeContext(name, rng, positions[index] if positions else None)
             self.nodes.append(Node(model, method, context, poolings=poolings, replica=replica))
         self.members: list[Member] = [*self.nodes]
-        if topology == "fusion":
+        if topology in WITH_CENTRE:
             poolings = poolings or [method.pooling_for_centre()(model)]
             self.members.append(Centre(model, poolings, timing, rngs[-1]))
         self.stopped: set[Member] = set()
         self._far_ends: dict[Link, tuple[Member, Link]] = {}
-        for dialler, acceptor in edges(topology, nodes) if topology else ():
-            self.link(self.members[dialler], self.members[acceptor])
+        self.air: Air | None = None
+        if topology in MEDIA:
+            self.air = self._open_air(topology, Random(f"{settings.seed} air"))
+        elif topology:
+            for dialler, acceptor in edges(topology, nodes):
+                self.link(self.members[dialler], self.members[acceptor])
         self.run_for(2 * timing.announce_s)
 
     def link(self, dialler: Member, acceptor: Member) -> None:
@@ -66,6 +76,8 @@ class Network:
         """Take a member away for good, as if it had lost power and its peers had noticed."""
         self.members.remove(member)
         self.stopped.add(member)
+        if self.air:
+            self.air.stopped.update(member.replica.endpoints)
         for link in member.replica.links.open:
             peer, far = self._far_ends[link]
             peer.replica.disconnect(far, self.now)
@@ -82,6 +94,8 @@ class Network:
         while True:
             self._deliver()
             deadline = min(member.replica.deadline for member in self.members)
+            if self.air:
+                deadline = min(deadline, self.air.deadline)
             if deadline > end:
                 self.now = end
                 return
@@ -89,14 +103,32 @@ class Network:
             for member in self.members:
                 if member.replica.deadline <= self.now:
                     member.replica.tick(self.now)
+            if self.air:
+                self.air.run(self.now)
 
     def settle(self) -> None:
-        """Run until no node has anything left to publish."""
+        """Run until no node has anything left to publish, and datagrams have made all agree."""
         self.run_for(1.0)
-        while waiting := [
-            n.replica.deadline for n in self.nodes if n.replica.settling and n not in self.stopped
-        ]:
-            self.run_for(max(1.0, min(waiting) - self.now))
+        give_up_at = self.now + _LONGEST_REPAIR_S
+        while True:
+            replicas = [node.replica for node in self.nodes if node not in self.stopped]
+            if waiting := [replica.deadline for replica in replicas if replica.settling]:
+                self.run_for(max(1.0, min(waiting) - self.now))
+            elif self.air and self.now < give_up_at and not self._agrees():
+                self.run_for(max(1.0, self.air.deadline - self.now))
+            else:
+                return
+
+    def _agrees(self) -> bool:
+        return len({member.replica.shared_digest() for member in self.members}) == 1
+
+    def _open_air(self, topology: str, rng: Random) -> Air:
+        in_range: list[list[int]] = [[] for _ in self.members]
+        for near, far in edges(topology, len(self.nodes)):
+            in_range[near].append(far)
+            in_range[far].append(near)
+        endpoints = [join(each.replica, MEDIA[topology], rng, self.now) for each in self.members]
+        return Air(endpoints, in_range, LORA_LOSS if topology == "lora" else 0.0)
 
     def _deliver(self) -> None:
         now = self.now
@@ -117,6 +149,7 @@ class _SharedPooling(Pooling[Any]):
 
     def __init__(self, pooling: Pooling[Any]) -> None:
         self.layout, self.total_layout = pooling.layout, pooling.total_layout
+        self.rules = pooling.rules
         self._pooling = pooling
         # Contributions are compared by identity, which the cache of updates preserves.
         self._pool = lru_cache(4)(pooling.pool)

@@ -13,6 +13,7 @@ from kernelmesh.model.scaling import Mask
 from kernelmesh.schema.schema import Job
 from kernelmesh.sim.forecast_scores import score_forecasts
 from kernelmesh.sim.stream import Stream
+from kernelmesh.sim.topology import MEDIA, raw_wire_bytes
 
 # None stands for a figure that no row gave.
 Figures = dict[str, Any]
@@ -34,6 +35,8 @@ class Result:
     payload_bits: int = 0
     messages: int = 0
     cpu_seconds: float = 0.0
+    # What links carried, beside what raw samples would take. Not for simulated gRPC links.
+    traffic: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         rows, outputs = len(self.stream.batch), len(self.stream.schema.outputs)
@@ -77,7 +80,19 @@ class Result:
             "payload_bits_per_sample": self.payload_bits / rows,
             "messages_per_node": self.messages / self.stream.nodes,
             "cpu_seconds": self.cpu_seconds,
+            **self.traffic,
         }
+
+    def note_traffic(self, topology: str, wire_bytes: int, airtime_s: float = 0.0) -> None:
+        rows, sample_bytes = len(self.stream.batch), self.stream.schema.raw_sample_bytes
+        self.traffic = {
+            "wire_bytes_per_sample": wire_bytes / rows,
+            "raw_wire_bytes_per_sample": raw_wire_bytes(topology, sample_bytes),
+        }
+        if airtime_s:
+            self.traffic["airtime_seconds_per_sample"] = airtime_s / rows
+            raw_s = MEDIA[topology].raw_airtime_s(sample_bytes)
+            self.traffic["raw_airtime_seconds_per_sample"] = raw_s
 
     def scores(self) -> dict[str, Figures]:
         """By the name of each output, or under "" if there is just the target."""

@@ -8,7 +8,7 @@ from kernelmesh.sim.network import Network
 from kernelmesh.sim.result import Result
 from kernelmesh.sim.stream import Stream
 
-# Each node's time between samples. It matters only to a budget in bytes per hour.
+# Each node's time between samples. It matters to a budget in bytes per hour, and to datagrams.
 DEFAULT_INTERVAL_S = 0.1
 # Long enough for a centre to gather a round.
 _EXCHANGE_S = 0.06
@@ -43,4 +43,6 @@ def simulate(
     result.cpu_seconds = time.process_time() - started
     result.payload_bits = network.payload_bits()
     result.messages = network.messages()
+    if topology and network.air:
+        result.note_traffic(topology, network.air.wire_bytes, network.air.airtime_s)
     return result

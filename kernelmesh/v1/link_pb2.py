@@ -24,27 +24,27 @@ _sym_db = _symbol_database.Default()
 
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernelmesh/v1/link.proto\x12\rkernelmesh.v1\"u\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x14\n\x0cmodel_digest\x18\x02 \x01(\x0c\x12\x0c\n\x04name\x18\x03 \x01(\t\x12!\n\x04role\x18\x04 \x01(\x0e\x32\x13.kernelmesh.v1.Role\x12\x13\n\x0bincarnation\x18\x05 \x01(\x06\"P\n\x07Version\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x0e\n\x06stream\x18\x04 \x01(\x11\"K\n\x06Update\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0e\n\x06stream\x18\x04 \x01(\x11\"$\n\x04Note\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x0e\n\x06stream\x18\x02 \x01(\x11\"\xce\x02\n\x05\x46rame\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x14.kernelmesh.v1.Hello\x12&\n\x07updates\x18\x02 \x03(\x0b\x32\x15.kernelmesh.v1.Update\x12(\n\x08versions\x18\x03 \x03(\x0b\x32\x16.kernelmesh.v1.Version\x12\r\n\x05muted\x18\x04 \x03(\x06\x12\x0f\n\x07unmuted\x18\x05 \x03(\x06\x12\x13\n\x0b\x61\x63knowledge\x18\x06 \x01(\x08\x12\x14\n\x0c\x61\x63knowledged\x18\x07 \x01(\x04\x12\"\n\x05notes\x18\x0e \x03(\x0b\x32\x13.kernelmesh.v1.Note\x12\x0f\n\x07refusal\x18\t \x01(\t\x12%\n\x06reason\x18\n \x01(\x0e\x32\x15.kernelmesh.v1.Reason\x12\x0c\n\x04lost\x18\x0b \x03(\t\x12\r\n\x05probe\x18\x0c \x01(\x08J\x04\x08\x08\x10\tJ\x04\x08\r\x10\x0e*6\n\x04Role\x12\r\n\tROLE_PEER\x10\x00\x12\x0e\n\nROLE_SPOKE\x10\x01\x12\x0f\n\x0bROLE_CENTRE\x10\x02*\xca\x01\n\x06Reason\x12\x10\n\x0cREASON_ENDED\x10\x00\x12\x12\n\x0eREASON_RETIRED\x10\x01\x12\x13\n\x0fREASON_MISMATCH\x10\x02\x12\x14\n\x10REASON_SAME_NAME\x10\x03\x12\x16\n\x12REASON_OWN_ADDRESS\x10\x04\x12\x14\n\x10REASON_BAD_FRAME\x10\x05\x12\x14\n\x10REASON_NO_ANSWER\x10\x06\x12\x16\n\x12REASON_OVER_BUDGET\x10\x07\x12\x13\n\x0fREASON_SILENCED\x10\x08\x32>\n\x04Mesh\x12\x36\n\x04Link\x12\x14.kernelmesh.v1.Frame\x1a\x14.kernelmesh.v1.Frame(\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18kernelmesh/v1/link.proto\x12\rkernelmesh.v1\"\x84\x01\n\x05Hello\x12\x10\n\x08protocol\x18\x01 \x01(\r\x12\x14\n\x0cmodel_digest\x18\x02 \x01(\x0c\x12\x0c\n\x04name\x18\x03 \x01(\t\x12!\n\x04role\x18\x04 \x01(\x0e\x32\x13.kernelmesh.v1.Role\x12\x13\n\x0bincarnation\x18\x05 \x01(\x06\x12\r\n\x05rules\x18\x06 \x01(\x07\"P\n\x07Version\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\x12\x10\n\x08sequence\x18\x03 \x01(\x04\x12\x0e\n\x06stream\x18\x04 \x01(\x11\"K\n\x06Update\x12\x0e\n\x06origin\x18\x01 \x01(\t\x12\x13\n\x0bincarnation\x18\x02 \x01(\x06\x12\x0c\n\x04\x62ody\x18\x03 \x01(\x0c\x12\x0e\n\x06stream\x18\x04 \x01(\x11\"$\n\x04Note\x12\x0c\n\x04\x62ody\x18\x01 \x01(\x0c\x12\x0e\n\x06stream\x18\x02 \x01(\x11\"\xce\x02\n\x05\x46rame\x12#\n\x05hello\x18\x01 \x01(\x0b\x32\x14.kernelmesh.v1.Hello\x12&\n\x07updates\x18\x02 \x03(\x0b\x32\x15.kernelmesh.v1.Update\x12(\n\x08versions\x18\x03 \x03(\x0b\x32\x16.kernelmesh.v1.Version\x12\r\n\x05muted\x18\x04 \x03(\x06\x12\x0f\n\x07unmuted\x18\x05 \x03(\x06\x12\x13\n\x0b\x61\x63knowledge\x18\x06 \x01(\x08\x12\x14\n\x0c\x61\x63knowledged\x18\x07 \x01(\x04\x12\"\n\x05notes\x18\x0e \x03(\x0b\x32\x13.kernelmesh.v1.Note\x12\x0f\n\x07refusal\x18\t \x01(\t\x12%\n\x06reason\x18\n \x01(\x0e\x32\x15.kernelmesh.v1.Reason\x12\x0c\n\x04lost\x18\x0b \x03(\t\x12\r\n\x05probe\x18\x0c \x01(\x08J\x04\x08\x08\x10\tJ\x04\x08\r\x10\x0e*6\n\x04Role\x12\r\n\tROLE_PEER\x10\x00\x12\x0e\n\nROLE_SPOKE\x10\x01\x12\x0f\n\x0bROLE_CENTRE\x10\x02*\xca\x01\n\x06Reason\x12\x10\n\x0cREASON_ENDED\x10\x00\x12\x12\n\x0eREASON_RETIRED\x10\x01\x12\x13\n\x0fREASON_MISMATCH\x10\x02\x12\x14\n\x10REASON_SAME_NAME\x10\x03\x12\x16\n\x12REASON_OWN_ADDRESS\x10\x04\x12\x14\n\x10REASON_BAD_FRAME\x10\x05\x12\x14\n\x10REASON_NO_ANSWER\x10\x06\x12\x16\n\x12REASON_OVER_BUDGET\x10\x07\x12\x13\n\x0fREASON_SILENCED\x10\x08\x32>\n\x04Mesh\x12\x36\n\x04Link\x12\x14.kernelmesh.v1.Frame\x1a\x14.kernelmesh.v1.Frame(\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'kernelmesh.v1.link_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_ROLE']._serialized_start=696
-  _globals['_ROLE']._serialized_end=750
-  _globals['_REASON']._serialized_start=753
-  _globals['_REASON']._serialized_end=955
-  _globals['_HELLO']._serialized_start=43
-  _globals['_HELLO']._serialized_end=160
-  _globals['_VERSION']._serialized_start=162
-  _globals['_VERSION']._serialized_end=242
-  _globals['_UPDATE']._serialized_start=244
-  _globals['_UPDATE']._serialized_end=319
-  _globals['_NOTE']._serialized_start=321
-  _globals['_NOTE']._serialized_end=357
-  _globals['_FRAME']._serialized_start=360
-  _globals['_FRAME']._serialized_end=694
-  _globals['_MESH']._serialized_start=957
-  _globals['_MESH']._serialized_end=1019
+  _globals['_ROLE']._serialized_start=712
+  _globals['_ROLE']._serialized_end=766
+  _globals['_REASON']._serialized_start=769
+  _globals['_REASON']._serialized_end=971
+  _globals['_HELLO']._serialized_start=44
+  _globals['_HELLO']._serialized_end=176
+  _globals['_VERSION']._serialized_start=178
+  _globals['_VERSION']._serialized_end=258
+  _globals['_UPDATE']._serialized_start=260
+  _globals['_UPDATE']._serialized_end=335
+  _globals['_NOTE']._serialized_start=337
+  _globals['_NOTE']._serialized_end=373
+  _globals['_FRAME']._serialized_start=376
+  _globals['_FRAME']._serialized_end=710
+  _globals['_MESH']._serialized_start=973
+  _globals['_MESH']._serialized_end=1035
 # @@protoc_insertion_point(module_scope)

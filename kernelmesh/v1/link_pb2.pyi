@@ -38,18 +38,20 @@ REASON_OVER_BUDGET: Reason
 REASON_SILENCED: Reason
 
 class Hello(_message.Message):
-    __slots__ = ("protocol", "model_digest", "name", "role", "incarnation")
+    __slots__ = ("protocol", "model_digest", "name", "role", "incarnation", "rules")
     PROTOCOL_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     NAME_FIELD_NUMBER: _ClassVar[int]
     ROLE_FIELD_NUMBER: _ClassVar[int]
     INCARNATION_FIELD_NUMBER: _ClassVar[int]
+    RULES_FIELD_NUMBER: _ClassVar[int]
     protocol: int
     model_digest: bytes
     name: str
     role: Role
     incarnation: int
-    def __init__(self, protocol: _Optional[int] = ..., model_digest: _Optional[bytes] = ..., name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., incarnation: _Optional[int] = ...) -> None: ...
+    rules: int
+    def __init__(self, protocol: _Optional[int] = ..., model_digest: _Optional[bytes] = ..., name: _Optional[str] = ..., role: _Optional[_Union[Role, str]] = ..., incarnation: _Optional[int] = ..., rules: _Optional[int] = ...) -> None: ...
 
 class Version(_message.Message):
     __slots__ = ("origin", "incarnation", "sequence", "stream")

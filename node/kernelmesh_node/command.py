@@ -15,6 +15,8 @@ from kernelmesh.service.lifecycle import Config, Service
 from kernelmesh.service.options import AddressType, option, retention_options, service_options
 from kernelmesh.service.startup import fresh_rng, start_up
 from kernelmesh.service.transports.address import Address
+from kernelmesh.service.transports.datagrams.options import Datagrams, node_datagram_options
+from kernelmesh.service.transports.datagrams.serving import serving_datagrams
 from kernelmesh.service.transports.server import serving
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.rpc import NodeRpc
@@ -37,6 +39,7 @@ def _parse_position(_: object, __: object, text: str | None) -> tuple[float, flo
 @service_options
 @option("--peer", type=AddressType(), multiple=True, help="Link to this node. May be repeated.")
 @option("--fusion", type=AddressType(), help="Link to this fusion centre, and to no peers.")
+@node_datagram_options
 @option(
     "--http",
     type=AddressType(),
@@ -60,6 +63,7 @@ def command(
     http: Address | None,
     mqtt: Path | None,
     position: tuple[float, float] | None,
+    datagrams: Datagrams,
     **options: Any,
 ) -> None:
     """Run a node: it learns from its own samples, and shares what it learns with its fleet.
@@ -67,20 +71,22 @@ def command(
     A link needs naming at one end only, and updates are relayed, so a new node can join by naming
     any one node that is already there.
     """
-    if peer and fusion:
-        raise click.UsageError("a node has peers or a fusion centre, not both")
+    has_centre = bool(fusion) or datagrams.has_centre
     dial = (fusion,) if fusion else tuple(dict.fromkeys(peer))
-    model, method, timing, config = start_up(**options, dial=dial, has_centre=bool(fusion))
+    model, method, timing, config = start_up(**options, dial=dial, has_centre=has_centre)
     context = NodeContext(name, fresh_rng(), position)
-    node = Node(model, method, context, timing, has_centre=bool(fusion))
-    uvloop.run(_serve(node, config, http, mqtt))
+    node = Node(model, method, context, timing, has_centre=has_centre)
+    uvloop.run(_serve(node, config, datagrams, http, mqtt))
 
 
-async def _serve(node: Node, config: Config, http: Address | None, mqtt: Path | None) -> None:
+async def _serve(
+    node: Node, config: Config, datagrams: Datagrams, http: Address | None, mqtt: Path | None
+) -> None:
     service = Service(node, config)
     intake = Intake(node, service)
     ways_in: list[AbstractAsyncContextManager[None]] = [
         intake.serving(),
+        serving_datagrams(service, datagrams),
         serving(NodeRpc(service, intake)),
     ]
     # Their libraries take memory and time to load, so each loads only when asked for.

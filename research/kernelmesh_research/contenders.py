@@ -15,6 +15,7 @@ from kernelmesh.sim.network import Network
 from kernelmesh.sim.result import Result
 from kernelmesh.sim.simulator import DEFAULT_INTERVAL_S, simulate
 from kernelmesh.sim.stream import Stream
+from kernelmesh.sim.topology import MEDIA, WITH_CENTRE
 
 _RIVALS = ("rff-dokl", "gppm", "rf-admm")
 _YARDSTICKS = ("local", "pooled", "last-label")
@@ -40,8 +41,10 @@ def method_named(name: str, watching: bool = False) -> Method:
 def check(method: Method, options: Mapping[str, object], topology: str) -> None:
     """Refuse what could not run, before time is spent on reading a file or on other methods."""
     parse_settings(method.settings, options)
-    if topology == "fusion" and method.name not in _YARDSTICKS:
+    if topology in WITH_CENTRE and method.name not in _YARDSTICKS:
         method.pooling_for_centre()
+    if topology in MEDIA and method.name not in _YARDSTICKS and not method.pooling:
+        raise InputError(f"{method.name} shares no model, so it cannot use datagrams")
 
 
 def run(

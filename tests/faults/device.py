@@ -14,6 +14,8 @@ from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
 from kernelmesh.member.participant import Participant
+from kernelmesh.replication.datagram.endpoint import Endpoint
+from kernelmesh.replication.datagram.joining import join
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.replication.link.link import Link
 from kernelmesh.service.storage.store import Checkpoint, StaleMemberError, Store
@@ -37,6 +39,7 @@ class Device:
         self.frozen = False
         self.ends: dict[Link, End] = {}
         self.sent: list[tuple[float, int]] = []  # when, and how many wire bytes, with this disk
+        self.endpoint: Endpoint | None = None
         self.ticks = 0
         self._second: Participant | None = None
         self._sent_with = disk
@@ -84,6 +87,8 @@ class Device:
         if self._sent_with is not self.disk:
             self.sent, self._sent_with = [], self.disk
         self.store = self.disk.recover(self.member, self.now)
+        if world.ether:
+            self.endpoint = join(self.member.replica, world.ether.medium, rng, self.now)
         self.running = True
         self.checkpoint()
         world.audit.check_samples(self)
@@ -153,13 +158,19 @@ class Device:
         if not self.awake:
             return
         member = self.member
+        due = math.inf
+        if (ether := self.world.ether) and self.endpoint:
+            while sent := self.endpoint.next_frame(self.now):
+                self.count_sent(ether.medium.wire_bytes(len(sent[0])))
+                ether.send(self, *sent)
+            due = self.endpoint.deadline
         self.world.audit.check_ledger(self)
         while ends := [
             self.ends[link] for link in member.replica.ready if self.ends[link].can_write
         ]:
             for end in ends:
                 end.write()
-        if (due := member.replica.deadline) < self._timer_at:
+        if (due := min(due, member.replica.deadline)) < self._timer_at:
             self._timer_at = due
             self.world.after(max(0.001, due - self.now + 1e-6), self._tick, due)
 

@@ -25,6 +25,7 @@ class Mishaps:
             *(self.wipe, self.roll_back, self.clone, self.freeze),
             *(self.break_link, self.half_open, self.partition, self.dial_twice),
             *(self.join, self.depart, self.retire),
+            *((self.replay, self.fade, self.overhear) if self._world.ether else ()),
         ]
 
     def retry(self, device: Device) -> None:
@@ -82,6 +83,21 @@ class Mishaps:
                 if self._random.random() < 0.6:
                     world.cut.add(pair)
                     self._later(world.mend, *pair)
+
+    def replay(self, device: Device) -> None:
+        if (ether := self._world.ether) and ether.recorded:
+            for each in self._random.choices(ether.recorded, k=10):
+                self._later(ether.deliver, *each)
+
+    def fade(self, device: Device) -> None:
+        if ether := self._world.ether:
+            ether.loss = self._random.choice([0.3, 0.6, 0.9])
+
+    def overhear(self, device: Device) -> None:
+        """For good, the device hears one that cannot hear it."""
+        world, other = self._world, self._random.choice(self._world.devices)
+        if world.ether and not world.has_centre and other.name != device.name:
+            world.ether.one_way.append((other, device))
 
     def dial_twice(self, device: Device) -> None:
         world = self._world

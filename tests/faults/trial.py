@@ -3,9 +3,11 @@
 from collections.abc import Callable
 from random import Random
 
+from kernelmesh.replication.datagram.medium import LoRa, Medium
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.replication.link.timing import Timing
 from tests.faults.audit import BrokenPromiseError, require
+from tests.faults.ether import Ether
 from tests.faults.mishaps import Mishaps
 from tests.faults.samples import small_model
 from tests.faults.verdict import busiest_hour, check_agreement, check_quiet
@@ -23,17 +25,18 @@ _HEALING_S = 900.0
 _DELIVERY_S = 120.0
 
 
-def run_seed(seed: int, trace: Callable[[str], None] = lambda _: None) -> World:
+def run_seed(
+    seed: int, trace: Callable[[str], None] = lambda _: None, datagrams: bool = False
+) -> World:
     """Raises BrokenPromiseError, with the command that replays it."""
     try:
-        return _run(seed, trace)
+        return _run(seed, trace, datagrams)
     except Exception as error:
-        raise BrokenPromiseError(
-            f"seed {seed}: {error!r}; replay it with `python -m tests.faults --seed {seed} --trace`"
-        ) from error
+        command = f"python -m tests.faults --seed {seed} --trace" + " --datagrams" * datagrams
+        raise BrokenPromiseError(f"seed {seed}: {error!r}; replay it with `{command}`") from error
 
 
-def _run(seed: int, trace: Callable[[str], None]) -> World:
+def _run(seed: int, trace: Callable[[str], None], datagrams: bool) -> World:
     random = Random(seed)
     topology, method = TOPOLOGIES[seed % len(TOPOLOGIES)], _METHODS[seed % len(_METHODS)]
     budget = _BUDGET if random.random() < BUDGET_CHANCE else 0
@@ -46,15 +49,20 @@ def _run(seed: int, trace: Callable[[str], None]) -> World:
     world.has_second_stream = method == "tally" and not budget and random.random() < 0.3
     world.latency_s = random.choice([0.002, 0.05, 1.0])
     world.stall_chance = random.choice([0.0, 0.02, 0.2])
+    if datagrams:
+        world.ether = _draw_ether(world, random, has_radio=topology != "fusion")
+        trace(f"{world.ether.medium}, for {world.ether.share:.0%} of links")
     world.build(topology, random.randint(3, 4 if topology in ("mesh", "fusion") else 6))
     trace(f"{method} {options} on a {topology} of {len(world.devices)}")
 
     _wreak_havoc(world, 5 if method == "consensus" else 1, trace)
     trace(f"{world.now:9.3f} the faults are over")
     world.stall_chance = 0.0
+    if world.ether:
+        world.ether.loss = 0.0
     # A budget may have been used up, and then nothing moves for an hour.
     metered_s = 7500.0 if budget else 0.0
-    for wait_s in (_HEALING_S, _DELIVERY_S):
+    for wait_s in (_HEALING_S, _HEALING_S if datagrams else _DELIVERY_S):
         for device in world.devices:
             if device.running and device.name != CENTRE:
                 device.feed(5 if method == "consensus" else 1)
@@ -64,6 +72,15 @@ def _run(seed: int, trace: Callable[[str], None]) -> World:
     for device in world.devices:
         require(not budget or device.name == CENTRE or busiest_hour(device) <= budget, "overspent")
     return world
+
+
+def _draw_ether(world: World, random: Random, has_radio: bool) -> Ether:
+    radio = LoRa(7, 500, 0.1) if has_radio and random.random() < 0.4 else None
+    frame_bytes = random.choice([51, 51, 100, 1200]) if radio is None else 51
+    medium = Medium(frame_bytes, longest_s=60.0, idle_s=120.0, radio=radio)
+    ether = Ether(world, medium, share=random.choice([1.0, 1.0, 0.5]))
+    ether.loss, ether.repeat_chance = random.choice([0.0, 0.1, 0.3]), random.choice([0.0, 0.2])
+    return ether
 
 
 def _wreak_havoc(world: World, rows: int, trace: Callable[[str], None]) -> None:

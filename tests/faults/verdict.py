@@ -24,12 +24,13 @@ def check_agreement(world: World) -> None:
 
 
 def check_quiet(world: World, seconds: float) -> None:
-    """Run on, and expect nothing but heartbeats."""
+    """Run on, and expect nothing but heartbeats and beacons."""
     devices = [device for group in _connected_groups(world) for device in group]
     before = [(each.member.ledger.revision, len(each.sent), each.ticks) for each in devices]
     dialled = [dial.end.link for dial in world.dials if dial.end]
     beats = seconds // min((link.heartbeat.interval_s for link in dialled), default=seconds) + 1
     links = [set(each.member.replica.links.open) for each in devices]
+    beacons = 2 * seconds // world.ether.medium.longest_s + 1 if world.ether else 0
     world.run_for(seconds)
     for device, (revision, frames, ticks), had in zip(devices, before, links, strict=True):
         member = device.member
@@ -37,9 +38,10 @@ def check_quiet(world: World, seconds: float) -> None:
         require(had <= set(member.replica.links.open), f"{device} lost a link while idle")
         dials = [dial for dial in world.dials if device in (dial.dialler, dial.acceptor)]
         # Dialling a member that turns it away is not chatter.
-        if len(dials) == len(had):
-            require(len(device.sent) - frames <= 2 * beats * len(had), f"{device} is not quiet")
-            require(device.ticks - ticks <= 6 * beats * len(had) + 1, f"{device} is not at rest")
+        if len(dials) == len(had) and not (world.ether and world.ether.one_way):
+            most = 2 * beats * len(had) + beacons * (len(devices) if device.name == CENTRE else 1)
+            require(len(device.sent) - frames <= most, f"{device} is not quiet")
+            require(device.ticks - ticks <= 3 * most + 1, f"{device} is not at rest")
 
 
 def busiest_hour(device: Device) -> int:
@@ -51,9 +53,10 @@ def busiest_hour(device: Device) -> int:
 
 def _connected_groups(world: World) -> list[list[Device]]:
     groups = {each: [each] for each in world.devices if each.running and not each.silenced}
-    for dial in world.dials:
-        near, far = groups.get(dial.dialler), groups.get(dial.acceptor)
-        if near and far and near is not far and dial.dialler.name != dial.acceptor.name:
+    pairs = [(d.dialler, d.acceptor) for d in world.dials if d.dialler.name != d.acceptor.name]
+    for one, other in pairs + (world.ether.pairs if world.ether else []):
+        near, far = groups.get(one), groups.get(other)
+        if near and far and near is not far:
             near += far
             groups |= dict.fromkeys(far, near)
     return [group for device, group in groups.items() if group[0] is device]

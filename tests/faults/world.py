@@ -17,6 +17,7 @@ from tests.faults.audit import Audit
 from tests.faults.connection import Dial
 from tests.faults.device import Device
 from tests.faults.disk import Disk
+from tests.faults.ether import Ether
 
 TOPOLOGIES = ("mesh", "ring", "line", "sparse", "fusion")
 
@@ -33,6 +34,7 @@ class World:
         self.has_second_stream = False  # with a learner of its own, which no disk keeps
         self.devices: list[Device] = []
         self.dials: list[Dial] = []
+        self.ether: Ether | None = None
         self.cut: set[tuple[Device, Device]] = set()  # frames from the first to the second wait
         self.latency_s = 0.01
         self.stall_chance = 0.0  # that a frame is lost, and waits to be sent again
@@ -58,7 +60,10 @@ class World:
         device.start()
         return device
 
-    def link(self, dialler: Device, acceptor: Device) -> Dial:
+    def link(self, dialler: Device, acceptor: Device) -> Dial | None:
+        if self.ether and self.random.random() < self.ether.share:
+            self.ether.pairs.append((dialler, acceptor))
+            return None
         dial = Dial(dialler, acceptor)
         self.dials.append(dial)
         self.after(self.delay_s(), dial.attempt)

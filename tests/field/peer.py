@@ -2,18 +2,31 @@
 
 import queue
 import threading
+import zlib
 from contextlib import suppress
+from functools import cache
 
 import grpc
 
+from kernelmesh.learners.registry import live_method
 from kernelmesh.replication.link.handshake import PROTOCOL
 from kernelmesh.v1.link_pb2 import Frame, Hello
 from kernelmesh.v1.link_pb2_grpc import MeshStub
+from tests.support.fleet import make_model
 
 
 def hello(model_digest, name, protocol=PROTOCOL):
     digest = bytes.fromhex(model_digest)
-    return Frame(hello=Hello(protocol=protocol, model_digest=digest, name=name, incarnation=1))
+    model, rules = _usual_model()
+    fields = {"model_digest": digest, "rules": rules if digest == model.digest else 0}
+    return Frame(hello=Hello(protocol=protocol, name=name, incarnation=1, **fields))
+
+
+@cache
+def _usual_model():
+    """With the checksum of its rules. The other models that meet a scripted peer have none."""
+    model = make_model()
+    return model, zlib.crc32(live_method(model.method).pooling(model).rules.encode())
 
 
 class ScriptedPeer:

@@ -64,6 +64,7 @@ def hello(member, name="b", **changes):
     fields = {
         "protocol": PROTOCOL,
         "model_digest": member.model.digest,
+        "rules": member.ledger.rules,
         "name": name,
         "role": PARTNER[member.replica.role],
         "incarnation": FIRST,

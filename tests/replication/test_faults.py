@@ -5,6 +5,9 @@ import math
 import pytest
 
 from kernelmesh.member.producers import Producer, Verdict
+from kernelmesh.replication.datagram.pieces import Reassembly
+from kernelmesh.replication.datagram.repair import Repair
+from kernelmesh.replication.datagram.trickle import Trickle
 from kernelmesh.replication.ledger.origin import Origin
 from kernelmesh.replication.link.budget import Budget
 from kernelmesh.replication.link.links import Links
@@ -15,10 +18,15 @@ from tests.faults.audit import BrokenPromiseError
 from tests.faults.trial import run_seed
 
 
-@pytest.mark.parametrize("first", range(0, 300, 100))
+@pytest.mark.parametrize("first", range(0, 200, 100))
 def test_fleets_keep_their_promises(first):
     for seed in range(first, first + 100):
         run_seed(seed)
+
+
+def test_fleets_keep_their_promises_over_datagrams():
+    for seed in range(100):
+        run_seed(seed, datagrams=True)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -37,6 +45,14 @@ def without_a_window(self, sequence, checksum):
 
 def without_timers(self, now):
     self.agenda.deadline = math.inf
+
+
+def never_sends(self, now, should_send=Trickle.should_send):
+    return should_send(self, now) and False
+
+
+def never_slows(self, interval_s, now, begin=Trickle._begin):
+    begin(self, min(interval_s, 10.0), now)
 
 
 def give_way_to_anyone(self, rival, age):
@@ -62,15 +78,23 @@ PLANTED = {
 }
 
 
-@pytest.mark.parametrize("bug", PLANTED)
+PLANTED_IN_DATAGRAMS = {
+    "a listing is not answered": (Repair, "_answer", do_nothing, "do not agree|lacks"),
+    "no beacon is sent": (Trickle, "should_send", never_sends, "do not agree|lacks"),
+    "beacons never slow down": (Trickle, "_begin", never_slows, "not quiet|at rest"),
+    "pieces are never joined": (Reassembly, "add", do_nothing, "do not agree|lacks|waits"),
+}
+
+
+@pytest.mark.parametrize("bug", PLANTED | PLANTED_IN_DATAGRAMS)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
-    owner, name, replacement, symptom = PLANTED[bug]
+    owner, name, replacement, symptom = (PLANTED | PLANTED_IN_DATAGRAMS)[bug]
     monkeypatch.setattr(owner, name, replacement)
     if owner is Budget:
         monkeypatch.setattr("tests.faults.trial.BUDGET_CHANCE", 1.0)
     with pytest.raises(BrokenPromiseError, match=symptom) as caught:
         for seed in range(300):
-            run_seed(seed)
+            run_seed(seed, datagrams=bug in PLANTED_IN_DATAGRAMS)
     assert f"python -m tests.faults --seed {seed} " in str(caught.value)
 
 

@@ -166,6 +166,13 @@ def test_a_protocol_mismatch_names_both_versions():
         )
 
 
+def test_releases_that_pool_differently_refuse_each_other():
+    node = make_member(method="consensus")
+    link, frame = node.replica.connect(0.0, False), Frame(hello=hello(node, rules=0))
+    with pytest.raises(PeerError, match="pool differently"):
+        node.replica.receive(link, frame, 0.0)
+
+
 def test_a_model_mismatch_names_both_digests_at_both_ends():
     a, b = make_member("a"), make_member("b", seed=1)
     teach(a)

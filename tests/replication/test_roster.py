@@ -8,7 +8,7 @@ from tests.replication.bench import fleet, record_frames
 def test_members_that_have_no_labels_are_known_several_hops_away():
     world, (first, *_) = fleet("line", 4)
     first.feed()
-    rows = fleet_rows(first.member.replica, world.pooling)
+    rows = fleet_rows(first.member.replica, world.pooling, first.now)
     seen = [(row.origin, row.samples, row.via) for row in rows]
     assert seen == [("n0", 1, ""), ("n1", 0, "n1"), ("n2", 0, "n1"), ("n3", 0, "n1")]
     assert first.member.ledger.contributors() == ["n0"]

@@ -1,6 +1,7 @@
 """The latest contribution of each origin to each stream, and enough history to catch a peer up."""
 
 import hashlib
+import zlib
 from bisect import insort
 from collections import Counter
 from collections.abc import Iterable
@@ -55,6 +56,7 @@ class Ledger:
         # What an earlier life of an origin left, while it holds more samples than its successor.
         # It is handed back, so that a node that was wiped does not take its knowledge with it.
         self.displaced: dict[Key, Entry] = {}
+        self.rules = 0  # a checksum of how its streams are pooled
         self._owner = owner
         self._poolings: dict[int, Pooling[Any]] = {}
         self._cache = cache
@@ -68,6 +70,7 @@ class Ledger:
 
     def add_stream(self, stream: int, pooling: Pooling[Any]) -> None:
         self._poolings[stream] = pooling
+        self.rules = zlib.crc32(pooling.rules.encode(), self.rules)
         self._layouts[stream] = pooling.layout, pooling.total_layout
         self._contributors[stream] = []
 
@@ -82,6 +85,10 @@ class Ledger:
 
     def keys_of(self, origin: str) -> list[Key]:
         return [key for stream in self._layouts if (key := Key(stream, origin)) in self.entries]
+
+    def keys_between(self, node: str) -> list[Key]:
+        """What a node and a fusion centre share: their own two origins, and retirements."""
+        return [key for name in sorted({node, CENTRE, *self.retired}) for key in self.keys_of(name)]
 
     def contributors(self, stream: int = FIRST_STREAM) -> list[str]:
         """In order of name."""

@@ -15,6 +15,11 @@ class Acknowledgements:
         self._patience_s = patience_s
         self._ask_all_at = math.inf
 
+    @property
+    def is_overdue(self) -> bool:
+        """Whether every link that carries the update should now ask for an answer."""
+        return bool(self.awaited) and self._ask_all_at == math.inf
+
     def expect(self, stream: int, version: Version, now: float) -> None:
         if not self.awaited or self._ask_all_at == math.inf:
             self._ask_all_at = self._agenda.call_at(now + self._patience_s)

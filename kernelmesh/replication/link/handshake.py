@@ -71,6 +71,8 @@ def _mismatch(ours: Hello, theirs: Hello, certified_name: str | None) -> str:
             f"{them} has model file {theirs.model_digest[:32].hex()} and {us} has "
             f"{ours.model_digest.hex()}; give both the same file"
         )
+    if theirs.rules != ours.rules:
+        return f"{them} and {us} run releases that pool differently; upgrade the older one"
     if certified_name not in (None, them):
         return f"{them} holds the certificate of {certified_name}; enroll it by its name"
     if theirs.role != PARTNER[ours.role] or (them == CENTRE) != (theirs.role == ROLE_CENTRE):

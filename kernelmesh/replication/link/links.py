@@ -1,5 +1,7 @@
 """The link protocol: keeps a ledger in step with those at the other ends of ordered streams."""
 
+import math
+from collections.abc import Container
 from typing import TYPE_CHECKING
 
 from kernelmesh.errors import PeerError
@@ -16,7 +18,7 @@ from kernelmesh.replication.link.outbox import ENVELOPE_BYTES, Outbox
 from kernelmesh.replication.link.sender import Sender
 from kernelmesh.replication.routes import Routes
 from kernelmesh.v1 import link_pb2 as pb
-from kernelmesh.v1.link_pb2 import ROLE_PEER, Frame, Hello, Role, Update
+from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE, Frame, Hello, Role, Update
 
 if TYPE_CHECKING:
     from kernelmesh.replication.replica import Replica
@@ -80,7 +82,7 @@ class Links:
             self._close_if_barred(link, now)
 
     def tick(self, now: float) -> None:
-        self.agenda.deadline = float("inf")
+        self.agenda.deadline = math.inf
         for link in [link for link in self._all if not link.tick(now)]:
             words = f"no answer came in {self._timing.answer_s:g} s"
             self.close(link, Closure(pb.REASON_NO_ANSWER, words), now)
@@ -98,6 +100,8 @@ class Links:
             link.offer(key, version, now)
 
     def next_frame(self, link: Link, now: float) -> Frame | None:
+        if self.acknowledgements.is_overdue and link.outbox.owes_own_update():
+            link.ask_for_acknowledgement(now)
         self.agenda.ready.pop(link, None)
         return self.sender.next_frame(link, self._hello_bytes, now)
 
@@ -111,8 +115,9 @@ class Links:
             raise PeerError(f"a frame holds more than {_MAX_ITEMS} updates")
         if has_more:
             self._read_before_updates(link, frame, now)
+        lost = set(frame.lost) if has_more else ()
         for update in updates[:]:
-            self._read_update(link, update, now)
+            self._read_update(link, update, lost, now)
         if has_more:
             self._read_after_updates(link, frame, is_hello, now)
 
@@ -156,7 +161,7 @@ class Links:
         if key.origin == self._replica.name:
             self._replica.meet(key.stream, version, now, body)
 
-    def _read_update(self, link: Link, update: Update, now: float) -> None:
+    def _read_update(self, link: Link, update: Update, lost: Container[str], now: float) -> None:
         (key, incarnation), body, ledger = link.read_update(update), update.body, self._ledger
         origin = key.origin
         if origin == self._replica.name:
@@ -173,7 +178,9 @@ class Links:
         link.outbox.note_held(key, version)
         if is_news:
             self._replica.spread(key, version, now)
-        if is_relayed and known <= incarnation < RETIRED:
+        # A peer with no source of its own, such as a bridge from a radio, does not become ours.
+        is_dead_end = origin in lost and origin not in self.routes.sources
+        if is_relayed and not is_dead_end and known <= incarnation < RETIRED:
             self.routes.update_came(link, origin, incarnation, is_news, incarnation > known, now)
 
     def _read_after_updates(self, link: Link, frame: Frame, is_hello: bool, now: float) -> None:
@@ -186,25 +193,23 @@ class Links:
             self.acknowledgements.note_held(stream, version)
         link.read_question(frame, now)
         if is_hello:
-            if self.acknowledgements.awaited:
-                link.ask_for_acknowledgement(now)
             self._replica.greeted(link.name, now)
         for note in frame.notes[:]:
             self._replica.heard(link.name, note.stream, note.body, now)
 
     def _carried_by(self, link: Link) -> list[Key]:
-        """A centre and a node exchange only their own two origins, and retirements."""
-        ledger = self._ledger
         if link.role == ROLE_PEER:
-            return list(ledger.entries)
-        names = sorted({self._replica.name, link.name or CENTRE, *ledger.retired})
-        return [key for name in names for key in ledger.keys_of(name)]
+            return list(self._ledger.entries)
+        return self._ledger.keys_between(
+            self._replica.name if link.role == ROLE_SPOKE else link.name
+        )
 
     def _hello(self, link: Link) -> Hello:
         replica = self._replica
         return Hello(
             protocol=PROTOCOL,
             model_digest=replica.model_digest,
+            rules=self._ledger.rules,
             name=replica.name,
             role=link.role,
             incarnation=replica.origin.incarnation,

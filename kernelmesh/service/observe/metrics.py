@@ -30,7 +30,7 @@ def status_metrics(status: Status) -> Iterator[Metric]:
     }
     yield Metric("info", "Who this is.", False, ("name", "method", "model_digest"), identity)
     yield counter("payload_bytes", "Encoded updates made here, once each.", status.payload_bits / 8)
-    yield counter("sent_bytes", "Sent on links, with gRPC, TLS and TCP/IP.", status.wire_bytes)
+    yield counter("sent_bytes", "Sent on links, with all headers down to IP.", status.wire_bytes)
     yield counter("sent_messages", "Frames sent on links.", status.messages_sent)
     yield counter("received_messages", "Frames received on links.", status.messages_received)
     yield gauge("peers_connected", "Members with an open link to this one.", status.peers_connected)

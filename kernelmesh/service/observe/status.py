@@ -9,24 +9,25 @@ from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
 from kernelmesh.member.roster import fleet_rows
 from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.replication.replica import Replica
 from kernelmesh.v1.node_pb2 import PeerStatus, Status
 
 
 def describe(member: Member, brief: bool, exact: bool) -> Status:
-    replica = member.replica
+    replica, now = member.replica, time.monotonic()
     origins = member.ledger.contributors()
     status = Status(
         name=member.name,
         method=member.model.method,
         model_digest=member.model.digest.hex(),
-        peers_connected=len(member.replica.neighbours),
+        peers_connected=len(replica.last_heard(now)),
         origins=len(origins) - (member.name == CENTRE and CENTRE in origins),
         shared_digest=member.replica.shared_digest(),
         payload_bits=replica.origin.payload_bits,
         messages_sent=replica.frames_sent,
         messages_received=replica.frames_received,
         cpu_seconds=time.process_time(),
-        busy=bool(member.replica.ready) or (member.name == CENTRE and member.replica.settling),
+        busy=replica.is_busy or (member.name == CENTRE and member.replica.settling),
         settling=member.replica.settling,
     )
     if isinstance(member, Node):
@@ -34,8 +35,8 @@ def describe(member: Member, brief: bool, exact: bool) -> Status:
         totals = member.score.exact if exact else member.score.public
         status.scored, status.loss, status.network_loss = astuple(totals)
     if not brief:
-        status.peers.extend(_peers(member))
-        status.contributions.extend(fleet_rows(replica, member.pooling))
+        status.peers.extend(_peers(replica, now))
+        status.contributions.extend(fleet_rows(replica, member.pooling, now))
         if isinstance(member, Node):
             status.gauges.add(name="pending_labels", value=len(member.pending))
             for name, label, value in _gauges(member, exact):
@@ -49,13 +50,13 @@ def _gauges(node: Node, exact: bool) -> list[Gauge]:
     return node.job.gauges()
 
 
-def _peers(member: Member) -> list[PeerStatus]:
-    now = time.monotonic()
+def _peers(replica: Replica, now: float) -> list[PeerStatus]:
+    links = replica.neighbours
     return [
         PeerStatus(
             name=name,
-            updates_behind=sum(link.outbox.updates_behind() for link in links),
-            silent_seconds=now - max(link.heard_at for link in links),
+            updates_behind=sum(link.outbox.updates_behind() for link in links.get(name, ())),
+            silent_seconds=now - heard_at,
         )
-        for name, links in sorted(member.replica.neighbours.items())
+        for name, heard_at in sorted(replica.last_heard(now).items())
     ]

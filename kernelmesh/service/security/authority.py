@@ -10,6 +10,12 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
 
 from kernelmesh.errors import InputError
+from kernelmesh.service.security.fleet_key import (
+    FLEET_KEY_FILE,
+    new_fleet_key,
+    read_fleet_key,
+    write_fleet_key,
+)
 from kernelmesh.service.security.tls import (
     CA_FILE,
     CERTIFICATE_FILE,
@@ -78,7 +84,30 @@ class Authority:
         )
         directory = self._fleet / name
         _write(directory, key, {CA_FILE: self._certificate, CERTIFICATE_FILE: certificate})
+        self.give_fleet_key(name, role)
         return directory
+
+    def give_fleet_key(self, name: str, role: str) -> None:
+        """Only nodes get it: whoever holds it can publish under any name."""
+        original, copy = (
+            self._fleet / each / FLEET_KEY_FILE for each in (AUTHORITY_DIRECTORY, name)
+        )
+        if not original.exists():
+            write_fleet_key(original, new_fleet_key())
+        if role == "node":
+            write_fleet_key(copy, read_fleet_key(original))
+        else:
+            copy.unlink(missing_ok=True)
+
+    def change_fleet_key(self) -> list[Path]:
+        """Returns the files that hold the new key, the authority's own first."""
+        names = sorted(path.parent.name for path in self._fleet.glob(f"*/{CERTIFICATE_FILE}"))
+        nodes = [name for name in names if self.role_of(name) == "node"]
+        paths = [self._fleet / each / FLEET_KEY_FILE for each in (AUTHORITY_DIRECTORY, *nodes)]
+        key = new_fleet_key()
+        for path in paths:
+            write_fleet_key(path, key)
+        return paths
 
 
 def _create_authority(home: Path) -> None:

@@ -62,6 +62,7 @@ class Driver:
         self.meter = meter
         self.failures: Counter[str] = Counter()  # links that ended badly, by cause
         self.complaints = Complaints(log)
+        self.on_pump: list[Callable[[], None]] = []
         self._save_budget = save_budget
         self._saving: asyncio.Task[None] | None = None
         self._fail = fail
@@ -77,6 +78,8 @@ class Driver:
     def pump(self) -> None:
         """Call after anything that may have given the member something to send."""
         replica = self.replica
+        for wake in self.on_pump:
+            wake()
         for link in list(replica.ready):
             signals = self._signals.get(link)
             if signals is None:
@@ -91,6 +94,15 @@ class Driver:
             self._timer_at = deadline
             delay_s = max(0.001, deadline - time.monotonic())
             self._timer = asyncio.get_running_loop().call_later(delay_s, self._tick)
+
+    def step(self, event: Callable[[float], None]) -> None:
+        """Give the member an event, with the time."""
+        try:
+            event(time.monotonic())
+        except Exception as error:
+            self._fail(error)
+        else:
+            self.pump()
 
     def close(self) -> None:
         self._is_closed = True
@@ -192,12 +204,7 @@ class Driver:
 
     def _tick(self) -> None:
         self._timer, self._timer_at = None, math.inf
-        try:
-            self.replica.tick(time.monotonic())
-        except Exception as error:
-            self._fail(error)
-        else:
-            self.pump()
+        self.step(self.replica.tick)
 
     def _note_fleet(self, rows: list[ContributionStatus]) -> None:
         self._fleet = rows

@@ -19,7 +19,8 @@ _IS_MEASURED = sys.platform == "linux"
 _TCP_INFO = struct.Struct("136xI60xQ")
 _IP_FAMILIES = (socket.AF_INET, socket.AF_INET6)
 _IPV4_HEADERS, _IPV6_HEADERS = 52, 72  # with TCP's timestamp option
-_ESTIMATED_FRAME_OVERHEAD = 118
+# What a small message takes besides itself.
+MESSAGE_OVERHEAD_BYTES, TLS_MESSAGE_OVERHEAD_BYTES = 118, 140
 # gRPC closes a socket without notice, and what it sent since the last reading goes uncounted.
 _READING_DELAY_S = 0.25
 
@@ -47,10 +48,14 @@ class WireMeter:
     def note_traffic(self, sent: Frame | None = None) -> None:
         """Call for each frame, in or out: acknowledging one costs bytes too."""
         if not _IS_MEASURED:
-            self._total += 0 if sent is None else sent.ByteSize() + _ESTIMATED_FRAME_OVERHEAD
+            self._total += 0 if sent is None else sent.ByteSize() + MESSAGE_OVERHEAD_BYTES
         elif not self._reading_is_due:
             self._reading_is_due = True
             asyncio.get_running_loop().call_later(_READING_DELAY_S, self._read_when_due)
+
+    def add(self, wire_bytes: int) -> None:
+        """Count a datagram, whose size is known."""
+        self._total += wire_bytes
 
     def read(self) -> int:
         for descriptor, (inode, headers, counted) in list(self._sockets.items()):

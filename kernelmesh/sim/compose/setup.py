@@ -18,11 +18,12 @@ from kernelmesh.learners.base import Method
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.service.security.authority import Authority
 from kernelmesh.service.storage.files import write_whole
+from kernelmesh.service.transports.datagrams.udp import DEFAULT_GROUP
 from kernelmesh.sim.compose import FEEDER, GRPC_PORT, METRICS_PORT, NODES
 from kernelmesh.sim.compose.feeder import store_rows
 from kernelmesh.sim.field import FIELD_DESCRIPTION
 from kernelmesh.sim.stream import Stream
-from kernelmesh.sim.topology import edges
+from kernelmesh.sim.topology import WITH_CENTRE, edges
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,9 @@ def prepare(fleet: Path, run: Run) -> list[str]:
     earlier = sorted(path.stem for path in model.parent.glob("*.km"))
     if not model.exists():
         _write(model, run.stream.build_model(run.method, run.settings).to_bytes())
-    members = [*NODES, CENTRE] if run.topology == "fusion" else NODES
+    members = [*NODES, CENTRE] if run.topology in WITH_CENTRE else NODES
     _enroll(fleet, members)
-    _place_members(fleet, run.name, members, edges(run.topology, len(NODES)), model.read_bytes())
+    _place_members(fleet, run.name, members, run.topology, model.read_bytes())
     _place_feeder(fleet / FEEDER, run.name, run.stream if run.file else None)
     # With the run as a label, Prometheus does not take a switch for a jump in the counters.
     labels = {"run": run.name, "data": run.source}
@@ -89,18 +90,25 @@ def _refuse_while_another_runs(fleet: Path, run: str) -> None:
 def _enroll(fleet: Path, members: list[str]) -> None:
     authority = Authority(fleet)
     for name in (*members, FEEDER):
-        if not authority.is_enrolled(name):
-            authority.enroll(name, "feeder" if name == FEEDER else "node")
+        role = "feeder" if name == FEEDER else "node"
+        if authority.is_enrolled(name):
+            authority.give_fleet_key(name, role)
+        else:
+            authority.enroll(name, role)
 
 
-def _place_members(
-    fleet: Path, run: str, members: list[str], links: list[tuple[int, int]], model: bytes
-) -> None:
-    flag = "FUSION" if CENTRE in members else "PEER"
+def _place_members(fleet: Path, run: str, members: list[str], topology: str, model: bytes) -> None:
+    links = edges(topology, len(NODES))
     for index, name in enumerate(members):
         _write(fleet / name / "runs" / run / "model.km", model)
         options = {"NAME": name, "MODEL": f"runs/{run}/model.km", "STATE": f"runs/{run}/state"}
-        options[flag] = ",".join(f"{members[b]}:{GRPC_PORT}" for a, b in links if a == index)
+        peers = ",".join(f"{members[b]}:{GRPC_PORT}" for a, b in links if a == index)
+        if topology == "broadcast":
+            options["BROADCAST"] = DEFAULT_GROUP
+        elif topology == "fusion-udp" and name == CENTRE:
+            options["LISTEN_UDP"] = f"0.0.0.0:{GRPC_PORT}"
+        else:
+            options[{"fusion": "FUSION", "fusion-udp": "FUSION_UDP"}.get(topology, "PEER")] = peers
         _write_options(fleet / name, options)
 
 

@@ -1,0 +1,229 @@
+"""Finds where two ledgers differ, and queues what the other lacks.
+
+A beacon shows which buckets differ. Whoever hears that sends the beacon's sender a listing of each
+such bucket. That member answers with what is newer, and asks in turn for what it lacks.
+Everyone waits a little first, and takes back whatever it hears another send.
+"""
+
+import hashlib
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from kernelmesh.replication.datagram.pieces import MAX_PIECES, cut
+from kernelmesh.replication.datagram.records import (
+    BUCKETS,
+    DIGEST_BYTES,
+    Beacon,
+    Increment,
+    Listing,
+    Record,
+    Whole,
+    bucket_in,
+    bucket_of,
+    encode,
+    handle_of,
+    split,
+)
+from kernelmesh.replication.ledger.ledger import NOTHING, Key, Version
+
+if TYPE_CHECKING:
+    from kernelmesh.replication.datagram.endpoint import Endpoint
+
+# Beyond this, what is asked for must be asked for again later.
+_MOST_QUEUED = 2 * MAX_PIECES
+_HAND_BACKS = 3
+
+
+class Repair:
+    def __init__(
+        self, endpoint: "Endpoint", scope: Callable[[], Iterable[Key]], slot_s: float
+    ) -> None:
+        """`scope` gives the keys that both sides should hold."""
+        self._endpoint = endpoint
+        self._ledger = endpoint.replica.ledger
+        self._scope = scope
+        self._slot_s = slot_s
+        self._queue: dict[bytes, str] = {}  # records, oldest first, and whose updates they are
+        self._to_list: dict[int | bytes, int] = {}  # buckets and handles, and whom to ask
+        self._unanswered: list[tuple[Listing, bytes]] = []  # with their senders
+        self._send_at = self._list_at = math.inf
+        self._handed_back: Counter[tuple[Key, int]] = Counter()
+        self._indexed_revision = -1
+        self._keys: dict[bytes, tuple[Key, int]] = {}  # with the incarnation, by handle
+        self._buckets: list[dict[bytes, int]] = []  # sequence numbers by handle
+        self._states: list[bytes] = []  # the same, to be hashed
+        self._digest = b""
+
+    @property
+    def due_at(self) -> float:
+        send_at = self._send_at if self._queue else math.inf
+        return min(send_at, self._list_at if self._to_list else math.inf)
+
+    def has_queued(self, origin: str | None = None) -> bool:
+        return origin in self._queue.values() if origin else bool(self._queue)
+
+    def rescope(self) -> None:
+        self._indexed_revision = -1
+
+    def beacon(self, salt: bytes | None) -> Beacon:
+        """The salt keeps a difference from hiding for long behind one byte. None omits buckets."""
+        self._index()
+        if salt is None:
+            return Beacon(self._digest, b"")
+        hashes = (hashlib.blake2s(salt + state, digest_size=1).digest() for state in self._states)
+        return Beacon(self._digest, b"".join(hashes))
+
+    def compare(self, theirs: Beacon, salt: bytes) -> list[int] | None:
+        """The buckets that are seen to differ, or None if the ledgers agree."""
+        if self.beacon(None).digest == theirs.digest:
+            return None
+        if not theirs.buckets:
+            return list(range(BUCKETS))
+        ours = self.beacon(salt).buckets
+        return [bucket for bucket in range(BUCKETS) if ours[bucket] != theirs.buckets[bucket]]
+
+    def list_buckets(self, buckets: Iterable[int], asked: bytes, now: float) -> None:
+        for bucket in buckets:
+            self._ask(bucket, asked, now)
+
+    def push(self, key: Key, at: float) -> None:
+        """Queue the update that has just made a key's entry."""
+        (incarnation, _), _, recent = self._ledger.entries[key]
+        self._queue_update(key, incarnation, recent[-1], {}, at)
+
+    def hand_back(self, key: Key, now: float) -> None:
+        """Queue what an earlier life of the origin had published, a few times at most."""
+        incarnation, body = self._ledger.displaced_update(key)
+        self._handed_back[key, incarnation] += 1
+        if self._handed_back[key, incarnation] <= _HAND_BACKS:
+            self._queue_update(key, incarnation, body, {}, self._answer_time(now))
+
+    def answer_listings(self, now: float) -> None:
+        while self._unanswered:
+            self._answer(*self._unanswered.pop(0), now)
+
+    def take_back(self, record: bytes) -> None:
+        self._queue.pop(record, None)
+
+    def read(self, record: Increment | Whole | Listing, sender: bytes, now: float) -> bool:
+        """Returns whether it was an update that will not be needed again."""
+        if isinstance(record, Listing):
+            self._read_listing(record, sender, now)
+            return False
+        if isinstance(record, Whole):
+            key, incarnation, body = record
+        else:
+            if record.handle not in self._keys:
+                self._index()
+            if record.handle not in self._keys:
+                self._ask(record.handle, sender, now)
+                return False
+            (key, incarnation), body = self._keys[record.handle], record.body
+        stands_alone, sequence = self._ledger.peek(key, body)
+        if not stands_alone and self._ledger.version(key) < (incarnation, sequence - 1):
+            self._ask(handle_of(key, incarnation), sender, now)
+            return False
+        self._endpoint.take_update(key, Version(incarnation, sequence), body, now)
+        return True
+
+    def take(self, room: int, now: float) -> bytes:
+        """As many records as fit in `room` bytes, if any is due."""
+        if self.due_at > now:
+            return b""
+        if self._to_list and self._list_at <= now:
+            self._queue_listings(now)
+        taken = b""
+        for record in list(self._queue):
+            if len(taken) + len(record) > room:
+                break
+            taken += record
+            del self._queue[record]
+        return taken
+
+    def _ask(self, subject: int | bytes, asked: bytes, now: float) -> None:
+        if not self._to_list:
+            self._list_at = now + self._slot_s * self._endpoint.rng.random()
+        self._to_list[subject] = asked[-1]
+
+    def _listing(self, subject: int | bytes, asked: int, now: float) -> Listing:
+        """Of a whole bucket, or of one handle."""
+        bucket = subject if isinstance(subject, int) else bucket_in(subject)
+        sequences, pieces = self._index()[bucket], self._endpoint.reassembly.held(bucket, now)
+        if isinstance(subject, int):
+            return Listing(asked, bucket, sequences, pieces)
+        return Listing(asked, bucket, {subject: sequences.get(subject, 0)}, pieces, False, False)
+
+    def _read_listing(self, theirs: Listing, sender: bytes, now: float) -> None:
+        ours = self._listing(theirs.bucket, theirs.asked, now)
+        if all(not held & ~ours.pieces.get(id, 0) for id, held in theirs.pieces.items()):
+            # What they will be sent, we will hear.
+            same = [h for h, last in theirs.sequences.items() if last == ours.sequences.get(h, 0)]
+            for handle in same:
+                self._to_list.pop(handle, None)
+            covered = {h: last for h, last in ours.sequences.items() if theirs.covers(h)}
+            if theirs.is_first and theirs.sequences == covered:
+                self._to_list.pop(theirs.bucket, None)
+        if self._endpoint.is_asked(theirs.asked):
+            self._unanswered.append((theirs, sender))
+
+    def _answer(self, theirs: Listing, sender: bytes, now: float) -> None:
+        ours = self._index()[theirs.bucket]
+        for handle, last in theirs.sequences.items():
+            if last > ours.get(handle, 0):
+                self._ask(handle, sender, now)
+        for handle, last in ours.items():
+            if (their_last := theirs.sequences.get(handle, 0)) < last and theirs.covers(handle):
+                key, incarnation = self._keys[handle]
+                held = Version(incarnation, their_last) if their_last else NOTHING
+                at = self._answer_time(now)
+                for body in self._ledger.since(key, held):
+                    self._queue_update(key, incarnation, body, theirs.pieces, at)
+
+    def _answer_time(self, now: float) -> float:
+        """After the listings that one beacon draws, so that one frame can answer them all."""
+        return now + self._slot_s * self._endpoint.rng.uniform(1, 1.5)
+
+    def _queue_update(
+        self, key: Key, incarnation: int, body: bytes, held: dict[bytes, int], at: float
+    ) -> None:
+        record: Record = Increment(handle_of(key, incarnation), body)
+        if self._ledger.peek(key, body)[0]:
+            record = Whole(key, incarnation, body)
+        data, room = encode(record), self._endpoint.room
+        records = [data]
+        if len(data) > room:
+            pieces = cut(data, bucket_of(key.origin), room)
+            if len(pieces) > MAX_PIECES:
+                self._endpoint.note_too_long(key.origin, len(pieces))
+                return
+            records = [encode(p) for p in pieces if not held.get(p.id, 0) >> p.place & 1]
+        if len(self._queue) + len(records) <= _MOST_QUEUED:
+            self._send_at = min(self._send_at, at) if self._queue else at
+            self._queue |= dict.fromkeys(records, key.origin)
+
+    def _queue_listings(self, now: float) -> None:
+        """They go first, and replace any earlier ones, since they are soon out of date."""
+        listings = [self._listing(subject, asked, now) for subject, asked in self._to_list.items()]
+        records = [encode(part) for each in listings for part in split(each, self._endpoint.room)]
+        updates = {record: origin for record, origin in self._queue.items() if origin}
+        self._queue = dict.fromkeys(records, "") | updates
+        self._to_list.clear()
+        self._send_at = now
+
+    def _index(self) -> list[dict[bytes, int]]:
+        ledger = self._ledger
+        if self._indexed_revision != ledger.revision:
+            self._indexed_revision = ledger.revision
+            self._keys, self._buckets = {}, [{} for _ in range(BUCKETS)]
+            for key in sorted(self._scope()):
+                incarnation, sequence = ledger.version(key)
+                handle = handle_of(key, incarnation)
+                self._keys[handle] = key, incarnation
+                self._buckets[bucket_in(handle)][handle] = sequence
+            self._states = [repr(bucket).encode() for bucket in self._buckets]
+            self._digest = hashlib.blake2s(
+                b"".join(self._states), digest_size=DIGEST_BYTES
+            ).digest()
+        return self._buckets

@@ -1,0 +1,1 @@
+"""Carries a replica's datagrams over UDP or a radio."""

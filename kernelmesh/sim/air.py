@@ -1,0 +1,69 @@
+"""Datagrams between simulated members: who hears whom, loss, time on air and collisions."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from random import Random
+
+from kernelmesh.replication.datagram.endpoint import Endpoint
+
+
+@dataclass
+class _Transmission:
+    sender: int
+    frame: bytes
+    receivers: Sequence[int]
+    ends_at: float
+    overlaps: set[int] = field(default_factory=set)  # who else was sending meanwhile
+
+
+class Air:
+    def __init__(self, endpoints: list[Endpoint], in_range: list[list[int]], loss: float) -> None:
+        """`in_range` lists who hears each endpoint. Each of them loses frames on its own."""
+        self.endpoints = endpoints
+        self.loss = loss
+        self.stopped: set[Endpoint] = set()
+        self._in_range = in_range
+        self._under_way: list[_Transmission] = []
+        self._rng = Random(0)
+
+    @property
+    def deadline(self) -> float:
+        deadlines = [each.deadline for each in self.endpoints if each not in self.stopped]
+        return min([*deadlines, *(each.ends_at for each in self._under_way)], default=math.inf)
+
+    @property
+    def wire_bytes(self) -> int:
+        return sum(each.wire_bytes for each in self.endpoints)
+
+    @property
+    def airtime_s(self) -> float:
+        return sum(each.airtime_s for each in self.endpoints)
+
+    def run(self, now: float) -> None:
+        """Deliver the frames that have ended, and start those that are due."""
+        self._deliver(now)
+        for index, endpoint in enumerate(self.endpoints):
+            if endpoint not in self.stopped and (sent := endpoint.next_frame(now)):
+                frame, address = sent
+                receivers = self._in_range[index] if address is None else [address]
+                new = _Transmission(
+                    index, frame, receivers, now + endpoint.medium.airtime_s(len(frame))
+                )
+                for other in self._under_way:
+                    other.overlaps.add(index)
+                    new.overlaps.add(other.sender)
+                self._under_way.append(new)
+                self._deliver(now)
+
+    def _deliver(self, now: float) -> None:
+        ended = [each for each in self._under_way if each.ends_at <= now]
+        self._under_way = [each for each in self._under_way if each.ends_at > now]
+        for each in ended:
+            # A radio hears nothing while it sends, nor two frames at once.
+            deaf = each.overlaps.union(*(self._in_range[other] for other in each.overlaps))
+            for receiver in each.receivers:
+                endpoint = self.endpoints[receiver]
+                is_heard = receiver not in deaf and self._rng.random() >= self.loss
+                if is_heard and endpoint not in self.stopped:
+                    endpoint.receive(each.frame, now, each.sender)
