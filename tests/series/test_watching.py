@@ -153,6 +153,13 @@ def test_a_fleet_tells_a_fault_from_an_event_and_gives_a_newcomer_its_normal(top
     assert gauges(nodes[2])["fleet_event", ""] == 1
 
 
+def test_a_newcomer_to_a_fleet_of_unlike_sites_raises_no_alarm():
+    node = node_of(watch_model())
+    for seed, offsets in enumerate([(0, 0, 0), (30, 1, 4), (10, -1, 9), (-25, 2, -3)]):
+        batch = pump(200, seed, site=str(seed))
+        assert served(node, replace(batch, inputs=batch.inputs + offsets)).values[:64].max() < 1
+
+
 @given(arrays(np.int64, (2, 13), elements=st.integers(-MAX_MAGNITUDE, MAX_MAGNITUDE)))
 @pytest.mark.filterwarnings("error")
 def test_any_contributions_give_finite_scores(numbers):

@@ -126,7 +126,8 @@ class Watch(Learner):
         return sites
 
     def follow(self, shared: Summary) -> None:
-        self._fleet = shared
+        # One site does not show how far sites differ, so it is no guide to another.
+        self._fleet = shared if shared.figures.described > 1 else Summary(shared.figures)
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         figures = self._report.figures._replace(

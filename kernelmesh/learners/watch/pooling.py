@@ -19,6 +19,7 @@ from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment, Layou
 _UNITS_PER_SPREAD = 1024
 _UNITS_PER_OCTAVE, _MOST_OCTAVES = 16, 30
 _UNITS_PER_CORRELATION = 256
+_UNSEEN_DIFFERENCES = 50.0
 _LARGEST_MEAN = 1e9  # in spreads
 
 
@@ -43,7 +44,10 @@ def mixture(parts: Sequence[Gaussian], weights: Sequence[float]) -> Gaussian | N
     means = np.array([part.mean for part in parts])
     mean = shares @ means
     within = np.tensordot(shares, np.array([part.covariance for part in parts]), 1)
-    return Gaussian(mean, within + ((means - mean).T * shares) @ (means - mean))
+    between = ((means - mean).T * shares) @ (means - mean)
+    # A few sites that differ show only some of the ways in which the next one may.
+    unseen = np.diag(between.diagonal()) * _UNSEEN_DIFFERENCES / sum(weights)
+    return Gaussian(mean, within + between + unseen)
 
 
 class WatchPooling(Pooling[Summary]):
