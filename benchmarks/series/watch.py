@@ -73,6 +73,15 @@ def skab(data, detectors):
         print(f"  {detect.__name__:18} {precision:.3f} {by_run:.3f} {f1:.3f} {cost:.0f}")
 
 
+def skab_false_alarms(data):
+    """At the default threshold, in the normal rows before each run's fault."""
+    alarms = []
+    for _, run in pd.read_csv(data / "fleets/skab.csv.gz").groupby("site"):
+        scores = kernelmesh_scores(run.drop(columns=["time", "site", "anomaly"]).to_numpy())
+        alarms += list(scores[: run.anomaly.to_numpy().argmax()] > 1)
+    print(f"  false alarms before the faults {np.mean(alarms):.1%}")
+
+
 def machine_temperature(data):
     table = pd.read_csv(data / "fleets/nab_machine_temp.csv.gz")
     alarms = pd.Series(kernelmesh_scores(table[["temperature"]].to_numpy()) > 1)
@@ -134,6 +143,7 @@ if __name__ == "__main__":
     directory = Path(sys.argv[1])
     rivals = (half_space_trees, isolation_forest) if "--rivals" in sys.argv else ()
     skab(directory, (kernelmesh_scores, *rivals))
+    skab_false_alarms(directory)
     machine_temperature(directory)
     planted_faults(directory)
     gateway(directory)

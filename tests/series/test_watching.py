@@ -65,6 +65,13 @@ def test_a_step_stays_flagged_while_the_weather_half_hides_it():
     assert np.mean(served(node_of(watch_model()), batch).values[1900 + FORTNIGHT :] > 1) > 0.95
 
 
+def test_a_young_site_takes_in_a_mild_change_but_not_a_gross_one():
+    mild, gross = pump(400), faulty(pump(400), "gain", onset=200)
+    mild.inputs[80:, 1] += 0.12
+    assert served(node_of(watch_model()), mild).values.max() < 1
+    assert served(node_of(watch_model()), gross).values[200:].min() > 1
+
+
 def test_a_mended_fault_stops_alarming(settled):
     node = restored(settled)
     served(node, faulty(pump(FORTNIGHT, seed=1), "offset"))

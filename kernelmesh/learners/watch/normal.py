@@ -46,6 +46,8 @@ _LEAST_VARIANCE = 1e-10
 _SHRINKAGE = 0.008
 # An input that has wandered through a young site's life has shown only part of its range.
 _WANDER_INFLATION, _YOUTH = 20.0, 400
+# With this many readings learned, any input is taken to have twice the variance that it has shown.
+_INFANCY = 280
 _SHORTEST_STUCK_RUN, _STUCK_FACTOR = 16, 4.0
 _SPIKE_DEVIATIONS = 8.0
 # So many readings in a row must agree before a site counts as alarming, or as quiet again.
@@ -280,6 +282,7 @@ class Normal:
         wander *= min(self.readings / self.weight, 3) ** 3  # it wanders on while none is learned
         share = _WINDOWS[:, None] / self.weight
         added = _WANDER_INFLATION * wander + 3 * single * (share**2 + 0.02 * share)
+        added += (_INFANCY / self.weight) ** 3 * variances
         # An input that mostly rests is judged by its spread while it is active.
         resting = (2 * self.rests / self.weight - 1).clip(0, 0.999)
         added += resting / (1 - resting) * variances
