@@ -18,9 +18,10 @@ from kernelmesh.schema.schema import Schema
 
 # A plain term is an input as it is, in units of this many deviations. It stays open far beyond the
 # sample, under a weak prior, so that it carries the trend.
-_PLAIN_UNIT, PLAIN_LIMIT = 6.0, 8.0
-_PLAIN_AMPLITUDE = 1.0
-_CONSTANT_AMPLITUDE = 1.0
+_PLAIN_UNIT, PLAIN_LIMIT = 6.0, 50.0
+# The prior is that much weaker with one input, and less so with many, which could overfit.
+_PLAIN_AMPLITUDE = 30.0
+_CONSTANT_AMPLITUDE = 10.0
 _LARGEST_COLUMN = 1e9
 # The kernels see inputs through asinh, which tames spikes and heavy tails: it is linear up to about
 # this many mean absolute deviations.
@@ -167,7 +168,8 @@ def fit_features(
     waves = slice(None if has_kernels else 0)
     frequencies = np.hstack([kernel.frequencies for kernel in kernels])[:, waves]
     amplitudes = np.hstack([kernel.amplitudes() for kernel in kernels])[waves]
-    plain = np.full(width * (width <= _MOST_PLAIN), _PLAIN_AMPLITUDE * _PLAIN_UNIT / active**0.5)
+    plain_amplitude = max(_PLAIN_AMPLITUDE / active, 1.0) * _PLAIN_UNIT / active**0.5
+    plain = np.full(width * (width <= _MOST_PLAIN), plain_amplitude)
     linear_amplitudes = np.ones(linear.shape[1])
     fitted = FeatureArrays(
         taming=np.array([*bounds, medians, gains]),

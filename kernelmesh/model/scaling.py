@@ -19,6 +19,7 @@ _TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, WEEK_S])
 # A value this many times further from the median than the 2% and 98% quantiles is a fault.
 _FAULT_REACH = 12.0
 _CHASM = 10.0
+_SHORT = 1.0
 _FEWEST_LEVELS = 5
 _FEWEST_ROWS_IN_ORDER = 20
 
@@ -158,7 +159,7 @@ def wander(columns: Floats) -> Floats:
     """
     rows = len(columns)
     if rows < _FEWEST_ROWS_IN_ORDER:
-        return np.zeros(columns.shape[1])
+        return np.full(columns.shape[1], _SHORT)
     means = np.array([part.mean(axis=0) for part in np.array_split(columns, 5)])
     share = means.var(axis=0) / (columns.var(axis=0) + 1e-12)
     return np.clip((share - 16 / rows) / 0.12, 0, 1) * min(1, 500 / rows) ** 0.5

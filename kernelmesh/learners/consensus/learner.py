@@ -22,6 +22,7 @@ from kernelmesh.wire.update import Contribution, Increment
 # Steps come this many times as often while the stream drifts, and up to this many at a site unlike
 # the rest, which has the furthest to pull the slow model.
 _DRIFT_HASTE, _MOST_HASTE = 3.0, 5.0
+_LAG = 5.0
 _USUAL_LOSS = 3.0  # times the fleet's
 # A model with fewer entries has short updates, and can afford more of them at first.
 _LARGE_MODEL = 300
@@ -104,20 +105,22 @@ class Consensus(Learner):
     def _review(self) -> None:
         state, fleet, schedule = self.state, self._shared.fleet, self.state.schedule
         block, before, limit = self.predictor.review(), state.regimes.present, self._regimes.limit
-        rows = Rows(self._problem.whiten(block.raw), block.targets, block.shared)
+        rows = Rows(self._problem.whiten(block.raw), block.targets, block.shared, block.widening)
         was_surprised = self._regimes.review(rows, self._shared)
-        regime = state.regimes.present
         share = schedule.samples / max(fleet.samples, schedule.samples)
+        if was_surprised or schedule.samples >= schedule.refit_at:
+            self._refit(share)
+        regime = state.regimes.present
         if regime is not before:
             self._start_afresh()
-        elif regime.number == fleet.regime:
+        elif regime.number == fleet.regime and (fleet.weight or len(state.regimes.kept) == 1):
+            # With no weight, the rows were served by the model of the regime before.
             self._review_drift(rows, block, limit, share)
             if self._regimes.is_calm:
                 self._review_health(block)
-        if was_surprised or schedule.samples >= schedule.refit_at:
-            self._refit(share)
         is_watchful = state.correction.is_wanted or not self._regimes.is_calm
-        schedule.plan_review(regime.statistics.samples, is_watchful, share)
+        # After a change of regime the fleet may need this node's site vector at once.
+        schedule.plan_review(regime.statistics.samples * (regime is before), is_watchful, share)
         self._serve_own_fit()
 
     def _start_afresh(self) -> None:
@@ -148,7 +151,9 @@ class Consensus(Learner):
         state, settings, (coordinates, outputs) = self.state, self._settings, self._problem.shape
         self._regimes.refit(self._shared)
         self._own_weights = self._problem.weights(state.regimes.present.own)
-        haste = min(max(state.health.loss / self._shared.fleet.loss / _USUAL_LOSS, 1), _MOST_HASTE)
+        regime = state.regimes.present
+        unusual = state.health.loss / self._shared.fleet.loss / _USUAL_LOSS
+        haste = min(max(unusual, 1 + _LAG * regime.own_advantage / regime.variance, 1), _MOST_HASTE)
         haste = max(haste, _DRIFT_HASTE * state.correction.is_wanted) * settings.detail**0.5
         early_growth = settings.early_growth * min(coordinates * outputs / _LARGE_MODEL, 1)
         early_growth *= 1 - share  # no other node's steps make up for the wait

@@ -21,6 +21,7 @@ _NOISIEST = 25.0  # the variance at an extreme, over the usual
 
 class Loss(ABC):
     outputs: int
+    newton_steps = 1  # for a fit to rows that all have their full weight
     scale = 1.0  # of the labels, in their own units
 
     @abstractmethod
@@ -29,6 +30,10 @@ class Loss(ABC):
     @abstractmethod
     def means(self, scores: Floats) -> Floats:
         """Outputs are on the last axis."""
+
+    @abstractmethod
+    def doubtful_means(self, scores: Floats, widening: Floats) -> Floats:
+        """The same for (rows, outputs, models) scores that are in doubt by this squared reach."""
 
     @abstractmethod
     def values(self, means: Floats) -> Floats:
@@ -53,6 +58,10 @@ class Loss(ABC):
     def surprise_if_changed(self, scores: Floats, targets: Floats, variance: float) -> Floats:
         """The same, if labels no longer follow the scores."""
 
+    def unit_variance(self, scores: Floats, variance: float) -> float:
+        """That of a working target of weight 1, among rows with these scores."""
+        return 1.0
+
     def noise(self, scores: Floats, targets: Floats) -> Floats:
         """Each row's squared error, on the scale that `surprise` takes its variance in."""
         return self.squares(targets - self.means(scores))
@@ -72,6 +81,9 @@ class Huber(Loss):
     def means(self, scores: Floats) -> Floats:
         return scores
 
+    def doubtful_means(self, scores: Floats, widening: Floats) -> Floats:
+        return scores
+
     def values(self, means: Floats) -> Floats:
         return means[:, 0] * self.scale + self.centre
 
@@ -88,14 +100,20 @@ class Huber(Loss):
         return self.surprise(scores, targets, _CHANGED_VARIANCE * variance)
 
     def noise(self, scores: Floats, targets: Floats) -> Floats:
-        # Noise tends to grow with the reading, and an extreme that was foreseen is no fault.
-        return self.squares(targets - scores) / np.minimum(
-            np.maximum(self.squares(scores), 1.0), _NOISIEST
-        )
+        return self.squares(targets - scores) / self._levels(scores)
+
+    def unit_variance(self, scores: Floats, variance: float) -> float:
+        return variance * float(self._levels(scores).mean())
+
+    def _levels(self, scores: Floats) -> Floats:
+        """Noise tends to grow with the reading, and an extreme that was foreseen is no fault."""
+        return np.minimum(np.maximum(self.squares(scores), 1.0), _NOISIEST)
 
 
 class Logistic(Loss):
     """A target is ±1 for each class, or for the second of two, and a score is half a logit."""
+
+    newton_steps = 3
 
     def __init__(self, classes: int, centres: Floats) -> None:
         self.classes, self.centres = classes, centres
@@ -111,6 +129,11 @@ class Logistic(Loss):
             return np.tanh(scores)
         odds = np.exp(2 * (scores - scores.max(axis=-1, keepdims=True)))
         return 2 * odds / odds.sum(axis=-1, keepdims=True) - 1
+
+    def doubtful_means(self, scores: Floats, widening: Floats) -> Floats:
+        # The mean of a sigmoid over a normal logit is about the sigmoid of a shrunken logit.
+        halves = (scores.transpose(0, 2, 1) + self.centres) / np.sqrt(1 + widening)[:, None, None]
+        return self.means(halves - self.centres).transpose(0, 2, 1)
 
     def values(self, means: Floats) -> Floats:
         return (means[:, 0] > 0 if self.outputs == 1 else means.argmax(axis=1)).astype(float)

@@ -43,9 +43,9 @@ _REGRESSORS = np.array(
     ]
 )
 _FIT_ROWS = 400
-_CALIBRATED_RIDGE, _TRACKING_RIDGE = 4.0, 15.0  # in units of the loss
+_CONSTANT_RIDGE, _CALIBRATED_RIDGE, _TRACKING_RIDGE = 0.5, 4.0, 15.0  # in units of the loss
 _SWITCH_RATE = 0.002  # per row
-_MOST_SWITCHING_ROWS = 64  # more would undo what a long block has shown
+_MOST_REGRET = 100.0  # so that no weight is rounded to zero
 _OUTLIER_DAMPING = 0.1
 
 
@@ -112,9 +112,10 @@ class Mixture(Struct):
         losses = loss.squares(values.transpose(2, 0, 1) - targets)
         # A row that every expert gets badly wrong says little about which is best.
         regrets = losses.dot(1 / (self.loss + _OUTLIER_DAMPING * losses.max(axis=0)))
-        weights = self.weights * np.exp(rate * (regrets.min() - regrets))
-        switched = -math.expm1(-_SWITCH_RATE * min(rows, _MOST_SWITCHING_ROWS))
-        self.weights = (1 - switched) / weights.sum() * weights + switched * _PRIOR
+        switched = -math.expm1(-_SWITCH_RATE * rows)
+        weights = (1 - switched) * self.weights + switched * _PRIOR
+        weights *= np.exp(np.maximum(rate * (regrets.min() - regrets), -_MOST_REGRET))
+        self.weights = weights / weights.sum()
         self.loss += blend(rows, self.count + 2, 50) * (served.sum() / rows + 1e-9 - self.loss)
         self._refit(terms, targets, follows)
 
@@ -140,6 +141,8 @@ class Mixture(Struct):
             (_CALIBRATED, 2, _CALIBRATED_RIDGE),
             (_TRACKING, len(_REGRESSORS), _TRACKING_RIDGE),
         ):
-            system = self.products[:size, :size] + ridge * unit * np.eye(size)
+            system = self.products[:size, :size] + unit * np.diag(
+                [_CONSTANT_RIDGE] + [ridge] * (size - 1)
+            )
             fit = np.linalg.solve(system, self.products[:size, -1])
             self.experts[expert] = SHARED + fit.dot(_REGRESSORS[:size])

@@ -49,9 +49,10 @@ class Shared:
     correction: Floats  # (regressors, outputs)
     ranges: Integers  # of the inputs that have labels
     ridge: Floats  # (coordinates,) precisions
-    # (features, outputs) weights on raw features: of the shared model, and of the slow one.
+    # (features, outputs) weights on raw features: of the shared model, the slow one and its trend.
     weights: Floats
     slow_weights: Floats
+    trend_weights: Floats
 
 
 class ConsensusPooling(Pooling[Shared]):
@@ -77,6 +78,8 @@ class ConsensusPooling(Pooling[Shared]):
             ranges = np.maximum(ranges, vectors[:, self._blocks.ranges].max(axis=0))
         mean = UNIT * total[self._blocks.site].reshape(self._problem.shape) / (sum(weights) or 1)
         slow = mean * (fleet.curvature / (fleet.curvature + _ridge(self._problem, fleet)))[:, None]
+        if vote.served != vote.regime:
+            fleet = fleet._replace(weight_level=0)
         return _shared(
             self._problem, fleet, slow, self._median(contributions, reports, vote), ranges
         )
@@ -131,7 +134,8 @@ class ConsensusPooling(Pooling[Shared]):
             for contribution, report in zip(contributions, reports, strict=True)
             if report.correcting and report.clock >= since and report.vote == vote.regime
         ]
-        votes = np.zeros((max(len(vote.live), len(fresh)) | 1, block.stop - block.start))
+        voters = sum([report.vote == vote.regime for report in vote.live])
+        votes = np.zeros((max(voters, len(fresh)) | 1, block.stop - block.start))
         if fresh:
             votes[: len(fresh)] = fresh
             votes.sort(axis=0)
@@ -140,7 +144,7 @@ class ConsensusPooling(Pooling[Shared]):
 
 def nothing_shared(problem: Problem) -> Shared:
     correction = np.zeros((problem.corrected, problem.shape[1]))
-    ranges = np.zeros(3 * len(problem.features.scaler.numbers), np.int64)
+    ranges = np.zeros(Blocks(problem).layout.blocks[-1], np.int64)
     return _shared(problem, _summary(Vote([], 0), 0), np.zeros(problem.shape), correction, ranges)
 
 
@@ -160,7 +164,8 @@ def _shared(
         constant, gains, strongest = np.split(correction, [1, 1 + slow.shape[1]])
         weights = slow_weights + slow_weights.dot(gains) + problem.weights(strongest)
         weights[:1] += constant  # the first raw feature is 1
-    return Shared(fleet, slow, correction, ranges, _ridge(problem, fleet), weights, slow_weights)
+    ridge, trend = _ridge(problem, fleet), problem.trend(slow)
+    return Shared(fleet, slow, correction, ranges, ridge, weights, slow_weights, trend)
 
 
 def freedom(shared: Shared) -> float:

@@ -22,6 +22,8 @@ _OWN_WINDOW, _SHARED_WINDOW = 60, 400  # rows
 # the node's own answers.
 _NEAR, _FAR_WORSE = 8.0, 2.0
 _FIRST_STEP = 100.0  # squared: every row is near, until the stream's own steps are known
+# With this much doubt, in the target's variances, a row is answered half by the trend.
+_TREND_VARIANCE = 2.0
 _DISAGREEMENT = 30  # percent of the references, from which every answer warns
 _UNLABELLED_REACH = 1.1
 _FLEET_ROWS = 8  # the fleet's reach counts for as much as this many of the node's rows
@@ -79,6 +81,7 @@ class Predictor:
         self._weights[..., 0], self._weights[..., 1] = shared.weights, shared.slow_weights
         if not self._has_own:
             self._weights[..., 2] = shared.slow_weights
+        self._trend_weights = shared.trend_weights
         self.ranges.follow(shared.ranges)
         is_young = fleet.samples < _FEWEST_FOR_FLOOR and fleet.floor >= 0
         has_floor = fleet.floor > 0 or (self._problem.sample_piles_at_zero and is_young)
@@ -108,7 +111,7 @@ class Predictor:
         confidence = shared.rows / (shared.rows + _FLEET_ROWS)
         self._reaches = confidence * np.square(reaches) + (1 - confidence) * fleet_reach**2
         self._reaches *= (1 + min(max(fleet.vote, 0), 100) / 100) ** 2
-        self._doubts = (Doubt("untrained"),) * (not fleet.weight and not shared.rows)
+        self._doubts = (Doubt("untrained"),) * (not fleet.samples and not shared.rows)
         self._doubts += (Doubt("disagreement"),) * (fleet.vote >= _DISAGREEMENT)
 
     def predict(self, inputs: Floats) -> Estimate:
@@ -136,12 +139,12 @@ class Predictor:
         state, loss = self.state, self._loss
         columns = self._features.columns(inputs)
         check = self.ranges.check(columns, is_next=served is None)
-        raw, scores, widening = self._score(check)
-        targets, means = loss.targets(labels), self._means(scores, widening)
+        raw, shared, means, widening = self._score(check)
+        targets = loss.targets(labels)
         # No more than Huber's limit beyond every model, or a wild label would steer the next rows.
         lowest, highest = means.min(axis=2) - self._limit, means.max(axis=2) + self._limit
         believed = np.minimum(np.maximum(targets, lowest), highest)
-        tamed = np.arcsinh(check.columns)
+        tamed = check.tamed
         steps = _squared_steps(np.concatenate([state.last_labelled[None], tamed[:-1]]), tamed)
         is_near = steps <= _NEAR * state.usual_step
         is_latest = served is None or np.array_equal(check.columns[0], state.last_unlabelled)
@@ -163,7 +166,7 @@ class Predictor:
                 labels.copy(),
                 targets,
                 believed,
-                scores[..., 0],
+                shared,
                 terms,
                 steps,
                 follows,
@@ -171,7 +174,7 @@ class Predictor:
                 widening,
             )
         )
-        return self._estimate(check, mixed, scores[..., 0], is_near * (1 + follows), widening)
+        return self._estimate(check, mixed, shared, is_near * (1 + follows), widening)
 
     def review(self) -> Block:
         """Adapt to the block, and hand it over."""
@@ -193,38 +196,34 @@ class Predictor:
         state.usual_step += rate * (float(block.steps.mean()) - state.usual_step)
         return block
 
-    def _score(self, check: Check) -> tuple[Singles, Floats, Floats]:
-        """Raw features, (rows, outputs, 3) scores, and what to add to each row's squared reach."""
+    def _score(self, check: Check) -> tuple[Singles, Floats, Floats, Floats]:
+        """Raw features, the shared scores, the three models' means, and the squared widening."""
         raw = self._features.of_columns(check.columns)
         scores = raw.dot(self._weights.reshape(raw.shape[1], -1)).reshape(
             len(raw), self._loss.outputs, 3
         )
-        variances = self._problem.settings.widening**2 * check.distances
+        variances, doubted = self._problem.settings.widening * check.distances, scores
+        if self._problem.has_trend and np.count_nonzero(variances):
+            shares = (variances**2 / (variances**2 + _TREND_VARIANCE**2))[:, None, None]
+            doubted = scores + shares * (raw.dot(self._trend_weights) - scores[..., 1])[..., None]
         if check.unknown is not None:
             variances += self._features.variances(
                 check.columns, check.unknown, self._weights[..., 0]
             )
-        return raw, scores, NORMAL_REACH**2 * variances
-
-    def _means(self, scores: Floats, widening: Floats) -> Floats:
-        if isinstance(self._loss, Huber):
-            return scores
-        # The mean of a sigmoid over a normal score is about the sigmoid of a shrunken score.
-        shrunk = scores / np.sqrt(1 + widening)[:, None, None]
-        return self._loss.means(shrunk.transpose(0, 2, 1)).transpose(0, 2, 1)
+        widening = NORMAL_REACH**2 * variances
+        return raw, scores[..., 0], self._loss.doubtful_means(doubted, widening), widening
 
     def _answer(self, check: Check, ages: Integers, unheard: Integers) -> Estimate:
         """Before each row, `ages` rows had no label, and `unheard` rows had none in the fleet."""
-        steps = _squared_steps(self.state.last_labelled, np.arcsinh(check.columns))
+        steps = _squared_steps(self.state.last_labelled, check.tamed)
         is_near = (steps <= _NEAR * self.state.usual_step) & (ages <= _OWN_WINDOW)
         kinds = is_near * (1 + (ages == 0))
-        _, scores, widening = self._score(check)
-        means = self._means(scores, widening)
+        _, shared, means, widening = self._score(check)
         if self._is_corrected:
             # The stream drifts, and the correction that followed it is growing old.
             widening += self._reaches[0] * unheard / (unheard + self._problem.settings.half_life)
         mixed = self.state.mixture.terms(means).dot(self._sums)
-        return self._estimate(check, mixed, scores[..., 0], kinds, widening)
+        return self._estimate(check, mixed, shared, kinds, widening)
 
     def _estimate(
         self, check: Check, mixed: Floats, shared: Floats, kinds: Integers, widening: Floats

@@ -17,6 +17,7 @@ from kernelmesh.schema.schema import Schema
 
 # The correction refits this many of the strongest coordinates.
 _CORRECTED = 24
+_STRAIGHTEN = "straighten"
 
 
 @dataclass(frozen=True)
@@ -30,9 +31,21 @@ def prepare(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Array
     """Nothing is fitted to the labels: they give only a centre and a scale."""
     rng = np.random.default_rng(settings.seed)
     arrays = fit_features(schema, sample.inputs, rng, settings.kernels)
-    basis, prior = fit_basis(Features(schema, arrays), sample.inputs, rng)
+    features = Features(schema, arrays)
+    basis, prior = fit_basis(features, sample.inputs, rng)
     target = fit_target(len(schema.classes), sample.labels[~np.isnan(sample.labels)])
+    if not schema.classes and features.plain.stop > features.plain.start:
+        arrays[_STRAIGHTEN] = _straighten(features, basis, sample.inputs)
     return arrays | ProblemArrays(basis, prior, target).to_arrays()
+
+
+def _straighten(features: Features, basis: Singles, inputs: Floats) -> Singles:
+    """The least-squares fit of 1 and the plain terms to each coordinate, over the sample."""
+    raw = features.raw(inputs)
+    straight = raw[:, : features.plain.stop].astype(float)
+    ridge = np.diag(features.amplitudes[: features.plain.stop].astype(float) ** -2)
+    fit = np.linalg.solve(straight.T @ straight + ridge, straight.T @ (raw @ basis))
+    return fit.astype(np.float32)
 
 
 class Problem:
@@ -49,6 +62,9 @@ class Problem:
         self.shape = len(self.prior), self.loss.outputs
         # How many regressors the correction has.
         self.corrected = 1 + self.loss.outputs + min(_CORRECTED, len(self.prior))
+        # Model files of format 1 have none.
+        self._straighten = model.arrays.get(_STRAIGHTEN, np.zeros((0, len(self.prior))))
+        self.has_trend = len(self._straighten) > 0
 
     def weights(self, vector: Floats) -> Floats:
         """Fold the basis into a vector, or into its first coordinates, to score raw features."""
@@ -56,3 +72,13 @@ class Problem:
 
     def whiten(self, raw: Singles) -> Floats:
         return (raw @ self.basis).astype(float)
+
+    def trend(self, vector: Floats) -> Floats:
+        """The weights on raw features of the straight-line fit to a model, over the sample.
+
+        Far from the labels, the model's own linear terms are a poor guide: the kernels had been
+        making up for them.
+        """
+        weights = np.zeros((self.features.size, vector.shape[1]))
+        weights[: len(self._straighten)] = self._straighten.dot(vector)
+        return weights

@@ -103,13 +103,16 @@ class Publisher:
         return quantizer.quantize(held, correction.recent.fit, step, self._blocks.layout)
 
     def _ranges(self, shared: Shared, published: Contribution, paused: bool) -> Change:
-        """Only what goes beyond the fleet's, as the samples double or the stream pauses."""
+        """Only what goes beyond the fleet's, and rarely unless it goes far beyond."""
         schedule = self._state.schedule
-        if schedule.reviewed < max(_FIRST_RANGES, 0 if paused else 2 * schedule.ranges_at):
+        held, own = self._blocks.read_ranges(published), self._state.ranges.levels()
+        is_due = paused or schedule.reviewed >= 2 * schedule.ranges_at
+        if schedule.reviewed < _FIRST_RANGES or not (is_due or (own > shared.ranges + 1).any()):
             return NO_CHANGE
         schedule.ranges_at = schedule.reviewed
-        held, own = self._blocks.read_ranges(published), self._state.ranges.levels()
-        return quantizer.exact(held, np.where(own > shared.ranges, own, held))
+        if self._state.earlier_life:
+            own = np.maximum(own, held)
+        return quantizer.exact(held, np.where((own > shared.ranges) | (own < held), own, held))
 
     def _earlier_samples(self) -> int:
         return self._state.earlier_life.report.samples if self._state.earlier_life else 0

@@ -1,7 +1,8 @@
 """What inputs the fleet has labels for, and the warnings for a row that is unlike them.
 
-Each number has three whole levels: how low and how high it has been, on the scale of asinh, and how
-long it has stood still. They only rise, so the fleet's are the largest of any origin's.
+Each number has five whole levels: how low and how high it has been, where the bulk of it begins and
+ends, and how long it has stood still. The fleet's are the largest of any origin's. Values are tamed
+by asinh, so that a level is a share of the spread near the median and of the value far from it.
 """
 
 from typing import NamedTuple
@@ -15,13 +16,18 @@ from kernelmesh.learners.base import Doubt, no_doubts
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.model.scaling import Mask
 
-_LEVELS = 4  # per unit of asinh, which far out is a factor of e
+LEVELS_PER_INPUT = 5
+# Levels per unit, for the low and high end of the range and of the bulk.
+_LEVELS = np.array([[3], [3], [8], [8]])
+_BULK_DEVIATIONS = 2.0
+_FEWEST_FOR_BULK, _MOST_INPUTS_FOR_BULK = 100, 32
 _ZERO = 4  # the level of a bound at the median. Level 0 is no bound.
-_HIGHEST_LEVEL = 120
+_HIGHEST_LEVEL = 200
 # Beyond the range, in units of asinh: from where a value is warned of, and is taken for missing.
 _UNFAMILIAR, _IMPLAUSIBLE = 0.25, 3.0
 # An input is stuck after this many times its longest run, and at least this many rows.
 _STUCK_RUNS, _FEWEST_STUCK_ROWS = 4, 16
+_IMPLAUSIBLE_DISTANCE = 1.0
 _KINDS = ("missing", "stuck", "out_of_range")
 
 
@@ -29,6 +35,7 @@ class RangesState(Struct):
     # (2, 2, numbers): the two largest values of minus the column, and of the column. The second
     # largest is the bound, so that a single wild value is none.
     extremes: Floats
+    sums: Floats  # (3, numbers): of 1, the tamed value, and its square
     last: Floats  # (numbers,) the last row's
     run: Integers  # rows for which each has had that value
     longest: Integers  # the longest run that has ended, or 0
@@ -36,10 +43,19 @@ class RangesState(Struct):
     @classmethod
     def start(cls, count: int) -> "RangesState":
         run, longest = np.zeros((2, count), np.int64)
-        return cls(np.full((2, 2, count), -np.inf), np.zeros(count), run, longest)
+        return cls(
+            np.full((2, 2, count), -np.inf), np.zeros((3, count)), np.zeros(count), run, longest
+        )
 
     def levels(self) -> Integers:
-        bounds = np.ceil(_LEVELS * np.arcsinh(self.extremes[:, 0])) + _ZERO
+        counts, totals, squares = self.sums
+        means = totals / np.maximum(counts, 1)
+        spreads = np.sqrt(np.maximum(squares / np.maximum(counts, 1) - means**2, 0))
+        ends = np.arcsinh(self.extremes[:, 0])
+        bulk = np.minimum(np.array([-means, means]) + _BULK_DEVIATIONS * spreads, ends + 0.1)
+        # Among many inputs, some are always beyond their bulk, and it says little.
+        bulk[:, (counts < _FEWEST_FOR_BULK) | (len(counts) > _MOST_INPUTS_FOR_BULK)] = -np.inf
+        bounds = np.vstack([np.ceil(_LEVELS[:2] * ends), np.round(_LEVELS[2:] * bulk)]) + _ZERO
         bounds = np.where(np.isinf(bounds), 0, np.maximum(bounds, 1))
         longest = np.where(self.longest > 0, self.longest, self.run)
         runs = np.ceil(np.log2(np.maximum(longest, 0.25)) / 2) + 1
@@ -50,8 +66,9 @@ class Check(NamedTuple):
     """How some rows compare with what the fleet knows."""
 
     columns: Floats  # with 0 in place of a missing or implausible value
+    tamed: Floats  # the same, and 0 for a column that has no weight
     unknown: Mask | None  # (rows, columns) missing, implausible or stuck
-    distances: Floats  # (rows,) squared, beyond the range, in ranges
+    distances: Floats  # (rows,) mean squared, beyond the bulk
     doubts: NDArray[np.object_] | None
 
 
@@ -67,43 +84,45 @@ class Ranges:
         if self._fleet == fleet.tobytes():
             return
         self._fleet = fleet.tobytes()
-        levels = fleet.reshape(3, -1).clip(0, _HIGHEST_LEVEL)
+        levels = fleet.reshape(LEVELS_PER_INPUT, -1).clip(0, _HIGHEST_LEVEL)
         is_known = (levels > 0) & self._is_used[: self._count]
-        bounds = np.where(is_known[:2], (levels[:2] - _ZERO) / _LEVELS, np.inf)
-        signs = np.array([[-1], [1]])
-        self._range, self._familiar, self.plausible = (
-            signs * np.sinh(bounds + margin) for margin in (0, _UNFAMILIAR, _IMPLAUSIBLE)
-        )
-        self._longest = np.where(is_known[2], 4.0 ** (levels[2] - 1), np.inf)
+        bounds = np.where(is_known[:4], (levels[:4] - _ZERO) / _LEVELS, np.inf)
+        signs, ends = np.array([[-1], [1]]), bounds[:2]
+        self._bulk = signs * np.minimum(bounds[2:], ends)
+        self._familiar = signs * (ends + _UNFAMILIAR)
+        self.plausible = signs * np.sinh(ends + _IMPLAUSIBLE)  # in the columns' units
+        self._longest = np.where(is_known[4], 4.0 ** (levels[4] - 1), np.inf)
 
     def note_labelled(self, columns: Floats) -> None:
-        numbers = columns[:, : self._count]
-        signed = np.stack([-numbers, numbers])
-        if (signed > self.state.extremes[:, :1]).any():
-            signed = np.where(np.isnan(signed), -np.inf, signed)
-            self.state.extremes = np.sort(np.hstack([self.state.extremes, signed]), axis=1)[:, -2:]
+        state, numbers = self.state, columns[:, : self._count]
+        is_given = ~np.isnan(numbers)
+        tamed = np.arcsinh(np.where(is_given, numbers, 0.0))
+        state.sums += np.array([is_given, tamed, tamed * tamed]).sum(axis=1)
+        signed = np.where(is_given, np.array([-numbers, numbers]), -np.inf)
+        if np.count_nonzero(signed > state.extremes[:, :1]):
+            state.extremes = np.sort(np.hstack([state.extremes, signed]), axis=1)[:, -2:]
 
     def check(self, columns: Floats, is_next: bool) -> Check:
         """Rows that are next in the node's stream also move on its count of repeated values."""
-        numbers = columns[:, : self._count]
-        is_missing, stuck = np.isnan(columns), self._stuck(numbers, is_next)
-        beyond = np.fmax(np.fmax(self._range[0] - numbers, numbers - self._range[1]), 0.0)
-        if stuck is None and not is_missing.any() and not beyond.any():
-            return Check(columns, None, np.zeros(len(columns)), None)
-        flags = np.zeros((len(_KINDS) + 1, *columns.shape), bool)
-        is_stuck, is_unfamiliar, is_implausible = flags[1:, :, : self._count]
-        flags[0] = is_missing & self._is_used
-        is_stuck[:] = False if stuck is None else stuck
-        is_unfamiliar[:] = (numbers < self._familiar[0]) | (numbers > self._familiar[1])
-        is_implausible[:] = (numbers < self.plausible[0]) | (numbers > self.plausible[1])
-        widths = np.maximum(self._range[1] - self._range[0], 1.0)
-        distances = np.square(np.where(is_implausible, 1.0, beyond / widths)).sum(axis=1)
-        unknown = flags[0] | flags[1] | flags[3]
+        tamed, is_missing = np.arcsinh(columns) * self._is_used, np.isnan(columns)
+        numbers, stuck = tamed[:, : self._count], self._stuck(columns[:, : self._count], is_next)
+        beyond = np.fmax(np.fmax(self._bulk[0] - numbers, numbers - self._bulk[1]), 0.0)
+        is_unfamiliar = (numbers < self._familiar[0]) | (numbers > self._familiar[1])
+        unknown = doubts = None
+        if stuck is not None or np.count_nonzero(is_missing) or np.count_nonzero(is_unfamiliar):
+            flags = np.zeros((len(_KINDS) + 1, *columns.shape), bool)
+            flags[0], given = is_missing & self._is_used, columns[:, : self._count]
+            is_stuck, is_outside, is_implausible = flags[1:, :, : self._count]
+            is_stuck[:], is_outside[:] = False if stuck is None else stuck, is_unfamiliar
+            is_implausible[:] = (given < self.plausible[0]) | (given > self.plausible[1])
+            beyond[is_implausible] = _IMPLAUSIBLE_DISTANCE
+            columns, tamed = (
+                np.where(is_missing | flags[3], 0.0, each) for each in (columns, tamed)
+            )
+            unknown, doubts = flags[0] | flags[1] | flags[3], self._doubts(flags[:-1])
+            unknown = unknown if unknown.any() else None
         return Check(
-            np.where(is_missing | flags[3], 0.0, columns),
-            unknown if unknown.any() else None,
-            distances,
-            self._doubts(flags[:-1]),
+            columns, tamed, unknown, np.vecdot(beyond, beyond) / max(self._count, 1), doubts
         )
 
     def _stuck(self, numbers: Floats, is_next: bool) -> Mask | None:

@@ -27,7 +27,8 @@ _FLEET_BIAS = 0.3
 _PRIOR_ROWS = 4
 # Labels that are merely noisier are no change, up to about this share of the target's variance.
 _HARMLESS_VARIANCE = 0.15
-_NEWTON_STEPS = 3
+_FEWEST_TO_RECONCILE = 32
+_RECONCILABLE = 1.0  # variances a sample, that a joint fit may add
 _FEWEST_SAMPLES = 16  # with fewer, a node takes the fleet's word for the regime
 
 
@@ -35,6 +36,7 @@ class Rows(NamedTuple):
     features: Floats  # (rows, coordinates)
     targets: Floats  # (rows, outputs)
     shared: Floats  # (rows, outputs) the shared model's scores, as they were served
+    doubts: Floats  # (rows,) the variance that was added for unfamiliar or missing inputs
 
     def cut(self, rows: slice) -> "Rows":
         return Rows._make(part[rows] for part in self)
@@ -65,7 +67,7 @@ class RegimesState(Struct):
 
     @classmethod
     def start(cls, shape: tuple[int, int]) -> "RegimesState":
-        held = Rows._make(np.zeros((0, width)) for width in (*shape, shape[1]))
+        held = Rows._make(np.zeros((0, *each)) for each in (shape[:1], shape[1:], shape[1:], ()))
         return cls([Regime.start(0, shape)], held)
 
     @property
@@ -112,9 +114,19 @@ class Regimes:
 
     def refit(self, shared: Shared) -> None:
         """Ridge regression on the slow model's residuals, or from nothing in another regime."""
+        self._reconcile(shared)
         regime = self.present
-        centre = shared.slow * (regime.number == shared.fleet.regime)
+        centre = self._centre(regime, shared)
         regime.own = regime.statistics.fit(centre, self._penalty(regime), centre)
+
+    def _centre(self, regime: Regime, shared: Shared) -> Floats:
+        return shared.slow * (regime.number == shared.fleet.regime)
+
+    def _lenient_penalty(self, regime: Regime) -> Floats:
+        """The kernels' own prior, once the samples outnumber the coordinates and can resist."""
+        coordinates = self._problem.shape[0]
+        youth = coordinates / (coordinates + regime.statistics.samples)
+        return min(regime.variance, 1.0) * self._problem.prior + youth * self._penalty(regime)
 
     def _variance(self, regime: Regime, shared: Shared) -> float:
         """A few quiet rows do not show that a site is quieter than the fleet."""
@@ -167,6 +179,8 @@ class Regimes:
         scores = self._scores(present, rows, shared)
         variance = self._variance(present, shared)
         surprise = loss.surprise(scores, targets, variance)
+        # A row whose inputs put the prediction in doubt says little about its label.
+        credence = variance / (variance + rows.doubts)
         doubted = 0
         for regime in self.state.kept:
             if regime is present:
@@ -175,7 +189,8 @@ class Regimes:
                 other = self._scores(regime, rows, shared)
                 gains = surprise - loss.surprise(other, targets, self._variance(regime, shared))
                 gains += _FLEET_BIAS * (1 if regime.number == shared.fleet.regime else -1)
-            sums = np.minimum(np.maximum(gains, -_MOST_EVIDENCE), _MOST_EVIDENCE).cumsum()
+            gains = np.minimum(np.maximum(gains, -_MOST_EVIDENCE), _MOST_EVIDENCE)
+            sums = np.minimum(gains, credence * gains).cumsum()
             lowest = int(sums.argmin())
             if sums[lowest] <= -regime.evidence:
                 regime.evidence = float(sums[-1] - sums[lowest])
@@ -205,21 +220,51 @@ class Regimes:
 
     def _can_learn(self, rows: Rows, shared: Shared) -> bool:
         """Whether one fit suits these rows and the earlier ones, as when their inputs are new."""
-        regime, loss = self.present, self._loss
-        centre = shared.slow * (regime.number == shared.fleet.regime)
-        scores, variance = rows.features.dot(regime.own), self._variance(regime, shared)
-        if not _is_systematic(loss.means(scores), rows.targets):
+        regime, loss, targets = self.present, self._loss, rows.targets
+        variance = self._variance(regime, shared)
+        centre, penalty = self._centre(regime, shared), self._lenient_penalty(regime)
+        before = after = regime.statistics.fit(centre, penalty, regime.own)
+        if not _is_systematic(loss.means(rows.features.dot(before)), targets):
             variance = max(variance, _HARMLESS_VARIANCE)
-        for _ in range(_NEWTON_STEPS):
-            new = SufficientStatistics.of(
-                rows.features, *loss.linearise(scores, rows.targets, np.inf)
+        for _ in range(loss.newton_steps):
+            weights, working = loss.linearise(rows.features.dot(after), targets, np.inf)
+            both = regime.statistics + SufficientStatistics.of(rows.features, weights, working)
+            after = both.fit(centre, penalty, after)
+        scores = rows.features.dot(after)
+        gains = loss.surprise(scores, targets, variance)
+        gains -= loss.surprise_if_changed(scores, targets, variance)
+        harm = regime.statistics.squared_distance(before, after, penalty)
+        harm /= 2 * loss.unit_variance(scores, variance)
+        return bool(np.minimum(gains, _MOST_EVIDENCE).sum() + harm < 0)
+
+    def _reconcile(self, shared: Shared) -> None:
+        """Bring back samples that were set aside, once one fit is seen to suit them too.
+
+        This is Chow's test, between the fleet's regime and each other one.
+        """
+        fleets = self.state.find(shared.fleet.regime)
+        for other in self.state.kept:
+            if fleets is None or other is fleets:
+                continue
+            fewer = min(each.statistics.weight for each in (fleets, other))
+            if fewer < _FEWEST_TO_RECONCILE:
+                continue
+            penalty, both = self._lenient_penalty(fleets), fleets.statistics + other.statistics
+            joint, harm = both.fit(shared.slow, penalty, shared.slow), 0.0
+            for each in (fleets, other):
+                alone = each.statistics.fit(joint, penalty, joint)
+                harm += each.statistics.squared_distance(joint, alone, penalty)
+            least, most = sorted([fleets.variance, other.variance])
+            variance = self._loss.unit_variance(
+                np.zeros((1, 1)), max(least, min(most, _HARMLESS_VARIANCE))
             )
-            scores = rows.features.dot(
-                (regime.statistics + new).fit(centre, self._penalty(regime), regime.own)
-            )
-        gains = loss.surprise(scores, rows.targets, variance)
-        gains -= loss.surprise_if_changed(scores, rows.targets, variance)
-        return bool(gains.clip(-_MOST_EVIDENCE, _MOST_EVIDENCE).sum() < 0)
+            if harm < _RECONCILABLE * fewer * variance:
+                fleets.statistics, fleets.own = both, joint
+                fleets.variance = max(fleets.variance, other.variance)
+                place = int(self.present is not other and self.present is not fleets)
+                self.state.kept = [each for each in self.state.kept if each is not other]
+                self._keep(fleets, place, shared)
+                return
 
     def _admit(self, rows: Rows, shared: Shared) -> None:
         count = len(rows.targets)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from kernelmesh.arrays import Floats, Integers
 from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.ranges import LEVELS_PER_INPUT
 from kernelmesh.wire.update import Contribution, Layout
 
 UNIT = 2.0**-24  # of the entries of a site vector and a correction
@@ -74,7 +75,7 @@ class Blocks:
         sizes = (
             coordinates * self._outputs,
             problem.corrected * self._outputs,
-            3 * len(problem.features.scaler.numbers),
+            LEVELS_PER_INPUT * len(problem.features.scaler.numbers),
         )
         self.layout = Layout(len(Report._fields), sizes, optional=True)
         self.site = slice(sizes[0])

@@ -40,8 +40,8 @@ class ConsensusSettings(Settings, frozen=True, kw_only=True):
     miscalibrated_loss: Amount = 1.5
     # Hedge's learning rate. Without it, a node serves the shared model.
     mixture_rate: Amount = 1.5
-    # How fast intervals widen beyond the labelled range, in target deviations per range.
-    widening: Amount = 1.0
+    # The target's variances that an interval gains by a row's distance from labelled inputs.
+    widening: Amount = 7.0
 
     def __post_init__(self) -> None:
         if self.lowest is not None and self.highest is not None and self.lowest >= self.highest:

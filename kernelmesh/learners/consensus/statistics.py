@@ -5,7 +5,7 @@ from msgspec import Struct
 
 from kernelmesh.arrays import Floats
 
-_TOLERANCE = 1e-3  # on the squared residual: far below what quantizing loses
+_TOLERANCE = 1e-6  # on the squared residual: far below what quantizing loses
 
 
 class SufficientStatistics(Struct):
@@ -52,6 +52,11 @@ class SufficientStatistics(Struct):
     def mean_loss(self, vector: Floats) -> float:
         loss = self.squares - float(np.vdot(vector, self.moment + self.descent(vector)))
         return max(loss, 0.0) / (self.weight + 1e-9) + 1e-9
+
+    def squared_distance(self, one: Floats, other: Floats, penalty: Floats) -> float:
+        """What moving from a ridge fit to another vector adds to the fit's objective."""
+        move = other - one
+        return float(np.vdot(move, self.gram.dot(move) + penalty[:, None] * move))
 
     def solve(self, penalty: Floats, descent: Floats) -> Floats:
         """Return x with (gram + diag(penalty)) x = descent, by conjugate gradients.

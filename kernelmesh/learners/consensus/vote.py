@@ -36,9 +36,13 @@ class Vote:
         votes = Counter([report.vote for report in self.live])
         # Without a majority the regime that most site vectors are in stands, or the oldest such.
         held = Counter([report.regime for report in self.live])
+        standing = min(held, key=lambda regime: (-held[regime], regime), default=0)
         majority = [regime for regime, count in votes.items() if 2 * count > len(self.live)]
-        self.regime = min(majority or held, key=lambda regime: (-held[regime], regime), default=0)
+        self.regime = majority[0] if majority else standing
         self.against = 1 - votes[self.regime] / len(self.live) if self.live else 0.0
+        # Until a site vector comes in a new regime, the old model is still served.
+        has_vectors = any(each.regime == self.regime and each.weight_level > 0 for each in labelled)
+        self.served = self.regime if has_vectors else standing
         self.counted = [each for each in self.live if self._counts(each)]
         losses = sorted([report.loss for report in self.counted]) or [1.0]
         self.loss = losses[(len(losses) - 1) // 2]
@@ -60,4 +64,4 @@ class Vote:
         return Verdict(trust, suspicion)
 
     def _counts(self, report: Report) -> bool:
-        return report.regime == self.regime and report.weight_level > 0
+        return report.regime == self.served and report.weight_level > 0

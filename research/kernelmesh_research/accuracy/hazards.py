@@ -109,9 +109,10 @@ def harm_of(fault: Fault, sound: Result) -> Harm:
 
 
 def suspects(network: Network) -> set[int]:
-    """The nodes that the first one's ledger points at."""
-    ledger, pooling = network.nodes[0].ledger, network.nodes[0].pooling
+    """The nodes that the last member's ledger points at, which is the centre's if there is one."""
+    ledger, pooling = network.members[-1].ledger, network.nodes[0].pooling
     assert pooling is not None
-    origins, names = ledger.contributors(), [node.name for node in network.nodes]
+    names = [node.name for node in network.nodes]
+    origins = [origin for origin in ledger.contributors() if origin in names]
     standings = zip(origins, pooling.standings(ledger.contributions(origins)), strict=True)
     return {names.index(origin) for origin, standing in standings if standing.suspect}

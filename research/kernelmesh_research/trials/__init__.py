@@ -1,0 +1,11 @@
+"""Field trials: what real fleets meet, and the result that is right."""
+
+from kernelmesh_research.trials import doubts, extremes, references, seasons
+from kernelmesh_research.trials.trial import Trial
+
+TRIALS: dict[str, Trial] = {
+    **references.TRIALS,
+    **extremes.TRIALS,
+    **seasons.TRIALS,
+    **doubts.TRIALS,
+}
