@@ -30,10 +30,11 @@ _TAMED_LIMIT = 8.0
 # If columns wandered through the sample, they are taken to have up to this much more spread.
 _WANDER_REACH = 4.0
 _BANDWIDTHS = np.array([0.7, 1.0, 1.4])
-_MOST_WAVES = 192
+_FEWEST_WAVES, _MOST_WAVES = 30, 192
 # Kernels on one input at a time, by how many of them each input can have.
-_AXIS_FREQUENCIES = ((), (1.7,), (1.5, 3.5), (1.2, 2.6, 4.5), (1.0, 2.0, 3.5, 5.5))
+_AXIS_FREQUENCIES = ((), (1.7,), (1.5, 3.5), (1.2, 2.6, 4.5), (1.0, 2.0, 3.5, 5.5), (1.0, 2.0, 3.5, 5.0, 6.5, 8.0))
 _MOST_AXIS_WAVES = 50
+_FEW = 5
 # A time may mean nothing, so beside other columns it gets weak kernels of its own: one on its
 # phases alone, and one on them and the other columns together.
 _PHASE_AMPLITUDE = 0.3
@@ -198,11 +199,11 @@ def _linear_directions(standard: Floats, rng: np.random.Generator) -> Floats:
 
 def _draw_kernels(among: Mask, rng: np.random.Generator) -> list[_Kernel]:
     active = int(np.count_nonzero(among))
-    count = min(_MOST_WAVES, 30 + 12 * active) // len(_BANDWIDTHS)
+    count = min(_MOST_WAVES, _FEWEST_WAVES + 12 * active) // len(_BANDWIDTHS)
     # Distances grow as √d. With few inputs, samples lie closer than that and resolve more detail.
     bandwidths = _BANDWIDTHS * active**0.5 * 0.27 * min(active, 60) ** 0.25
     kernels = [_Kernel(_orthogonal_gaussian(among, count, rng) / each) for each in bandwidths]
-    if axes := _AXIS_FREQUENCIES[min(_MOST_AXIS_WAVES // active, len(_AXIS_FREQUENCIES) - 1)]:
+    if axes := _AXIS_FREQUENCIES[min(_MOST_AXIS_WAVES // active, 4) + (active <= _FEW)]:
         kernels.append(_Kernel(np.kron(axes, np.arange(len(among))[:, None] == among.nonzero()[0])))
     return kernels
 

@@ -6,7 +6,9 @@ from msgspec import Meta
 
 from kernelmesh.learners.settings import Settings
 
-Amount = Annotated[float, Meta(ge=0, le=1e6)]
+
+def _amount(description: str) -> Meta:
+    return Meta(ge=0, le=1e6, description=description)
 
 
 class ConsensusSettings(Settings, frozen=True, kw_only=True):
@@ -19,29 +21,18 @@ class ConsensusSettings(Settings, frozen=True, kw_only=True):
     lowest: Annotated[float | None, Meta(description="no prediction is below this")] = None
     highest: Annotated[float | None, Meta(description="no prediction is above this")] = None
 
-    kernels: bool = True  # without them the model has linear terms alone
-    # The ridge starts this many times higher, while site vectors are coarse.
-    early_ridge: Amount = 9.0
-    # What a young node's samples must grow by between steps, beyond the usual quarter.
-    early_growth: Amount = 0.5
-    # Added to ADMM's gain of 2 while nodes take turns.
-    relaxation: Amount = 2.5
-    # A node with this share of the fleet's weight reads its dual from the shared model.
-    dominant_share: Amount = 2 / 3
-    # Bits for settling after steps taken in isolation, as a multiple of the usual allowance.
-    isolation_bits: Amount = 3.0
-    # A residual beyond this many mean absolute ones gets less weight. Under 1: absolute loss.
-    huber: Amount = 20.0
-    # Of the correction's memory, in the fleet's rows.
-    half_life: Amount = 300.0
-    # Evidence, in nats, at which a node decides that its labels have changed.
-    change_evidence: Amount = 30.0
-    # An origin at its own offset or gain loses weight from this multiple of the fleet's loss.
-    miscalibrated_loss: Amount = 1.5
-    # Hedge's learning rate. Without it, a node serves the shared model.
-    mixture_rate: Amount = 1.5
-    # The target's variances that an interval gains by a row's distance from labelled inputs.
-    widening: Amount = 7.0
+    kernels: Annotated[bool, Meta(description="without them, the model is linear")] = True
+    early_ridge: Annotated[float, _amount("the ridge starts this many times higher")] = 9.0
+    early_growth: Annotated[float, _amount("a young node's extra wait between steps")] = 0.5
+    relaxation: Annotated[float, _amount("added to ADMM's gain while nodes take turns")] = 2.5
+    dominant_share: Annotated[float, _amount("the share from which a node resets its dual")] = 0.67
+    isolation_bits: Annotated[float, _amount("extra bits for settling after isolation")] = 3.0
+    huber: Annotated[float, _amount("Huber's limit, in mean absolute residuals")] = 20.0
+    half_life: Annotated[float, _amount("of the correction, in the fleet's samples")] = 300.0
+    change_evidence: Annotated[float, _amount("the nats at which labels have changed")] = 30.0
+    miscalibrated_loss: Annotated[float, _amount("where an offset origin's weight falls")] = 1.5
+    mixture_rate: Annotated[float, _amount("Hedge's rate, for what a node serves")] = 1.5
+    widening: Annotated[float, _amount("how fast intervals widen far from the labels")] = 7.0
 
     def __post_init__(self) -> None:
         if self.lowest is not None and self.highest is not None and self.lowest >= self.highest:

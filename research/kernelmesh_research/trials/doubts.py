@@ -43,7 +43,7 @@ def an_input_fails(setting: Setting, value: float, kind: str) -> Iterator[Check]
     yield Check("failed rows that name it", warned(estimate, kind, "b"), 1)
     yield Check("coverage", coverage(estimate, failed[20:]), 0.8)
 
-    classes = relabel(batch, batch.inputs[:, 1] > 0)
+    classes = relabel(batch, np.heaviside(batch.inputs[:, 1], 0))
     fleet = setting.fleet(classes[:500], 2, classes=2)
     fleet.stream({0: classes})
     sure = [_certainty(fleet.predict(1, rows)[20:]) for rows in (unseen, failed)]

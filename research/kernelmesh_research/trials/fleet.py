@@ -10,6 +10,7 @@ from kernelmesh.learners.base import Estimate, NodeContext
 from kernelmesh.learners.consensus import METHOD
 from kernelmesh.member.node import Node
 from kernelmesh.model.file import Model
+from kernelmesh.replication.link.timing import Timing
 from kernelmesh.schema.batch import Batch
 from kernelmesh.sim.network import Network
 from kernelmesh_research.accuracy.hazards import suspects
@@ -65,7 +66,7 @@ class Fleet(ABC):
 
 class SimulatedFleet(Fleet):
     def __init__(self, model: Model, nodes: int, topology: str) -> None:
-        self.network = Network(model, METHOD, nodes, topology)
+        self.network = Network(model, METHOD, nodes, topology, timing=Timing())
         self._nodes = self.network.nodes
 
     def learn(self, node: int, batch: Batch) -> Estimate:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Estimate
 from kernelmesh.schema.batch import Batch
 from kernelmesh_research.trials.fleet import SimulatedFleet
@@ -33,7 +34,7 @@ def uploads_with_pauses(setting: Setting) -> Iterator[Check]:
             fleet.deal(others[3 * first : 3 * first + 30], 3)
             served.append(fleet.learn(3, site[first : first + 10]))
             if pauses:
-                fleet.settle()
+                fleet.network.run_for(30)
         errors.append(error(Estimate.join(served)[100:], site[100:]))
         bits.append(fleet.network.payload_bits())
     yield Check("error, over that without pauses", errors[1] / errors[0], 0, 1.1)
@@ -41,20 +42,19 @@ def uploads_with_pauses(setting: Setting) -> Iterator[Check]:
 
 
 def any_cut_into_calls(setting: Setting) -> Iterator[Check]:
-    hours, results = setting.hourly_air(2000), []
+    hours, parts, bits = setting.hourly_air(2000), list[Floats](), list[int]()
     hours.labels[setting.rng.random(len(hours)) < 0.05] = np.nan
     for rows in (1, 32, 1000):
         fleet, served = setting.fleet(hours[:500], 1), []
         assert isinstance(fleet, SimulatedFleet)
         node = fleet.network.nodes[0]
         for first in range(0, len(hours), rows):
-            served.append(node.learn(hours[first : first + rows], 0.0).estimate.interval)
+            served.append(node.learn(hours[first : first + rows], 0.0).estimate)
             node.predict(hours.inputs[:rows])
-        results.append((np.concatenate(served), fleet.network.payload_bits()))
-    yield Check(
-        "the largest difference", np.ptp([each for each, _ in results], axis=0).max(), 0, 1e-6
-    )
-    yield Check("the difference in bits", np.ptp([bits for _, bits in results]), 0, 0)
+        parts.append(np.column_stack(Estimate.join(served).parts()[:3]))
+        bits.append(fleet.network.payload_bits())
+    yield Check("the largest difference", np.ptp(parts, axis=0).max(), 0, 1e-6)
+    yield Check("the difference in bits", np.ptp(bits), 0, 0)
 
 
 def asked_about_another_site(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, SupportsFloat
 
 import numpy as np
 
@@ -18,13 +18,13 @@ from kernelmesh_research.trials.fleet import Fleet, SimulatedFleet
 
 class Check(NamedTuple):
     name: str
-    value: float
+    value: SupportsFloat
     lowest: float = -math.inf
     highest: float = math.inf
 
     @property
     def holds(self) -> bool:
-        return self.lowest <= self.value <= self.highest
+        return self.lowest <= float(self.value) <= self.highest
 
 
 @dataclass
