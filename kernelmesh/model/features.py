@@ -32,7 +32,14 @@ _WANDER_REACH = 4.0
 _BANDWIDTHS = np.array([0.7, 1.0, 1.4])
 _FEWEST_WAVES, _MOST_WAVES = 30, 192
 # Kernels on one input at a time, by how many of them each input can have.
-_AXIS_FREQUENCIES = ((), (1.7,), (1.5, 3.5), (1.2, 2.6, 4.5), (1.0, 2.0, 3.5, 5.5), (1.0, 2.0, 3.5, 5.0, 6.5, 8.0))
+_AXIS_FREQUENCIES = (
+    (),
+    (1.7,),
+    (1.5, 3.5),
+    (1.2, 2.6, 4.5),
+    (1.0, 2.0, 3.5, 5.5),
+    (1.0, 2.0, 3.5, 5.0, 6.5, 8.0),
+)
 _MOST_AXIS_WAVES = 50
 _FEW = 5
 # A time may mean nothing, so beside other columns it gets weak kernels of its own: one on its
