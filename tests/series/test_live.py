@@ -85,3 +85,29 @@ def test_an_alarm_and_its_acceptance_both_outlive_a_kill(fleet, tmp_path):
         later = client.learn(records(broken[40:], names), predict=True).predictions
     assert np.mean([each.alarm for each in later]) < 0.03
     assert node.metric("kernelmesh_alarming_sites") == 0
+
+
+def test_two_targets_join_their_readings_by_time_across_a_kill(fleet, tmp_path):
+    sample, asked = tmp_path / "sample.csv", tmp_path / "asked.csv"
+    lines = [f"2026-01-01T{at:02}:00Z,a,{at * 7 % 11 / 3},{at % 5},{at % 7}" for at in range(24)]
+    sample.write_text("\n".join(["at,unit,raw,no2,o3", *lines]))
+    fleet.model, http = tmp_path / "model.km", free_address()
+    options = ["--target", "no2", "--target", "o3", "--time", "at", "--site", "unit", "-o"]
+    assert kernelmesh("init", sample, *options, fleet.model).returncode == 0
+    node = fleet.add("a", "--http", http)
+
+    def learned(*rows):
+        return post(http, "/v1/samples", [row | {"unit": "a"} for row in rows])["learned"]
+
+    first = {"at": "2026-01-02T09:59:00Z", "raw": 0}
+    assert learned(first, {"at": "2026-01-02T11:00:00+01:00", "o3": 3}) == 0
+    assert learned(*({"at": f"2026-01-02T10:{at:02}:00Z", "raw": at} for at in range(30))) == 0
+    node.kill()
+    node.start()
+    assert learned(*({"at": f"2026-01-02T10:{at:02}:00Z", "raw": at} for at in range(30, 60))) == 1
+    label = {"at": "2026-01-02T10:00:00+00:00", "no2": 2}
+    assert (learned(label), learned(label)) == (1, 0)
+
+    asked.write_text("at,unit,raw\n2026-01-02T12:00Z,a,5\n")
+    run = kernelmesh("predict", asked, "--node", node.address)
+    assert run.stdout.startswith("prediction_no2,prediction_o3,warnings\n"), run.stderr
