@@ -80,6 +80,17 @@ def test_each_switch_has_its_own_state_and_switching_back_resumes(tmp_path):
     assert first.items() <= files_of(tmp_path).items()
 
 
+def test_the_broadcast_switch_gives_nodes_a_group_or_a_centre_and_one_key(tmp_path):
+    set_up(tmp_path, KM_BROADCAST="1")
+    options = options_of(tmp_path, "node-02")
+    assert "BROADCAST" in options and "PEER" not in options
+    set_up(tmp_path, KM_BROADCAST="1", KM_FUSION="1")
+    assert options_of(tmp_path, "node-02")["FUSION_UDP"] == "fusion:7070"
+    assert options_of(tmp_path, "fusion")["LISTEN_UDP"] == "0.0.0.0:7070"
+    keys = {path.parent.name: path.read_text() for path in tmp_path.rglob("fleet.key")}
+    assert keys.keys() == {*NODES, "fusion", "_authority"} and len(set(keys.values())) == 1
+
+
 def test_a_file_edited_under_a_running_fleet_is_refused_until_it_stops(tmp_path):
     write_csv(tmp_path)
     set_up(tmp_path, **OWN_DATA)

@@ -76,6 +76,18 @@ def test_an_idle_link_stays_up_for_ten_heartbeats_and_the_logs_stay_quiet(fleet)
         assert end.log().count("\n") == 1
 
 
+def test_status_under_a_centre_lists_the_whole_fleet(fleet):
+    centre = fleet.add("fusion", start=False)
+    a, b = (fleet.add(name, fusion=centre, start=False) for name in "ab")
+    start_together(centre, a, b)
+    b.learn(make_batch(100))
+    eventually(lambda: samples_by_origin(a).get("b"))
+    assert [(each.origin, each.via) for each in a.status().contributions] == [
+        ("a", ""),
+        ("b", "fusion"),
+    ]
+
+
 class NewerRelease(MeshServicer):
     calls = 0
 

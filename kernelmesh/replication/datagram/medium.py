@@ -59,9 +59,12 @@ class Medium:
             raise InputError(
                 f"a duty cycle of {radio.duty_cycle:.3%} has no room for two frames an hour"
             )
-        # Below this, frames would collide more often than they are heard.
-        turn_s = max(airtime_s / radio.duty_cycle, 20 * airtime_s)
-        return cls(frame_bytes, 0, turn_s, 8 * turn_s, 128 * turn_s, radio=radio)
+        turn_s = airtime_s / radio.duty_cycle
+        # With a shorter slot, frames would collide more often than they are heard.
+        slot_s = max(turn_s, 20 * airtime_s)
+        # A beacon sent while a repair is under way only makes others ask again.
+        shortest_s = max(24 * turn_s, 8 * slot_s)
+        return cls(frame_bytes, 0, slot_s, shortest_s, 128 * slot_s, radio=radio)
 
     @property
     def message_overhead_bytes(self) -> int:
