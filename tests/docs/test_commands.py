@@ -35,7 +35,12 @@ def test_the_experiments_run_and_print_the_keys_listed(reader, tmp_path):
     assert {"consensus", "local"} <= {line.split()[0] for line in table}
     section = PAGE.partition("### `--json`")[2].partition("\n## ")[0]
     rows = [line.split("|") for line in section.splitlines() if line.startswith("| `")]
-    keys = {key: "`demo` only" in row[2] for row in rows for key in re.findall(r"\w+", row[1])}
+    usual = [row for row in rows if not row[2].startswith((" With `", " When "))]
+    keys = {
+        key: row[2].startswith((" `demo` only", " In `demo`"))
+        for row in usual
+        for key in re.findall(r"\w+", row[1])
+    }
     assert json.loads(live).keys() == keys.keys()
     assert json.loads(simulated).keys() == {key for key, is_live in keys.items() if not is_live}
 
@@ -70,11 +75,11 @@ def test_each_enrolled_name_gets_a_directory(reader, tmp_path):
 
 def test_every_option_is_listed():
     for option in options(simulate.command, demo.command):
-        assert f"`{option.opts[0]}`" in PAGE
+        assert re.search(f"`{option.opts[0]}[` ]", PAGE)
 
     def listed(text):
         return set(re.findall(r"^\| `(--[\w-]+)` \| `(KERNELMESH_\w+)` \|", text, re.MULTILINE))
 
     common = PAGE.partition("`kernelmesh-node` also has")[0]
     assert listed(common) == {(each.opts[0], each.envvar) for each in options(fusion)}
-    assert listed(PAGE) == {(each.opts[0], each.envvar) for each in options(node)}
+    assert listed(PAGE) == {(each.opts[0], each.envvar) for each in options(node, fusion)}
