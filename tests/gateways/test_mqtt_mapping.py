@@ -319,6 +319,19 @@ def test_what_the_broker_sends_again_is_not_joined_with_later_readings(feed):
     assert (given.learned(), given.repeats) == ([[20, 400], [21, 400]], 2)
 
 
+@pytest.mark.parametrize("ids", [(1, 1), (1, 2, 3, 1, 2)])
+def test_an_equal_message_is_kept_where_the_broker_reuses_its_ids(feed, ids):
+    *taken, missed = (live(0, "t", "20")._replace(packet_id=each) for each in ids)
+    given = feed(PAIR).send(*taken).away(0).send(missed._replace(is_resent=True))
+    assert len(given.table()) == len(ids)
+
+
+def test_an_id_from_an_earlier_session_marks_no_repeat(feed):
+    first, second, third = (live(0, "t", "20") for _ in range(3))
+    given = feed(PAIR).send(first, second, third).away(0, was_kept=False).send(first, second)
+    assert len(given.away(0).send(third._replace(is_resent=True)).table()) == 6
+
+
 def test_the_record_of_repeats_is_bounded_and_keeps_the_latest():
     assembler = Assembler(ENCODER, [Subscription("s")], {})
     messages = [live(0, "s", {"temperature": 1, "sample_id": i}) for i in range(10_500)]

@@ -83,6 +83,8 @@ class Assembler:
 
     def note_gap(self, since: float, was_kept: bool) -> Assembly:
         assembly = Assembly()
+        if not was_kept:
+            self._repeats.start_session()
         for site, joiner in self._sites.items():
             self._collect(site, joiner.note_gap(since, was_kept), assembly)
         return assembly
