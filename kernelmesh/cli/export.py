@@ -15,7 +15,8 @@ from kernelmesh.export.onnx import to_onnx
 from kernelmesh.learners.registry import live_method
 from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.model.file import Model
-from kernelmesh.schema.schema import Job
+from kernelmesh.schema.schema import Job, Kind
+from kernelmesh.schema.values import show_all
 from kernelmesh.service.options import client_options
 from kernelmesh.service.storage.files import write_whole
 from kernelmesh.service.transports.address import Address
@@ -54,6 +55,13 @@ def command(node: Address, tls: Path | None, output: Path) -> None:
     else:
         write_whole(output, to_header(formula_of(model, shared), output.stem).encode())
     click.echo(f"Wrote {output} ({format_bytes(output.stat().st_size)}).")
+    times = [each.name for each in model.schema.inputs if each.kind == Kind.TIME]
+    if times and kind != ".state":
+        click.echo(
+            f"note: give {show_all(times)} as seconds since 1970 modulo 604800, as a 32-bit float "
+            "rounds the whole count by up to a minute",
+            err=True,
+        )
 
 
 def _fetch(node: Address, tls: Path | None) -> tuple[Model, SharedModel]:

@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import numpy as np
 import onnxruntime
 import pytest
 
 from kernelmesh.embedded import Learner
-from tests.support.fleet import kernelmesh, make_batch, make_model, wait_for_agreement
+from kernelmesh.learners.registry import live_method
+from kernelmesh.schema.schema import Input, Kind
+from tests.support.fleet import SCHEMA, kernelmesh, make_batch, make_model, wait_for_agreement
 
 
 def export(member, path):
@@ -44,3 +48,11 @@ def test_a_model_that_cannot_be_exported_says_why(fleet, tmp_path, method, words
     node.learn(make_batch(50))
     assert words in export(node, tmp_path / "model.onnx").stderr
     assert not (tmp_path / "model.onnx").exists()
+
+
+def test_a_model_with_a_time_says_how_to_give_it(fleet, tmp_path):
+    schema = replace(SCHEMA, inputs=(SCHEMA.inputs[0], Input("when", Kind.TIME)))
+    fleet.use_model(live_method("consensus").build_model(schema, make_batch(300), {}))
+    node = fleet.add("one")
+    node.learn(make_batch(300))
+    assert "'when' as seconds since 1970 modulo" in export(node, tmp_path / "model.onnx").stderr
