@@ -19,8 +19,9 @@ _TIME_NAME = re.compile(
     r"(?<!life)(?<!up)(?<!run)time|(?<!up)dat(e|um)|epoch|stamp|unix|zeit"
     r"|\b(t|ts|dt|day|utc|when|created|updated|changed)\b|\wed at$"
 )
+_COUNTER_NAME = re.compile(r"(up|run|life) ?time|count|total|energy|\bk?wh\b|ticks|pulses")
 _CALENDAR_NAME = re.compile(r"minute|hour|day|week|month|year")
-_WITH_UNIT = re.compile(r"[$€£]? ?[-+]?\d+([.,]\d+)? ?[^\d\s]{0,6}\d?")
+_WITH_UNIT = re.compile(r"[^\w\s]{0,2} ?[-+]?\d+([.,]\d+)?( ?[^\d\s]{0,6}\d?| \S*/\S+)")
 # From 1990 to 2100. Other numbers rise too, but seldom within this range.
 _EPOCH_SECONDS = (6.3e8, 4.1e9)
 # From 1982 to 2064, in days since 1900.
@@ -154,7 +155,7 @@ def ticks_like_a_clock(name: str, numbers: Floats) -> bool:
     """Epoch counts that keep one step. A meter's total rises too, but unevenly."""
     if len(numbers) < 2 or not are_epochs(numbers) or not _is_ordered(numbers):
         return False
-    if _ID_NAME.fullmatch(fold(name)):
+    if _ID_NAME.fullmatch(fold(name)) or _COUNTER_NAME.search(fold_name(name)):
         return False
     try:
         seconds = np.array([time_from_number(each) for each in np.unique(numbers)[:1000].tolist()])

@@ -18,6 +18,8 @@ from kernelmesh.tables.lines import UNDECODABLE, Lines
 # A quote that is still open after this many lines is a stray one.
 LINES_IN_A_ROW = 20
 _ROWS_TO_COMPARE = 20
+_FEWEST_NAMES = 3  # fewer could be a logger's words for faults
+_STARTS_A_NUMBER = re.compile(r"""(?:^|[,;|\t])[ "]*[-+−]?[.,]?\d""")
 _BRACKETED = re.compile(r"[(\[][^)\],;|\t]{0,20}[)\]]")
 _TOTALS = frozenset({"total", "totals", "grand total", "sum"})
 
@@ -59,6 +61,8 @@ class Delimited:
         self._expected = [at for at, name in enumerate(self.names) if fold_name(name) in wanted]
         self._empty_lines: list[int] = []  # of bare delimiters, with no row after them yet
         self._has_rows = False
+        self._numeric: list[int] = []  # the columns that have a number in the first row
+        self._above_rows: set[tuple[str, ...]] = set()  # such as units, which may come again
         self._totals = set(_TOTALS)  # less those that have turned out to be categories
 
     def _place_extra_cell(self, extra_cell: str | None) -> None:
@@ -82,6 +86,7 @@ class Delimited:
         texts = self._lines.take(rows)
         if not texts:
             return None
+        self._refuse_other_header(texts, first)
         block = self._numeric_block(texts, first) if plain_numbers else None
         block = block or self._regular_block(texts, first) or self._text_block(texts, first)
         if last := max(block.lines[-1:] + [fault.line for fault in block.faults], default=0):
@@ -90,6 +95,25 @@ class Delimited:
             block.empty_lines.extend(self._empty_lines[:among])
             del self._empty_lines[:among]
         return block
+
+    def _refuse_other_header(self, texts: list[str], first: int) -> None:
+        """A row with a different word over each column of numbers heads a table of its own."""
+        width = len(self.names)
+        for line, text in enumerate(texts, first):
+            if self._numeric and _STARTS_A_NUMBER.search(text):
+                continue
+            cells = tuple(map(str.strip, split(text, self.delimiter)))
+            is_row = len(cells) >= width and not any(cells[width:]) and UNDECODABLE not in text
+            if not is_row or cells in self._above_rows:
+                continue
+            if not self._numeric:
+                self._numeric = [at for at in range(width) if _STARTS_A_NUMBER.match(cells[at])]
+                if len(self._above_rows) < _ROWS_TO_COMPARE:
+                    self._above_rows.add(cells)
+                continue
+            words = {Values().key(cells[at]) for at in self._numeric} - {None}
+            if len(words) == len(self._numeric) >= _FEWEST_NAMES:
+                self._is_header(cells, line)
 
     def _numeric_block(self, texts: list[str], first: int) -> Block | None:
         if not texts[0].strip() or '"' in texts[-1]:
@@ -188,7 +212,7 @@ class Delimited:
         found = self._words.intersection(map(str.strip, cells))
         return len(found) >= min(len(self._words), max(2, len(self._words) / 2)) > 0
 
-    def _is_header(self, cells: list[str], line: int) -> bool:
+    def _is_header(self, cells: Sequence[str], line: int) -> bool:
         """One that differs from the first is refused, as the rows below it would be misread."""
         names, first = (
             [fold_name(each) for each in row if each.strip()] for row in (cells, self.names)

@@ -16,6 +16,8 @@ _LINES_SEARCHED = 100
 # The start of a date, a clock, or a number with a decimal comma.
 _READING = re.compile(r"-?\d+[-/.:,]\d+(?:$|[-/.:T ])")
 _ANNOTATION = re.compile(r"#(group|datatype|default),")  # InfluxDB's, above its header
+# Campbell's loggers put a row of units under the header, and then one of Smp, Avg and the like.
+_TOA5, _TOA5_UNITS = re.compile(r'"?TOA5\b'), re.compile(r'"?TS\b')
 _JSON_ARRAY = re.compile(r"\s*\[\s*(\{|\]|$)")
 _JSON_OBJECT = re.compile(r'\s*\{\s*["}]')
 
@@ -60,6 +62,9 @@ def find_header(lines: Lines, expected: Sequence[str]) -> Header | None:
     if not matches and header.is_numbers():
         raise InputError(f"{lines.name} has no header; add a first line that names its columns")
     lines.give_back(texts[end:])
+    if _TOA5.match(texts[0]) and _TOA5_UNITS.match("".join(lines.peek(1))):
+        lines.take(1)
+        lines.take(1)
     return header
 
 

@@ -19,6 +19,7 @@ from kernelmesh.tables.block import Block, SkippedRow
 
 # Names of columns, in order of preference.
 _VALUES = ("value", "state", "reading", "val", "sample measurement", "wert", "valeur", "valor")
+_SUMMARIES = ("mean", "concentration")
 _QUANTITIES = (
     "entity id",
     "field",
@@ -27,6 +28,8 @@ _QUANTITIES = (
     "variable",
     "quantity",
     "metric",
+    "statistic id",
+    "pollutant",
 )
 _UNITS = ("unit", "units", "unit of measurement")
 # These may name a quantity, or one of several like devices.
@@ -94,6 +97,7 @@ def pivot(
     target: str,
 ) -> Block:
     """Without readings of `target`, every distinct time becomes a row."""
+    _refuse_mixed_units(columns, layout)
     quantities = np.array(columns[layout.quantity])
     names = [name for name in dict.fromkeys(quantities.tolist()) if name]
     is_target = np.isin(quantities, [n for n in names if fold_name(n) == fold_name(target)])
@@ -124,6 +128,18 @@ def pivot(
     return Block([*time_names, *places, *names], starts, faults, cells.__getitem__)
 
 
+def _refuse_mixed_units(columns: Texts, layout: Layout) -> None:
+    for name in _named(columns.keys() - {*layout}, _UNITS):
+        units: dict[str, str] = {}
+        pairs = zip(columns[layout.quantity], columns[name], strict=True)
+        for quantity, unit in dict.fromkeys(pairs):
+            if unit and fold_name(units.setdefault(quantity, unit)) != fold_name(unit):
+                raise InputError(
+                    f"{quantity!r} is in both {units[quantity]!r} and {unit!r}; convert or "
+                    "remove the rows in one of these units"
+                )
+
+
 def _latest(readings: Integers, heads: Integers, times: Floats) -> Integers:
     """The reading in force at each head, or -1. Both are rows in time order."""
     found = np.append(readings, -1)[np.searchsorted(times[readings], times[heads], "right") - 1]
@@ -143,12 +159,24 @@ def _is_place(name: str, cells: Sequence[str], quantities: Column, times: Floats
     return tells_apart or bool(_named([name], _PLACES))
 
 
+def _has_readings(columns: Mapping[str, Column], schema: Schema) -> bool:
+    """Whether an input is a number that says more than which series its row is in."""
+    labels = [columns[each.name] for each in schema.inputs if each.kind == Kind.CATEGORY]
+    series = len(set(zip(*labels, strict=True)))
+    return any(
+        len(set(zip(columns[each.name], *labels, strict=True))) > series
+        for each in schema.inputs
+        if each.kind == Kind.NUMBER
+    )
+
+
 def refuse_pooling(columns: Mapping[str, Column], schema: Schema) -> None:
     """One column of values must not be taken for one quantity, if another says that it is not."""
+    values = _named([schema.target] if schema.target else columns, _VALUES + _SUMMARIES)
     labels = [*_QUANTITIES, *_UNITS]
-    if not any(each.kind == Kind.NUMBER for each in schema.inputs):
+    if values and not _has_readings(columns, schema):
         labels += _LABELS
-    for value in _named([schema.target] if schema.target else columns, _VALUES):
+    for value in values:
         for label in _named(columns, labels):
             kinds = dict.fromkeys(spell(cell) for cell in columns[label] if cell)
             if len(kinds) > 1 and len(Contents.of(columns[value], Values()).numbers):

@@ -79,6 +79,17 @@ def _readings(cell: str) -> tuple[Question, dict[str, str]] | None:
     return None
 
 
+def _refuse_year_first(name: str, readings: Readings) -> None:
+    """26/03/13 passes for a day in 2013, until the supposed year changes more than the rest."""
+    dates = [date for text in readings if (date := YEAR_LAST.match(text)) and len(date[4]) == 2]
+    firsts, seconds, years = ({date[at] for date in dates} for at in (1, 3, 4))
+    if len(years) > max(len(firsts), len(seconds)):
+        raise InputError(
+            f"the dates in {name!r} could have the year first; add a pattern such as "
+            f'--time-format "{name}=%y/%m/%d %H:%M", or else {DATE_ORDER.fix}'
+        )
+
+
 def _is_text(cells: Sequence[object], readings: Readings) -> bool:
     key = Values().key
     return sum(c not in readings and isinstance(key(c), str) for c in cells) > len(cells) / 2
@@ -111,6 +122,8 @@ class Spelling:
     def observe(self, name: str, cells: Sequence[object]) -> Readings:
         texts = {cell for cell in cells if isinstance(cell, str) and not cell.isdecimal()}
         readings = {text: found for text in texts if (found := _readings(text))}
+        if DATE_ORDER not in self._told:
+            _refuse_year_first(name, readings)
         for answer in {next(iter(found)) for _, found in readings.values() if len(found) == 1}:
             self._learn(name, answer)
         return readings

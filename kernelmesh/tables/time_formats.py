@@ -56,8 +56,13 @@ def _settle(name: str, numbers: Floats, is_time: bool) -> str | None:
             f"{name!r} could hold a spreadsheet's serial dates or seconds; add "
             f'--time-format "{name}=serial" or --time-format "{name}=epoch"'
         )
-    # As epoch counts these would be in 2033 to 2036, and one in a hundred would spell an hour.
     is_time = is_time or is_named_time(name)
+    if is_time and len(numbers) >= _FEWEST_TO_DOUBT and all(map(_is_rounded, numbers.tolist())):
+        raise InputError(
+            f"a spreadsheet has rounded the times in {name!r}, as in {numbers[0]:.5E}; use the "
+            "file from before it was saved"
+        )
+    # As epoch counts these would be in 2033 to 2036, and one in a hundred would spell an hour.
     distinct = np.unique(numbers[(numbers >= 1970010100) & (numbers < 2100000000)])
     hours = [number for number in distinct.tolist() if _spells(number, _HOURS)]
     if len(hours) >= (1 if is_time else 3) and np.isin(numbers, hours).mean() >= 0.9:
@@ -70,6 +75,11 @@ def _settle(name: str, numbers: Floats, is_time: bool) -> str | None:
                     f'--time-format "{name}=epoch", or else as in --time-format "{name}={form}"'
                 )
     return None
+
+
+def _is_rounded(number: float) -> bool:
+    """Excel saves a number of twelve digits or more with six: 202603131800 as 2.02603E+11."""
+    return number >= 1e11 and float(f"{number:.5e}") == number
 
 
 def _spells(number: float, form: str) -> bool:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from kernelmesh.schema.values import Values, as_number
 
 _DIGITS = r"[.,]?\d(?:[\d.,'’ \u00a0\u202f\u2009]*\d)?(?:[eE][-+]?\d+)?"
-_UNIT = r"(?:[^\W\d_]|[°%‰$€£¥′″℃℉])(?:\D|[23](?!\d)){0,11}?"
+_UNIT = r"(?:[^\W\d_]|[°%‰$€£¥′″℃℉]|/(?=[a-z]))(?:\D|[23](?!\d)|(?<=[a-z])(?:-1|/100)){0,11}?"
 _TYPED = re.compile(
     rf"(?P<bracket>\()?(?P<sign>[-+−]?) ?(?P<currency>[$€£¥]?) ?(?P<digits>{_DIGITS})"
     rf"(?P<minus>-?)\s?(?P<unit>{_UNIT})?(?(bracket)\))"

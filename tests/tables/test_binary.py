@@ -1,5 +1,6 @@
 import math
 from datetime import datetime
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,6 +41,12 @@ def assert_holds_the_rows(path):
 def test_a_workbook_is_read_from_the_sheet_that_has_the_columns(tmp_path):
     path = workbook(tmp_path / "a.xlsx", about=[["By"], ["me"]], log=[[], ["Title"], NAMES, *ROWS])
     assert assert_holds_the_rows(path).lines == [4, 5]
+
+
+@pytest.mark.parametrize("name", ["rows.xls", "rows.ods"])
+def test_other_workbooks(name):
+    """These hold NAMES and ROWS, as written by xlwt and by odfpy."""
+    assert_holds_the_rows(Path(__file__).with_name("workbooks") / name)
 
 
 def test_two_sheets_that_would_do_need_a_choice(tmp_path):

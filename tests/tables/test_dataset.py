@@ -337,3 +337,56 @@ def test_a_series_names_its_time_and_site(tmp_path, target, inputs):
     assert (schema.names, schema.time, schema.site) == (inputs, "Time", "Site")
     assert dataset.batch.sites == ("roof", "shed", "roof")
     assert (dataset.times / 86400).tolist() == [1, 2, 3]
+
+
+@pytest.mark.parametrize("start", [202603131800, 1773424800000])
+def test_times_that_a_spreadsheet_has_rounded_are_refused(load, start):
+    def table(form):
+        return "time,y\n" + "".join(f"{start + n:{form}},{n % 3}\n" for n in range(10))
+
+    assert load(table("d")).schema.inputs[0].kind == "time"
+    with pytest.raises(InputError, match="a spreadsheet has rounded the times in 'time'"):
+        load(table(".5E"))
+
+
+def test_short_dates_with_the_year_first_need_their_pattern(load):
+    text = "day,y\n26/03/13,1\n26/03/14,2\n26/03/15,4\n"
+    with pytest.raises(InputError, match="could have the year first"):
+        load(text)
+    told = load(text, time_format=(("day", "%y/%m/%d"),))
+    assert np.diff(told.batch.inputs[:, 0]).tolist() == [86400] * 2
+    assert len(load(text, date_order="day-first").batch) == 3
+
+
+def test_a_second_header_with_new_names_is_refused_and_repeated_units_are_not(load):
+    table = "a,b,y\ndeg,pct,ppm\n1.5,2.5,3.5\n5,1,4\nERR,ERR,ERR\n2,7,9\n"
+    assert len(load(table + table).batch) == 6
+    with pytest.raises(InputError, match=r"line 7 .* second header"):
+        load(table + "humidity,temperature,co2\n2,1,3\n")
+
+
+def test_a_campbell_loggers_rows_of_units_and_processing_are_no_samples(load):
+    top = '"TOA5","CR1000"\n"TIMESTAMP","door","y"\n'
+    rows = '"2026-03-13 01:00:00","open","on"\n"2026-03-13 02:00:00","shut","off"\n'
+    for text in (top + '"TS","",""\n"","Smp","Smp"\n' + rows, top + rows):
+        dataset = load(text)
+        assert (dataset.schema.classes, len(dataset.batch)) == (("off", "on"), 2)
+
+
+@pytest.mark.parametrize("form", ["{} /min", "{} kWh/100km", "{} m s-1"])
+def test_units_may_be_rates(load, form):
+    cells = [form.format(each) for each in (4.5, 2, 7)]
+    text = "x,y\n" + "".join(f"{n * n},{cell}\n" for n, cell in enumerate(cells))
+    assert load(text).batch.labels.tolist() == [4.5, 2, 7]
+
+
+@pytest.mark.parametrize("form", ["'{}", '="{}"', "–{}", "{} 1/s"])
+def test_numbers_that_cannot_be_read_do_not_become_classes(load, form):
+    with pytest.raises(InputError, match="make it plain numbers"):
+        load("x,y\n" + "".join(f"{n % 7},{form.format(n % 15)}\n" for n in range(60)))
+
+
+@pytest.mark.parametrize(("name", "is_time"), [("c1", True), ("uptime_ms", False), ("wh", False)])
+def test_a_steady_count_is_no_clock_if_its_name_says_so(load, name, is_time):
+    rows = "".join(f"{1_200_000_000 + 600 * n},{n % 7},{n % 5}\n" for n in range(30))
+    assert (name in load(f"{name},x,y\n{rows}").schema.names) == is_time

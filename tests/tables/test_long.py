@@ -91,3 +91,15 @@ def test_two_columns_of_values_need_a_choice(load):
     with pytest.raises(InputError, match='--long "what,COL"'):
         load(text, "ref")
     assert load(text, "ref", long=("what", "low")).batch.labels.tolist() == [-30, -10, -20, -50]
+
+
+@pytest.mark.parametrize("header", ["table,_time,_measurement,_value", "id,at,statistic_id,mean"])
+def test_a_number_for_each_series_does_not_hide_pooling(load, header):
+    rows = [f"{len(name)},1970-01-1{day},{name},{value}" for name, value, day in READINGS]
+    with pytest.raises(InputError, match="mixes quantities"):
+        load("\n".join([header, *rows]), header.split(",")[-1])
+
+
+def test_a_quantity_in_two_units_is_refused(load):
+    with pytest.raises(InputError, match="'ref' is in both 'ur' and 'ppm'"):
+        load(export("openaq").replace("ur,50", "ppm,0.05"), "ref")
