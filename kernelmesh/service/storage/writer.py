@@ -22,7 +22,7 @@ log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 # An idle member also saves now and then, since that is when old samples are deleted.
-_PERIOD_S, _IDLE_PERIOD_S = 1800.0, 86_400.0
+_PERIOD_S, _IDLE_PERIOD_S = 7200.0, 86_400.0
 # Early checkpoints, and attempts on a disk that is failing, are at least this far apart.
 _SPACING_S = 5.0
 
