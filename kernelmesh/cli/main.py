@@ -9,7 +9,7 @@ from kernelmesh.service.process import run_command
 COMMANDS = (
     *("demo", "simulate", "init", "enroll"),
     *("feed", "predict", "explain", "export", "status", "accept", "retire", "backup", "restore"),
-    *("accuracy", "reproduce", "gulf"),
+    *("accuracy", "trials", "reproduce", "gulf"),
 )
 
 

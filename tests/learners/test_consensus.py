@@ -12,7 +12,7 @@ from kernelmesh.learners.consensus import METHOD
 from kernelmesh.schema.batch import Batch
 from kernelmesh.sim.network import Network
 from kernelmesh.sim.simulator import simulate
-from kernelmesh_research.accuracy.confidence import Recorder
+from kernelmesh_research.accuracy.confidence import reliability
 from kernelmesh_research.contenders import method_named, run
 from tests.support.sensors import excess, late_excess, readings, stream_of
 
@@ -147,18 +147,16 @@ def test_a_stream_in_time_order_is_tracked():
     batch = readings(ROWS)
     drift = np.random.default_rng(2).normal(0, 0.04, ROWS).cumsum()
     stream = stream_of(Batch(batch.inputs, batch.labels + drift), 4)
-    recorder = Recorder()
-    result = simulate(stream, recorder.method)
+    result = simulate(stream, METHOD)
     assert late_excess(result) < late_excess(run("pooled", stream, {})) / 2
-    assert 0.88 < recorder.reliability() < 0.92
+    assert 0.88 < reliability(result) < 0.92
 
 
 def test_intervals_cover_nine_in_ten_whatever_the_noise():
     batch = readings(ROWS)
     noise = np.random.default_rng(2).standard_t(2, ROWS) * np.linspace(0.1, 1, ROWS)
-    recorder = Recorder()
-    simulate(stream_of(Batch(batch.inputs, batch.labels + noise)), recorder.method)
-    assert 0.88 < recorder.reliability() < 0.92
+    result = simulate(stream_of(Batch(batch.inputs, batch.labels + noise)), METHOD)
+    assert 0.88 < reliability(result) < 0.92
 
 
 @pytest.mark.parametrize("classes", [2, 5, 64])
@@ -167,12 +165,12 @@ def test_classes_are_learned_with_calibrated_probabilities(classes):
     labels, centres = rng.integers(classes, size=ROWS), rng.normal(0, 1.2, (classes, 4))
     points = centres[labels] + rng.normal(size=(ROWS, 4))
     least = np.mean(np.square(points[:, None] - centres).sum(axis=2).argmin(axis=1) != labels)
-    recorder = Recorder()
     stream = stream_of(Batch(points, labels.astype(float)), 4, classes)
-    summary = simulate(stream, recorder.method).summary()
+    result = simulate(stream, METHOD)
+    summary = result.summary()
     assert summary["error_second_half"] < least + 0.05
     assert summary["payload_bits_per_sample"] < 10 * classes
-    assert recorder.reliability() < 0.04
+    assert reliability(result) < 0.04
 
 
 @pytest.mark.parametrize("kind", ["few rows", "typed ranges", "few labels", "no labels"])

@@ -13,7 +13,7 @@ from kernelmesh.learners.consensus import METHOD
 from kernelmesh.member.node import Node
 from kernelmesh.schema.batch import Batch
 from kernelmesh.sim.simulator import simulate
-from kernelmesh_research.accuracy import hazards
+from tests.support import hazards
 from tests.support.sensors import late_excess, readings, schema_for, stream_of
 
 pytestmark = pytest.mark.filterwarnings("error")

@@ -1,1 +1,1 @@
-"""The accuracy benchmark: error against bits, and what the default method withstands."""
+"""The accuracy benchmark: error against bits, beside yardsticks."""

@@ -11,9 +11,7 @@ from kernelmesh_research.accuracy.tables import TABLES, Row
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_UNQUANTIZED_OMKL_BITS = 9600
-_QUANTIZED_OMKL_BITS = (120, 1200)
-_GIVEN_RAW_ROWS = {"pooled": "pooled ridge", "River*": "River's forest*", "VW*": "Vowpal Wabbit*"}
+_GIVEN_RAW_ROWS = {"pooled": "pooled ridge", "LightGBM": "LightGBM on a server"}
 
 
 def plot_dial(rows: Mapping[str, list[Row]], path: Path) -> None:
@@ -33,19 +31,16 @@ def plot_dial(rows: Mapping[str, list[Row]], path: Path) -> None:
 
 
 def _draw(axes: "Axes", dial: list[dict[str, Any]], rivals: dict[str, Any]) -> None:
-    bits, errors = ([point[key] for point in dial] for key in ("bits", "error"))
+    bits, errors = ([point[key] for point in dial] for key in ("bits", "second half"))
     axes.plot(bits, errors, "o-", label="consensus, by detail")
     for point in dial:
-        place = point["bits"], point["error"]
+        place = point["bits"], point["second half"]
         axes.annotate(point["detail"], place, (3, 6), textcoords="offset points", size=8)
     axes.axhline(rivals["alone"], color="grey", linestyle=":", label="nodes alone, no bits")
     axes.axvline(rivals["raw bits"], color="black", linewidth=0.8, label="sending raw samples")
-    for (key, label), marker in zip(_GIVEN_RAW_ROWS.items(), "sv^", strict=True):
+    for (key, label), marker in zip(_GIVEN_RAW_ROWS.items(), "sv", strict=True):
         if rivals[key] is not None:
             axes.plot(rivals["raw bits"], rivals[key], marker, label=label)
-    if rivals["OMKL*"] is not None:
-        axes.plot(_UNQUANTIZED_OMKL_BITS, rivals["OMKL*"], "D", label="tuned OMKL*, unquantized")
-    axes.axvspan(*_QUANTIZED_OMKL_BITS, color="grey", alpha=0.12, label="bits of quantized OMKL")
     axes.set_xscale("log")
     axes.set_title(rivals["set"], parse_math=False)
-    axes.set(xlabel="payload bits per sample", ylabel="error")
+    axes.set(xlabel="payload bits per sample", ylabel="second-half error")

@@ -1,4 +1,4 @@
-"""The benchmark's tables. Each measures one set at a time, and adds the rows that it has for it."""
+"""The benchmark's tables. Each measures one set at a time."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -7,25 +7,22 @@ from statistics import geometric_mean
 import numpy as np
 
 from kernelmesh.learners.consensus import METHOD
+from kernelmesh.series.steps import DAY_S
 from kernelmesh.sim.simulator import simulate
 from kernelmesh.sim.stream import Stream
-from kernelmesh_research.accuracy import hazards
-from kernelmesh_research.accuracy.subject import REFERENCES, Figures, Subject
+from kernelmesh_research.accuracy.server import fit_lightgbm, has_lightgbm, refit_as_it_goes
+from kernelmesh_research.accuracy.subject import Figures, Subject
 
 Row = list[str | float | None]
 DETAILS = (0.1, 0.3, 1.0, 3.0, 10.0)
-# The slower checks run on these sets, and on any that the references do not know.
-_FLIPPED, _BROKEN, _DIALLED = ("adult", "blood"), ("air", "banana"), ("air", "eeg")
-_FAULTY_ROWS = 8000
 
 
 @dataclass(frozen=True)
 class Table:
     title: str
     headings: tuple[str, ...]
-    measure: Callable[[Subject, int], Iterator[Row]]  # takes the number of seeds
+    measure: Callable[[Subject], Iterator[Row]]
     averaged: tuple[str, ...] = ()  # the headings that get a geometric mean
-    text_columns: int = 1
 
     def cells(self, rows: list[Row]) -> list[list[str]]:
         means: Row = ["geometric mean"]
@@ -42,19 +39,8 @@ def _cell(value: str | float | None) -> str:
     return f"{value:,.0f}" if isinstance(value, int) or value >= 100 else f"{value:#.3g}"
 
 
-def _ratio(error: float, other: float) -> float | None:
+def _ratio(error: float, other: float | None) -> float | None:
     return error / other if other else None
-
-
-def _is_checked(subject: Subject, names: tuple[str, ...]) -> bool:
-    return not subject.has_sites and (
-        subject.name in names or subject.name not in REFERENCES["steady"]
-    )
-
-
-def _mean(subject: Subject, stream: Stream, seeds: int) -> Figures:
-    runs = [subject.consensus(stream, seed) for seed in range(seeds)]
-    return Figures(*np.mean(runs, axis=0).tolist())
 
 
 def _reliability(subject: Subject, figures: Figures) -> Row:
@@ -62,34 +48,53 @@ def _reliability(subject: Subject, figures: Figures) -> Row:
     return cells[::-1] if subject.schema.classes else cells
 
 
-def _steady(subject: Subject, seeds: int) -> Iterator[Row]:
-    if subject.has_sites:
-        return
-    stream, rivals = subject.steady(), REFERENCES["steady"].get(subject.name, {})
-    ours = _mean(subject, stream, seeds)
-    alone, pooled = subject.error_alone(stream), subject.yardstick("pooled", stream)
+def _steady(subject: Subject) -> Iterator[Row]:
+    stream, ours, released = subject.steady(), subject.steady_figures, subject.reference.steady
     yield [
-        *(subject.name, ours.error, rivals.get("omkl"), rivals.get("river"), rivals.get("vw")),
-        *(alone, pooled.error, ours.late_error, _ratio(ours.late_error, pooled.late_error)),
-        *(ours.bits, subject.raw_bits, *_reliability(subject, ours), 100 * ours.set_aside),
+        *(subject.name, ours.error, released.get("error"), ours.late_error, released.get("late")),
+        *(subject.late_error_alone(stream), subject.late_error_of("pooled", stream)),
+        *(subject.late_error_of_lightgbm(stream), ours.bits, released.get("bits")),
+        *(subject.raw_bits, *_reliability(subject, ours)),
     ]
 
 
-def _order(subject: Subject, seeds: int) -> Iterator[Row]:
-    if not subject.has_order:
-        return
-    stream, rivals = subject.in_order(), REFERENCES["order"].get(subject.name, {})
-    ours = _mean(subject, stream, seeds)
-    alone, last = subject.error_alone(stream), subject.yardstick("last-label", stream)
+def _rivals(subject: Subject) -> Iterator[Row]:
+    rivals = map(subject.reference.steady.get, ("omkl", "river", "vw"))
+    yield [subject.name, subject.steady_figures.every_row_error, *rivals]
+
+
+def _order(subject: Subject) -> Iterator[Row]:
+    stream, released = subject.in_order(), subject.reference.order
+    ours = subject.mean_over_seeds(stream)
     yield [
-        *(subject.name, ours.error, ours.shared_error, rivals.get("omkl"), alone),
-        *(last.error, ours.bits, subject.raw_bits, *_reliability(subject, ours)),
+        *(subject.name, ours.late_error, released.get("late"), subject.late_error_alone(stream)),
+        *(subject.late_error_of("last-label", stream), ours.late_shared_error),
+        *(released.get("shared"), subject.late_error_of_lightgbm(stream)),
+        *(ours.bits, released.get("bits"), *_reliability(subject, ours)),
     ]
 
 
-def _layouts(subject: Subject, seeds: int) -> Iterator[Row]:
-    if subject.has_sites:
-        return
+def _calibration(subject: Subject) -> Iterator[Row]:
+    stream = subject.partly_labelled()
+    runs = [simulate(stream, METHOD, {"seed": seed}).summary() for seed in range(subject.seeds)]
+    if runs[0]["unlabelled_samples"]:
+        keys = "unlabelled_error", "unlabelled_coverage", "payload_bits_per_sample"
+        error, coverage, bits = (float(np.mean([each[key] for each in runs])) for key in keys)
+        references = map(subject.reference.calibration.get, ("embedded", "published"))
+        lightgbm = _weekly_lightgbm(stream) if has_lightgbm() else None
+        yield [subject.name, error**0.5, lightgbm, *references, 100 * coverage, bits]
+
+
+def _weekly_lightgbm(stream: Stream) -> float:
+    """Its root mean squared error on the unlabelled rows that are scored."""
+    assert stream.hidden is not None and stream.batch.times is not None
+    scored = np.flatnonzero(stream.hidden[stream.model_rows :]) + stream.model_rows
+    weeks = stream.batch.times[scored] // (7 * DAY_S)
+    values = refit_as_it_goes(stream, (scored[weeks == w] for w in np.unique(weeks)), fit_lightgbm)
+    return float(np.mean((values - stream.batch.labels)[scored] ** 2) ** 0.5)
+
+
+def _layouts(subject: Subject) -> Iterator[Row]:
     stream = subject.steady()
     mesh, *others = (
         *(subject.consensus(stream, topology=name) for name in ("mesh", "ring", "fusion")),
@@ -99,68 +104,44 @@ def _layouts(subject: Subject, seeds: int) -> Iterator[Row]:
     yield [subject.name, mesh.late_shared_error, *ratios]
 
 
-def _flip(subject: Subject, seeds: int) -> Iterator[Row]:
-    if not _is_checked(subject, _FLIPPED) or len(subject.schema.classes) > 2:
-        return
-    stream = subject.steady()
-    if len(stream.batch) >= hazards.FLIP_ROWS:
-        yield [subject.name, *(hazards.recovery_from_flip(stream, dead) for dead in (0, 2))]
-
-
-def _faults(subject: Subject, seeds: int) -> Iterator[Row]:
-    if not _is_checked(subject, _BROKEN) or len(subject.schema.classes) > 2:
-        return
-    stream = hazards.shorten(subject.steady(), _FAULTY_ROWS)
-    if len(stream.batch) < 2 * hazards.GOOD_SAMPLES * stream.nodes:
-        return
-    sound = simulate(stream, METHOD)
-    for name, fault in hazards.FAULTS.items():
-        if fault.suits_classes or not subject.schema.classes:
-            harm = hazards.harm_of(fault, sound)
-            yield [subject.name, name, harm.healthy, harm.flagged, harm.wrongly_flagged]
-
-
-def _dial(subject: Subject, seeds: int) -> Iterator[Row]:
-    if _is_checked(subject, _DIALLED):
-        for detail in DETAILS:
-            figures = subject.consensus(subject.steady(), detail=detail)
-            yield [subject.name, f"{detail:g}", figures.error, figures.bits]
+def _dial(subject: Subject) -> Iterator[Row]:
+    for detail in DETAILS:
+        figures = subject.consensus(subject.steady(), detail=detail)
+        yield [subject.name, f"{detail:g}", figures.late_error, figures.bits]
 
 
 _RELIABILITY = ("90% interval covers, %", "calibration error, %")
+_STEADY = (
+    *("error", "0.1.0*", "second half", "0.1.0's second half*", "alone", "pooled", "LightGBM"),
+    *("bits", "0.1.0's bits*", "raw bits"),
+)
 TABLES = {
-    "steady": Table(
-        "Shuffled streams",
-        (
-            *("set", "error", "OMKL*", "River*", "VW*", "alone", "pooled", "second half"),
-            *("over pooled", "bits", "raw bits", *_RELIABILITY, "set aside, %"),
-        ),
-        _steady,
-        averaged=("over pooled", "bits", "raw bits"),
+    "steady": Table("Shuffled streams", ("set", *_STEADY, *_RELIABILITY), _steady, _STEADY),
+    "classes": Table("Shuffled streams of many classes", ("set", *_STEADY, *_RELIABILITY), _steady),
+    "rivals": Table(
+        "Shuffled streams, with every row scored",
+        ("set", "error", "OMKL*", "River*", "VW*"),
+        _rivals,
     ),
     "order": Table(
-        "Streams in time order",
+        "The second half of streams in time order",
         (
-            *("set", "error", "shared model", "OMKL*", "alone", "last label", "bits", "raw bits"),
-            *_RELIABILITY,
+            *("set", "served", "0.1.0*", "alone", "last label", "shared model"),
+            *("0.1.0's shared model*", "LightGBM", "bits", "0.1.0's bits*", *_RELIABILITY),
         ),
         _order,
+    ),
+    "calibration": Table(
+        "Root mean squared error at sites whose labels are never learned",
+        ("set", "fleet", "LightGBM", "0.1.0*", "published*", _RELIABILITY[0], "bits"),
+        _calibration,
     ),
     "layouts": Table(
         "The shared model's second-half error, and other layouts' over it",
         ("set", "mesh", "ring", "fusion", "split by label", "split by feature"),
         _layouts,
     ),
-    "flip": Table(
-        "The shared model's error 4,000 samples after the target flips, over its earlier error",
-        ("set", "all alive", "two nodes dead"),
-        _flip,
+    "dial": Table(
+        "Error against bits, by --set detail", ("set", "detail", "second half", "bits"), _dial
     ),
-    "faults": Table(
-        "Two faulty sensors of 20: the healthy nodes' error, over what it is without them",
-        ("set", "fault", "error", "faulty flagged", "healthy flagged"),
-        _faults,
-        text_columns=2,
-    ),
-    "dial": Table("Error against bits, by --set detail", ("set", "detail", "error", "bits"), _dial),
 }

@@ -13,7 +13,6 @@ from kernelmesh.model.file import Model
 from kernelmesh.replication.link.timing import Timing
 from kernelmesh.schema.batch import Batch
 from kernelmesh.sim.network import Network
-from kernelmesh_research.accuracy.hazards import suspects
 
 _TURN_ROWS = 20
 
@@ -100,3 +99,13 @@ class SimulatedFleet(Fleet):
         for peer in self.network.members:
             self.network.link(new, peer)
         self.network.members.insert(node, new)
+
+
+def suspects(network: Network) -> set[int]:
+    """The nodes that the last member's ledger points at, which is the centre's if there is one."""
+    ledger, pooling = network.members[-1].ledger, network.nodes[0].pooling
+    assert pooling is not None
+    names = [node.name for node in network.nodes]
+    origins = [origin for origin in ledger.contributors() if origin in names]
+    standings = zip(origins, pooling.standings(ledger.contributions(origins)), strict=True)
+    return {names.index(origin) for origin, standing in standings if standing.suspect}

@@ -13,6 +13,7 @@ from kernelmesh.learners.consensus import METHOD
 from kernelmesh.model.file import Model
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Input, Schema
+from kernelmesh_research.accuracy import confidence
 from kernelmesh_research.trials.fleet import Fleet, SimulatedFleet
 
 
@@ -25,6 +26,19 @@ class Check(NamedTuple):
     @property
     def holds(self) -> bool:
         return self.lowest <= float(self.value) <= self.highest
+
+    @property
+    def bounds(self) -> str:
+        if self.lowest == self.highest:
+            return f"{self.lowest:g}"
+        if self.highest == math.inf:
+            return f"at least {self.lowest:g}"
+        if self.lowest == -math.inf:
+            return f"at most {self.highest:g}"
+        return f"{self.lowest:g} to {self.highest:g}"
+
+    def __str__(self) -> str:
+        return f"{self.name} is {float(self.value):.4g}, and should be {self.bounds}"
 
 
 @dataclass
@@ -41,9 +55,7 @@ class Setting:
     def fleet(
         self, sample: Batch, nodes: int, topology: str = "mesh", classes: int = 0, **options: object
     ) -> Fleet:
-        """The inputs are called a, b, c and so on."""
-        inputs = tuple(Input(chr(ord("a") + place)) for place in range(sample.inputs.shape[1]))
-        schema = Schema(inputs, "y", tuple(map(str, range(classes))))
+        schema = schema_of(sample, classes)
         model = METHOD.build_model(schema, sample, {"seed": self.seed, **self.options, **options})
         return self.start(model, nodes, topology)
 
@@ -73,6 +85,13 @@ class Setting:
 Trial = Callable[[Setting], Iterator[Check]]
 
 
+def schema_of(sample: Batch, classes: int = 0) -> Schema:
+    """The inputs are called a, b and c, and then x3, x4 and so on."""
+    names = ["a", "b", "c", *(f"x{place}" for place in range(3, sample.inputs.shape[1]))]
+    inputs = tuple(map(Input, names[: sample.inputs.shape[1]]))
+    return Schema(inputs, "y", tuple(map(str, range(classes))))
+
+
 def relabel(batch: Batch, labels: Floats | float) -> Batch:
     return Batch(batch.inputs, np.zeros(len(batch)) + labels)
 
@@ -83,8 +102,7 @@ def error(estimate: Estimate, batch: Batch) -> float:
 
 def coverage(estimate: Estimate, batch: Batch) -> float:
     assert estimate.interval is not None
-    lower, upper = estimate.interval.T
-    return float(np.mean((lower <= batch.labels) & (batch.labels <= upper)))
+    return confidence.coverage(estimate.interval, batch.labels)
 
 
 def warned(estimate: Estimate, kind: str, name: str = "") -> float:

@@ -13,16 +13,15 @@ from kernelmesh.sim.network import Network
 from kernelmesh.sim.result import Result
 from kernelmesh.sim.simulator import simulate
 from kernelmesh.sim.stream import Stream
+from kernelmesh_research.trials.fleet import suspects
 
 Change = Callable[[Floats, Floats], Floats]  # takes the labels to spoil, and those before them
 
 BAD_NODES = (3, 11)
 GOOD_SAMPLES = 75
-FLIP_AT = 20_000
 RECOVERY_ROWS = 4_000
 # The error after recovery is taken over this many rows on either side of its deadline.
 _MARGIN_ROWS = 500
-FLIP_ROWS = FLIP_AT + RECOVERY_ROWS + _MARGIN_ROWS
 
 
 def flip(labels: Floats, earlier: Floats) -> Floats:
@@ -32,23 +31,18 @@ def flip(labels: Floats, earlier: Floats) -> Floats:
 
 
 def _noise(labels: Floats, earlier: Floats) -> Floats:
-    """Anything in the range seen, or either class."""
-    rng = np.random.default_rng(0)
-    if np.isin(earlier, (0, 1)).all():
-        return rng.integers(2, size=len(labels)).astype(float)
-    return rng.uniform(earlier.min(), earlier.max(), len(labels))
+    return np.random.default_rng(0).uniform(earlier.min(), earlier.max(), len(labels))
 
 
 class Fault(NamedTuple):
     change: Change
-    suits_classes: bool = False
     good_samples: int = GOOD_SAMPLES
 
 
 FAULTS = {
-    "stuck": Fault(lambda labels, earlier: np.full_like(labels, labels[0]), suits_classes=True),
-    "noise": Fault(_noise, suits_classes=True),
-    "flipped": Fault(flip, suits_classes=True),
+    "stuck": Fault(lambda labels, earlier: np.full_like(labels, labels[0])),
+    "noise": Fault(_noise),
+    "flipped": Fault(flip),
     "times 1000": Fault(lambda labels, earlier: 1000 * labels),
     "code -200": Fault(lambda labels, earlier: np.full_like(labels, -200)),
     "code 65535": Fault(lambda labels, earlier: np.full_like(labels, 65535)),
@@ -74,7 +68,7 @@ def spoil(stream: Stream, rows: Integers, change: Change) -> Stream:
     return replace(stream, batch=Batch(stream.batch.inputs, labels))
 
 
-def recovery_from_flip(stream: Stream, dead: int, at: int = FLIP_AT) -> float:
+def recovery_from_flip(stream: Stream, dead: int, at: int) -> float:
     """The shared model's error RECOVERY_ROWS after the target flips, over its error before."""
 
     def kill(dealt: int, network: Network) -> None:
@@ -106,13 +100,3 @@ def harm_of(fault: Fault, sound: Result) -> Harm:
     )
     flagged = suspects(networks[-1])
     return Harm(healthy, faulty, len(flagged & {*BAD_NODES}), len(flagged - {*BAD_NODES}))
-
-
-def suspects(network: Network) -> set[int]:
-    """The nodes that the last member's ledger points at, which is the centre's if there is one."""
-    ledger, pooling = network.members[-1].ledger, network.nodes[0].pooling
-    assert pooling is not None
-    names = [node.name for node in network.nodes]
-    origins = [origin for origin in ledger.contributors() if origin in names]
-    standings = zip(origins, pooling.standings(ledger.contributions(origins)), strict=True)
-    return {names.index(origin) for origin, standing in standings if standing.suspect}
