@@ -22,6 +22,8 @@ _TIME_NAME = re.compile(
 _COUNTER_NAME = re.compile(r"(up|run|life) ?time|count|total|energy|\bk?wh\b|ticks|pulses")
 _CALENDAR_NAME = re.compile(r"minute|hour|day|week|month|year")
 _WITH_UNIT = re.compile(r"[^\w\s]{0,2} ?[-+]?\d+([.,]\d+)?( ?[^\d\s]{0,6}\d?| \S*/\S+)")
+# What a spreadsheet that expects decimal commas makes of 21.5 and of 1.25: 21. Mai and Jan 25.
+_PART_OF_A_DATE = re.compile(r"\d\d(\. |-)[^\W\d]{3,4}\.?|[^\W\d]{3,4}\.?[ -]\d\d")
 # From 1990 to 2100. Other numbers rise too, but seldom within this range.
 _EPOCH_SECONDS = (6.3e8, 4.1e9)
 # From 1982 to 2064, in days since 1900.
@@ -66,6 +68,13 @@ class Contents:
     def spells_times(self, values: Values) -> bool:
         return _share_of_times(self.words, values) * self.words.total() > len(self) / 2
 
+    def has_numbers_as_dates(self, values: Values) -> bool:
+        """Whether small numbers stand among dates, and are too few to pass for the column."""
+        if len(np.unique(self.numbers)) < 3 or self.numbers.max() > 1e4 or self.is_numeric():
+            return False
+        parts = [word for word in self.words if _PART_OF_A_DATE.fullmatch(word)]
+        return len(parts) > max(10, len(self.words) / 2) or self.spells_times(values)
+
     def has_units(self) -> bool:
         """Readings such as 21.5 °C. A few such as 2b, or as 1 low and 2 high, are categories."""
         matches = [word for word in self.words if _WITH_UNIT.fullmatch(word)]
@@ -82,12 +91,17 @@ class Unusable:
 
 
 COUNTER = Unusable("it numbers the rows, or only counts up")
+NUMBERS_AS_DATES = Unusable(
+    "a spreadsheet seems to have turned its numbers into dates; use the file as it was before"
+)
 MAYBE_TIMES = Unusable("it only counts up; if it holds times, give their --time-format")
 
 
 def judge(name: str, contents: Contents, values: Values) -> Kind | Unusable:
     if not contents:
         return Unusable("it has no values")
+    if not is_named_time(name) and contents.has_numbers_as_dates(values):
+        return NUMBERS_AS_DATES
     if contents.spells_times(values):
         return Kind.TIME
     if contents.is_numeric():

@@ -13,6 +13,7 @@ from kernelmesh.limits import MAX_CLASSES
 from kernelmesh.schema.columns import (
     COUNTER,
     MAYBE_TIMES,
+    NUMBERS_AS_DATES,
     Contents,
     Unusable,
     judge,
@@ -144,6 +145,8 @@ def _target_kind(target: str, contents: Contents, task: str | None) -> Kind:
     distinct = np.unique(contents.numbers)
     if len(distinct) + len(contents.words) == 1:
         raise never_varies(target, [*distinct, *contents.words][0])
+    if task is None and contents.has_numbers_as_dates(Values()):
+        raise InputError(f"the target {target!r} cannot be used: {NUMBERS_AS_DATES.reason}")
     if task is None and not contents.is_numeric() and contents.has_units():
         raise InputError(
             f"the target {target!r} has units, as in "

@@ -50,11 +50,15 @@ def _write_parquet(source: io.BufferedReader, output: IO[bytes]) -> list[str]:
         raise ValueError("it is cut short")
     batches = read_parquet(source)
     names, types = batches.schema.names, batches.schema.types
-    flat = [at for at, kind in enumerate(types) if not DataType.is_nested(kind)]
+    flat = [
+        at
+        for at, kind in enumerate(types)
+        if not (DataType.is_nested(kind) or DataType.is_duration(kind))
+    ]
     for index, batch in enumerate(batches):
         write_csv(batch.select(flat), output, header=index == 0)
-    nested = [name for at, name in enumerate(names) if at not in flat]
-    return [f"left out {show_all(nested)}: it holds lists or structures"] if nested else []
+    others = show_all(name for at, name in enumerate(names) if at not in flat)
+    return [f"left out {others}: it holds lists, structures or durations"] if others else []
 
 
 def _write_workbook(

@@ -62,3 +62,12 @@ def test_parquet(tmp_path):
     columns = [Array.from_numpy(np.array(times, "datetime64[us]")), *map(Array, others, kinds)]
     write_parquet(Table.from_arrays(columns, names=NAMES), tmp_path / "a.parquet")
     assert_holds_the_rows(tmp_path / "a.parquet")
+
+
+def test_durations_in_parquet_do_not_become_categories(tmp_path):
+    numbers = Array.from_numpy(np.arange(12) % 3)
+    columns = [numbers.cast(DataType.duration("s")), numbers, numbers]
+    write_parquet(Table.from_arrays(columns, names=["wait", "x", "y"]), tmp_path / "a.parquet")
+    dataset = load_dataset(tmp_path / "a.parquet", "y")
+    assert [*dataset.schema.names] == ["x"]
+    assert "left out 'wait'" in dataset.notes[0]

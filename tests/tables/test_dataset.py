@@ -390,3 +390,13 @@ def test_numbers_that_cannot_be_read_do_not_become_classes(load, form):
 def test_a_steady_count_is_no_clock_if_its_name_says_so(load, name, is_time):
     rows = "".join(f"{1_200_000_000 + 600 * n},{n % 7},{n % 5}\n" for n in range(30))
     assert (name in load(f"{name},x,y\n{rows}").schema.names) == is_time
+
+
+@pytest.mark.parametrize("form", ["{day}. {month}", "{day}-{month}", "{day} {month} 2026"])
+def test_numbers_that_a_spreadsheet_has_made_into_dates_are_not_used(load, form):
+    months = [None, "Jan", "Feb", "Apr", "May", "Jun"] * 2
+    cells = [form.format(day=d, month=m) if m else d for d in range(15, 21) for m in months]
+    text = "temp;x;y\n" + "".join(f"{cell};{n % 7};{n % 5}\n" for n, cell in enumerate(cells))
+    assert "numbers into dates" in load(text).left_out["temp"]
+    with pytest.raises(InputError, match="numbers into dates"):
+        load(text, "temp")
