@@ -1,11 +1,17 @@
 """Commands with the modules and calls that Windows lacks taken away. This is not Windows itself."""
 
+import asyncio
+import shutil
 import subprocess
 import sys
+from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
-from tests.support.fleet import make_batch
+from kernelmesh.sim import fleet as sim_fleet
+from tests.support.fleet import make_batch, make_model
+from tests.support.programs import find_program
 
 WITHOUT_POSIX = """
 import asyncio, os, runpy, signal, sys
@@ -57,3 +63,28 @@ def test_what_runs_a_node_says_what_it_needs(run, line):
     result = run(line)
     assert result.returncode == 1
     assert result.stderr.startswith("Error: ") and "WSL" in result.stderr
+
+
+def test_a_local_fleet_starts_every_process_before_it_opens_a_channel(monkeypatch):
+    """On macOS Python forks, and a fork can abort once gRPC's threads are running."""
+    spy = Mock()
+    spy.attach_mock(Mock(wraps=subprocess.Popen), "spawn")
+    spy.attach_mock(Mock(wraps=sim_fleet.open_channel), "open")
+    monkeypatch.setattr(subprocess, "Popen", spy.spawn)
+    monkeypatch.setattr(sim_fleet, "open_channel", spy.open)
+
+    async def run():
+        async with sim_fleet.local_fleet(make_model(), 2, "ring"):
+            pass
+
+    asyncio.run(run())
+    assert [name for name, _, _ in spy.mock_calls] == ["spawn", "spawn", "open", "open"]
+
+
+def test_a_checkout_on_windows_keeps_the_line_ends_of_scripts(tmp_path):
+    git = [find_program("git"), "-C", tmp_path, "-c", "core.autocrlf=true"]
+    shutil.copy(Path(__file__).parents[2] / ".gitattributes", tmp_path)
+    (tmp_path / "script").write_bytes(b"exit 1\n")
+    for arguments in (["init"], ["add", "."], ["checkout-index", "--prefix=copy/", "script"]):
+        subprocess.run([*git, *arguments], check=True, capture_output=True)
+    assert (tmp_path / "copy/script").read_bytes() == b"exit 1\n"
