@@ -25,7 +25,7 @@ from kernelmesh.learners.consensus.loss import Huber, Logistic, Loss
 from kernelmesh.learners.consensus.pooling import ConsensusPooling
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.member.shared_model import SharedModel
-from kernelmesh.model.features import PLAIN_LIMIT, Features
+from kernelmesh.model.features import Features
 from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import WEEK_S
 from kernelmesh.schema.schema import Kind, Schema
@@ -80,7 +80,7 @@ def formula_of(model: Model, shared_model: SharedModel) -> Formula:
     plain, gains = np.zeros((features.scaler.width, weights.shape[1])), features.plain_gains
     plain[: len(weights[features.plain])] = weights[features.plain]
     plain *= gains[:, None]
-    reach = np.divide(PLAIN_LIMIT, gains, out=np.zeros_like(gains), where=gains > 0)
+    reach = np.divide(features.plain_limit, gains, out=np.zeros_like(gains), where=gains > 0)
     directions, frequencies = np.hsplit(features.projection, [len(weights[features.linear])])
     times = sum(each.kind == Kind.TIME for each in schema.inputs)
     return Formula(

@@ -13,8 +13,9 @@ from kernelmesh.model.features import Features
 from kernelmesh.model.scaling import WEEK_S, wander
 
 _ROWS = 2000
-# Directions with less energy than this cannot be learned in any stream's lifetime.
-_LEAST_ENERGY = 2e-6
+# Directions with less energy than this are rounding errors. Those above may matter once the
+# stream has left the sample's range.
+_LEAST_ENERGY = 1e-10
 # Added to every energy, so that directions which the sample hardly shows are not overstated.
 _FLOOR = 0.0005
 _JITTER = 0.2
@@ -34,7 +35,7 @@ def fit_basis(
     # A short sample, or one from a short spell, lacks directions that the stream will have.
     jitter = min(1.0, _JITTER + 2 / max(rows, 1) ** 0.75 + 0.8 * wandering)
     floor = _FLOOR * (1 + 100 / (rows + 10) + 3 * wandering)
-    blurred = _blur(columns, jitter, rng)
+    blurred = _blur(columns, np.maximum(features.standard_gains, 1), jitter, rng)
     if scaler.is_phase.any():
         # Whatever spell the sample shows, the stream will come to every time of the week.
         timed = features.columns(rng.uniform(0, WEEK_S, (_ROWS, inputs.shape[1])))
@@ -47,9 +48,9 @@ def fit_basis(
     return np.ascontiguousarray(basis, np.float32), 1 / energies
 
 
-def _blur(columns: Floats, jitter: float, rng: np.random.Generator) -> Floats:
+def _blur(columns: Floats, gains: Floats, jitter: float, rng: np.random.Generator) -> Floats:
     """Draw rows near the sample's, moved along its own directions and at random."""
-    noise = rng.normal(size=(_ROWS, columns.shape[1]))
+    noise = rng.normal(size=(_ROWS, columns.shape[1])) / gains
     if len(columns) < 2:
         return noise
     near, first, second = columns[rng.permutation(3 * _ROWS).reshape(3, -1) % len(columns)]

@@ -7,7 +7,7 @@ coordinates in which they are learned.
 from __future__ import annotations  # or every node would load numpy.random
 
 from dataclasses import dataclass
-from itertools import accumulate, pairwise
+from itertools import accumulate, combinations, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -17,16 +17,19 @@ from kernelmesh.model.scaling import Mask, Scaler, Spread, wander
 from kernelmesh.schema.schema import Schema
 
 # A plain term is an input as it is, in units of this many deviations. It stays open far beyond the
-# sample, under a weak prior, so that it carries the trend.
-_PLAIN_UNIT, PLAIN_LIMIT = 6.0, 50.0
+# sample, under a weak prior, so that it carries the trend. Among many inputs some always spike, and
+# each is held within one unit.
+_PLAIN_UNIT, _PLAIN_LIMIT, _MOST_OPEN = 6.0, 50.0, 32
 # The prior is that much weaker with one input, and less so with many, which could overfit.
 _PLAIN_AMPLITUDE = 30.0
 _CONSTANT_AMPLITUDE = 10.0
 _LARGEST_COLUMN = 1e9
 # The kernels see inputs through asinh, which tames spikes and heavy tails: it is linear up to about
-# this many mean absolute deviations.
-_KNEE = 1.8
+# this many mean absolute deviations. A column with light tails, whose deviation is at most about a
+# normal one's 1.25 of those, needs less taming, and keeps its shape further out.
+_KNEES, _TAILS = (5.0, 1.8), (1.32, 1.45)
 _TAMED_LIMIT = 8.0
+_STANDARD_DEVIATION = 0.7
 # If columns wandered through the sample, they are taken to have up to this much more spread.
 _WANDER_REACH = 4.0
 _BANDWIDTHS = np.array([0.7, 1.0, 1.4])
@@ -38,10 +41,11 @@ _AXIS_FREQUENCIES = (
     (1.5, 3.5),
     (1.2, 2.6, 4.5),
     (1.0, 2.0, 3.5, 5.5),
-    (1.0, 2.0, 3.5, 5.0, 6.5, 8.0),
 )
 _MOST_AXIS_WAVES = 50
-_FEW = 5
+# With this few inputs, there are features to spare for what lies far from the sample.
+_FEW_INPUTS = 6
+_PAIR_WAVES, _PAIR_FREQUENCY, _PAIR_AMPLITUDE = 36, 0.7, 1.5
 # A time may mean nothing, so beside other columns it gets weak kernels of its own: one on its
 # phases alone, and one on them and the other columns together.
 _PHASE_AMPLITUDE = 0.3
@@ -93,11 +97,15 @@ class Features:
         self.plain_shifts, self.plain_gains, self.tamed_shifts = fitted.shifts.astype(float)
         self.projection = np.hstack([fitted.directions, fitted.frequencies], dtype=float)
         width = self.scaler.width
-        # A normal deviation is 1.25 mean absolute ones.
+        self.plain_limit = _PLAIN_LIMIT if len(self.scaler.numbers) <= _MOST_OPEN else 1.0
         shares = self.scaler.centres.clip(0, 1)
         variances = np.where(self.scaler.is_phase, 0.5, shares * (1 - shares))
         self._deviations = _BOUNDED_GAIN * np.sqrt(variances)
-        self._deviations[: len(self.scaler.numbers)] = 1.25 / _KNEE
+        is_number = (np.arange(width) < len(self.scaler.numbers)) & (self.scaler.gains > 0)
+        np.divide(self.gains, self.scaler.gains, out=self._deviations, where=is_number)
+        # These bring every number to one deviation, however it is tamed.
+        self.standard_gains = np.ones(width)
+        np.divide(_STANDARD_DEVIATION, self._deviations, out=self.standard_gains, where=is_number)
         linear, waves = fitted.directions.shape[1], fitted.frequencies.shape[1]
         ends = list(accumulate([1, width * (width <= _MOST_PLAIN), linear, waves, waves]))
         self.plain, self.linear, self.sines, self.cosines = (
@@ -123,7 +131,7 @@ class Features:
         raw[:, 0] = 1.0
         if self.plain.stop > self.plain.start:
             plain = (columns - self.plain_shifts) * self.plain_gains
-            raw[:, self.plain] = np.minimum(np.maximum(plain, -PLAIN_LIMIT), PLAIN_LIMIT)
+            raw[:, self.plain] = np.minimum(np.maximum(plain, -self.plain_limit), self.plain_limit)
         bounded = np.minimum(np.maximum(columns, self.tamed_limits[0]), self.tamed_limits[1])
         projected = (np.arcsinh(bounded) - self.tamed_shifts).dot(self.projection)
         terms = self.linear.stop - self.linear.start
@@ -155,7 +163,9 @@ def fit_features(
     # Indicators and phases are bounded, so they need no taming, and the scaler's gains suit them.
     is_number = np.arange(width) < len(scaler.numbers)
     medians = np.where(is_number, medians, scaler.centres)
-    gains = np.where(is_number, 1 / (_KNEE * absolute_deviations), _BOUNDED_GAIN)
+    knees = np.interp(deviations / absolute_deviations, _TAILS, _KNEES)
+    knees = knees if len(scaler.numbers) <= _FEW_INPUTS else _KNEES[1]
+    gains = np.where(is_number, 1 / (knees * absolute_deviations), _BOUNDED_GAIN)
     with np.errstate(over="ignore"):
         tamed = np.arcsinh(np.nan_to_num((expanded - medians) * gains).clip(-1e6, 1e6))
     tamed_means, tamed_deviations = np.array([Spread.of(c)[:2] for c in tamed.T]).T
@@ -210,9 +220,20 @@ def _draw_kernels(among: Mask, rng: np.random.Generator) -> list[_Kernel]:
     # Distances grow as √d. With few inputs, samples lie closer than that and resolve more detail.
     bandwidths = _BANDWIDTHS * active**0.5 * 0.27 * min(active, 60) ** 0.25
     kernels = [_Kernel(_orthogonal_gaussian(among, count, rng) / each) for each in bandwidths]
-    if axes := _AXIS_FREQUENCIES[min(_MOST_AXIS_WAVES // active, 4) + (active <= _FEW)]:
+    if axes := _AXIS_FREQUENCIES[min(_MOST_AXIS_WAVES // active, len(_AXIS_FREQUENCIES) - 1)]:
         kernels.append(_Kernel(np.kron(axes, np.arange(len(among))[:, None] == among.nonzero()[0])))
+    if 2 < active <= _FEW_INPUTS:
+        kernels.append(_draw_pair_kernel(among, rng))
     return kernels
+
+
+def _draw_pair_kernel(among: Mask, rng: np.random.Generator) -> _Kernel:
+    """Waves on two inputs each, so that what two do together holds wherever the others go."""
+    pairs = np.array(list(combinations(np.flatnonzero(among), 2)))
+    pairs = np.resize(rng.permutation(pairs), (_PAIR_WAVES, 2))
+    frequencies = np.zeros((len(among), _PAIR_WAVES))
+    frequencies[pairs.T, np.arange(_PAIR_WAVES)] = rng.normal(0, _PAIR_FREQUENCY, (2, _PAIR_WAVES))
+    return _Kernel(frequencies, _PAIR_AMPLITUDE)
 
 
 def _draw_time_kernels(others: Mask, phases: Mask, rng: np.random.Generator) -> list[_Kernel]:

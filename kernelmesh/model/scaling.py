@@ -19,7 +19,6 @@ _TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, WEEK_S])
 # A value this many times further from the median than the 2% and 98% quantiles is a fault.
 _FAULT_REACH = 12.0
 _CHASM = 10.0
-_SHORT = 1.0
 _FEWEST_LEVELS = 5
 _FEWEST_ROWS_IN_ORDER = 20
 
@@ -155,11 +154,12 @@ def wander(columns: Floats) -> Floats:
     """For each column, from 0 to 1: how surely a sample shows only part of its range.
 
     Rows in time order from a short spell differ more between the spell's fifths than shuffled
-    rows do, and such a column will go on to values that the sample does not hold.
+    rows do, and such a column will go on to values that the sample does not hold. Very few rows
+    are taken for such a spell.
     """
     rows = len(columns)
     if rows < _FEWEST_ROWS_IN_ORDER:
-        return np.full(columns.shape[1], _SHORT)
+        return np.ones(columns.shape[1])
     means = np.array([part.mean(axis=0) for part in np.array_split(columns, 5)])
     share = means.var(axis=0) / (columns.var(axis=0) + 1e-12)
     return np.clip((share - 16 / rows) / 0.12, 0, 1) * min(1, 500 / rows) ** 0.5

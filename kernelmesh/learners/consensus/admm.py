@@ -12,6 +12,7 @@ the Alternating Direction Method of Multipliers", section 7.1, for the synchrono
 """
 
 from enum import Enum, auto
+from functools import partial
 
 import numpy as np
 from msgspec import Struct
@@ -32,12 +33,12 @@ _WORSE = 1.1
 _YOUNG_SAMPLES = 10
 _ASSUMED_PEERS = 19
 
-_BITS_PER_UPDATE = 175
-_BITS_PER_SAMPLE = 10
-_FINEST_STEP = 1.0
-_OUTPUT_POWER = 0.6
+_BITS_PER_UPDATE = 140
+_BITS_PER_SAMPLE = 8
+# Many classes get fewer bits each, since most are far from any one boundary.
+_OUTPUT_POWER = 0.8
 # A node has settled when its mean squared change is below this, in variances of its noise.
-_SETTLED, _SETTLED_AFTER_ISOLATION = 0.35, 0.03
+_SETTLED = 0.15
 
 
 class Occasion(Enum):
@@ -99,22 +100,18 @@ class Admm:
 
         # Rounding adds about as much error as the site vector's own statistical noise.
         detail, outputs = self._settings.detail, site.shape[1]
-        noise = report.loss if occasion is Occasion.STREAMING else min(report.loss, 2 * loss)
         information = max(report.weight, float(statistics.gram.trace()) / len(site))
-        variance = _FINEST_STEP**2 * noise / (information + _YOUNG_SAMPLES) / detail
+        variance = report.loss / (information + _YOUNG_SAMPLES) / detail
         fresh = max(statistics.samples - state.samples, 0)
         bits = _BITS_PER_UPDATE * detail**0.5 + _BITS_PER_SAMPLE * detail * fresh
-        settled = _SETTLED
-        if occasion is not Occasion.STREAMING and state.was_isolated:
-            bits, settled = bits * (self._settings.isolation_bits or 1), _SETTLED_AFTER_ISOLATION
         bits = bits * outputs**_OUTPUT_POWER if is_counted or not old.weight else np.inf
-        change = quantize(held, site, variance**0.5, self._blocks.layout, bits)
-        has_settled = change.squared_length <= settled * freedom(shared) * outputs * variance
-        if occasion is Occasion.SETTLING and has_settled:
+        quantized = partial(quantize, held, site, variance**0.5, self._blocks.layout)
+        settled = _SETTLED * freedom(shared) * outputs * variance
+        if occasion is Occasion.SETTLING and quantized().squared_length <= settled:
             return None
         state.dual, state.slow, state.relaxation = dual, shared.slow, relaxation
         state.samples, state.heard = statistics.samples, heard
-        return change
+        return quantized(bits)
 
     def _dominates(self, state: AdmmState, shared: Shared, old: Report) -> bool:
         """Whether z holds this node's last step at full weight, and little else."""

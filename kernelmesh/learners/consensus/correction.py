@@ -5,18 +5,23 @@ while the fleet sees drift: while such fits foretell residuals better than the s
 node's past. So a steady stream sends nothing, and sites that merely differ do not pull the fleet.
 """
 
+import math
+
 import numpy as np
 from msgspec import Struct
 
 from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.averages import blend
 from kernelmesh.learners.consensus.pooling import Shared
+from kernelmesh.learners.consensus.problem import Problem
 
 _CONSTANT_RIDGE, _GAIN_RIDGE, _RIDGE = 1.0, 3.0, 6.0
 # The fleet's evidence of drift, in standard errors, from which and down to which it is published.
-_SIGNIFICANT, _INSIGNIFICANT = 3, 2
-_MOST_DRIFT = 4  # standard errors, so that a few sites cannot speak for the fleet
+_SIGNIFICANT, _INSIGNIFICANT = 3, 1
+_MOST_DRIFT = 5  # standard errors, so that a few sites cannot speak for the fleet
 _EVIDENCE_ROWS = 300
-_STEP = 0.5
+_LEAST_SIGN = 0.15  # so that a drift too slight to matter is never significant
+_STEP = 0.5  # in deviations of the fit's statistical noise
 
 
 class Moments(Struct):
@@ -36,9 +41,6 @@ class Moments(Struct):
             total *= kept
             total += weighted.dot(part)
 
-    def mean_residual(self, slow: Floats) -> Floats:
-        return (self.targets[0] - self.features[0].dot(slow)) / (self.gram[0, 0] + 1e-9)
-
     def refit(self, slow: Floats) -> None:
         ridges = np.full(len(self.gram), _RIDGE)
         ridges[0], ridges[1 : 1 + slow.shape[1]] = _CONSTANT_RIDGE, _GAIN_RIDGE
@@ -49,19 +51,28 @@ class Moments(Struct):
 class Correction(Struct):
     recent: Moments
     lasting: Moments
-    # Recent products of a row's residual and its correction: their sum, and their squares'.
-    agreement: float = 0.0
-    agreement_squares: float = 0.0
+    offset: Floats  # (outputs,) the long-run mean of the bounded errors
+    # For the two signs of drift: recent sums of them, and of their squares.
+    signs: Floats
+    sign_squares: Floats
+    watches_fit: bool
+    loss: float = 1.0  # long-run
+    rows: int = 0
     is_wanted: bool = False
 
     @classmethod
-    def start(cls, size: int, shape: tuple[int, int]) -> "Correction":
-        return cls(Moments.empty(size, shape), Moments.empty(size, shape))
+    def start(cls, problem: Problem) -> "Correction":
+        recent, lasting = (Moments.empty(problem.corrected, problem.shape) for _ in range(2))
+        offset = np.zeros(problem.loss.outputs)
+        signs, sign_squares = np.zeros((2, 2))
+        # A classifier's recent fit always differs, since its logits keep growing sharper.
+        watches_fit = not problem.schema.classes
+        return cls(recent, lasting, offset, signs, sign_squares, watches_fit)
 
     @property
     def drift(self) -> int:
         """This node's evidence of drift, in standard errors."""
-        errors = self.agreement / (self.agreement_squares**0.5 + 1e-30)
+        errors = float((self.signs / (np.sqrt(self.sign_squares) + 1e-30)).max())
         return round(min(max(errors, -_MOST_DRIFT), _MOST_DRIFT))
 
     def review(
@@ -78,18 +89,25 @@ class Correction(Struct):
         rows, scores = len(features), features.dot(slow)
         strongest = features[:, : len(self.recent.gram) - 1 - slow.shape[1]]
         regressors = np.hstack([np.ones((rows, 1)), scores, strongest])
-        self.lasting.refit(slow)
-        self.recent.refit(slow)
-        residuals = targets - scores
-        # Drift shows in a fit that suits recent rows only, or in residuals that follow each other.
-        change = regressors.dot(self.recent.fit - self.lasting.fit)
-        offset = self.lasting.mean_residual(slow)
-        products = np.vecdot(residuals, change) + np.vecdot(residuals - offset, lagged - offset)
-        # On one scale and bounded, or a young model's large residuals would decide.
-        products = np.tanh(weights * products / shared.fleet.loss)
+        errors = weights[:, None] * (targets - scores)
+        rate, self.rows = blend(rows, self.rows, math.inf), self.rows + rows
+        self.loss += rate * (float(np.vdot(errors, errors)) / rows + 1e-12 - self.loss)
+        loss = self.loss
+        # Drift shows in errors that follow each other, or in a fit that suits recent rows only.
+        # Both signs of it are bounded and on one scale, or a few large errors would decide.
+        bounded, products = np.tanh(errors / loss**0.5), np.zeros((2, rows))
+        before = np.tanh(lagged / loss**0.5)
+        products[0] = np.vecdot(bounded - self.offset, before)
+        if self.watches_fit:
+            self.lasting.refit(slow)
+            self.recent.refit(slow)
+            change = regressors.dot(self.recent.fit - self.lasting.fit)
+            products[1] = np.tanh(np.vecdot(errors, change) / loss)
+        self.offset += rate * (bounded.mean(axis=0) - self.offset)
         kept = _EVIDENCE_ROWS / (_EVIDENCE_ROWS + rows)
-        self.agreement = kept * self.agreement + float(products.sum())
-        self.agreement_squares = kept**2 * self.agreement_squares + float(products.dot(products))
+        self.signs = kept * self.signs + products.sum(axis=1)
+        self.sign_squares = kept**2 * self.sign_squares + np.vecdot(products, products)
+        self.sign_squares += rows * _LEAST_SIGN**2
         self.is_wanted = shared.fleet.drift >= (_INSIGNIFICANT if self.is_wanted else _SIGNIFICANT)
 
         ages = 0.5 ** (np.arange(rows, -1, -1) / half_life)

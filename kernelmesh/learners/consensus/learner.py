@@ -21,8 +21,9 @@ from kernelmesh.wire.update import Contribution, Increment
 
 # Steps come this many times as often while the stream drifts, and up to this many at a site unlike
 # the rest, which has the furthest to pull the slow model.
-_DRIFT_HASTE, _MOST_HASTE = 3.0, 5.0
-_LAG = 5.0
+_DRIFT_HASTE, _MOST_HASTE = 2.0, 5.0
+# The same while the node's own fit is ahead of the shared model by this share of the variance.
+_LAG, _LEAST_LAG = 0.15, 0.005
 _USUAL_LOSS = 3.0  # times the fleet's
 # A model with fewer entries has short updates, and can afford more of them at first.
 _LARGE_MODEL = 300
@@ -127,8 +128,10 @@ class Consensus(Learner):
         """What was learned about the shared model's errors held for the last regime only."""
         state, problem = self.state, self._problem
         state.predictor.mixture = state.predictor.mixture.afresh()
-        state.correction = Correction.start(problem.corrected, problem.shape)
-        state.health = Health(min(state.regimes.present.variance, 1.0))
+        state.correction = Correction.start(problem)
+        state.schedule.settled_at = 0
+        is_known = state.regimes.present.admm.samples > 0
+        state.health = Health(state.regimes.present.variance if is_known else 1.0)
 
     def _review_drift(self, rows: Rows, block: Block, limit: float, share: float) -> None:
         if self._settings.half_life:
@@ -153,7 +156,10 @@ class Consensus(Learner):
         self._own_weights = self._problem.weights(state.regimes.present.own)
         regime = state.regimes.present
         unusual = state.health.loss / self._shared.fleet.loss / _USUAL_LOSS
-        haste = min(max(unusual, 1 + _LAG * regime.own_advantage / regime.variance, 1), _MOST_HASTE)
+        haste = min(
+            max(unusual, regime.own_advantage / (_LAG * regime.variance + _LEAST_LAG), 1),
+            _MOST_HASTE,
+        )
         haste = max(haste, _DRIFT_HASTE * state.correction.is_wanted) * settings.detail**0.5
         early_growth = settings.early_growth * min(coordinates * outputs / _LARGE_MODEL, 1)
         early_growth *= 1 - share  # no other node's steps make up for the wait

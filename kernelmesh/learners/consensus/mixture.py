@@ -23,13 +23,13 @@ SHARED, SLOW, OWN, ONE, LAST_LABEL, LAST_RESIDUAL, MEAN_LABEL, MEAN_RESIDUAL = n
 _LAGS = 8
 
 _EXPERTS = {  # name: (weights on the terms, prior weight)
-    "shared": (SHARED, 0.7),
-    "slow": (SLOW, 0.08),
+    "shared": (SHARED, 0.55),
+    "slow": (SLOW, 0.05),
     "own": (SHARED - SLOW + OWN, 0.1),
     "calibrated": (SHARED, 0.1),
-    "tracking": (SHARED, 0.014),
-    "last-residual": (SLOW + LAST_RESIDUAL, 0.003),
-    "last-label": (LAST_LABEL, 0.003),
+    "tracking": (SHARED, 0.15),
+    "half-residual": ((SHARED + SLOW + LAST_RESIDUAL) / 2, 0.045),
+    "last-label": (LAST_LABEL, 0.005),
 }
 EXPERT_NAMES = tuple(_EXPERTS)
 # The experts from `tracking` on need the label of the row just before.
@@ -46,7 +46,8 @@ _FIT_ROWS = 400
 _CONSTANT_RIDGE, _CALIBRATED_RIDGE, _TRACKING_RIDGE = 0.5, 4.0, 15.0  # in units of the loss
 _SWITCH_RATE = 0.002  # per row
 _MOST_REGRET = 100.0  # so that no weight is rounded to zero
-_OUTLIER_DAMPING = 0.1
+_OUTLIER_DAMPING = 0.3
+_ROW_REGRET = 10.0
 
 
 class Line(NamedTuple):
@@ -64,6 +65,9 @@ class Mixture(Struct):
     products: Floats  # recent sums of products of the regressors, and last the residual
     count: float = 0.0
     loss: float = 1.0  # recent, of what was served
+    # Between rare large errors the recent loss is tiny, and alone it would favour the median.
+    lasting_loss: float = 1.0
+    rows: int = 0
 
     @classmethod
     def start(cls, outputs: int) -> "Mixture":
@@ -111,12 +115,18 @@ class Mixture(Struct):
         served = loss.squares(values.dot(self.weights) - targets)
         losses = loss.squares(values.transpose(2, 0, 1) - targets)
         # A row that every expert gets badly wrong says little about which is best.
-        regrets = losses.dot(1 / (self.loss + _OUTLIER_DAMPING * losses.max(axis=0)))
+        least, unit = losses.min(axis=0), max(self.loss, self.lasting_loss / 2)
+        regrets = np.minimum((losses - least) / (unit + _OUTLIER_DAMPING * least), _ROW_REGRET)
+        regrets = regrets.sum(axis=1)
         switched = -math.expm1(-_SWITCH_RATE * rows)
         weights = (1 - switched) * self.weights + switched * _PRIOR
         weights *= np.exp(np.maximum(rate * (regrets.min() - regrets), -_MOST_REGRET))
         self.weights = weights / weights.sum()
         self.loss += blend(rows, self.count + 2, 50) * (served.sum() / rows + 1e-9 - self.loss)
+        self.rows += rows
+        self.lasting_loss += blend(rows, self.rows - rows, math.inf) * (
+            self.loss - self.lasting_loss
+        )
         self._refit(terms, targets, follows)
 
     def line(self) -> Line:
@@ -136,7 +146,7 @@ class Mixture(Struct):
         self.count = kept * self.count + rows
         self.products = kept * self.products + regressors.T.dot(regressors) / min(outputs, 2)
         # Means may dwarf the loss, and a ridge that is lost in rounding leaves no solution.
-        unit = self.loss + 1e-14 * self.products.trace()
+        unit = max(self.loss, self.lasting_loss / 2) + 1e-14 * self.products.trace()
         for expert, size, ridge in (
             (_CALIBRATED, 2, _CALIBRATED_RIDGE),
             (_TRACKING, len(_REGRESSORS), _TRACKING_RIDGE),

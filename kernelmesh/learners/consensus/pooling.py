@@ -28,6 +28,7 @@ from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
 
 _RIDGE = 0.7
 _EARLY_SAMPLES = 1000  # after which the early ridge has halved
+_FIRST_SAMPLES = 100
 _STALE_HALF_LIVES = 8  # after which an origin's correction counts as none
 # A centre publishes when the total has moved this far, in variances of its own statistical noise.
 _TOTAL_CHANGE = 0.15
@@ -36,8 +37,10 @@ _TOTAL_CORRECTION_STEP = 0.1  # in deviations of a label's noise
 # A larger fleet has less noise, so it waits for more of it, or each node would get more messages.
 _PROMPT_FLEET = 20
 # Nodes need the evidence of drift only within these bounds, and a figure that holds still is cheap.
-_LEAST_DRIFT, _MOST_DRIFT = 1, 3
-_DRIFT_ALLOWANCE = 0.4  # or in a large fleet the slightest bias would be significant
+_LEAST_DRIFT, _MOST_DRIFT = 0, 3
+# An origin reports the larger of two signs of drift, whose mean is 0.56 by chance. The rest is so
+# that in a large fleet the slightest bias is not significant.
+_DRIFT_ALLOWANCE = 0.9
 _WIDEST_REACH = 3.0  # times the median
 _BLOCK = 32
 
@@ -61,7 +64,14 @@ class ConsensusPooling(Pooling[Shared]):
         self._settings = self._problem.settings
         self._blocks = Blocks(self._problem)
         self.layout = self.total_layout = self._blocks.layout
-        constants = CURVATURE, LEAST_SILENCE, _RIDGE, _EARLY_SAMPLES, _STALE_HALF_LIVES
+        constants = (
+            CURVATURE,
+            LEAST_SILENCE,
+            _RIDGE,
+            _FIRST_SAMPLES,
+            _EARLY_SAMPLES,
+            _STALE_HALF_LIVES,
+        )
         self.rules = repr((self._settings, self.layout.blocks, *constants))
 
     def pool(self, contributions: tuple[Contribution, ...]) -> Shared:
@@ -77,7 +87,9 @@ class ConsensusPooling(Pooling[Shared]):
             total += np.dot(weights[start : start + _BLOCK], vectors)
             ranges = np.maximum(ranges, vectors[:, self._blocks.ranges].max(axis=0))
         mean = UNIT * total[self._blocks.site].reshape(self._problem.shape) / (sum(weights) or 1)
-        slow = mean * (fleet.curvature / (fleet.curvature + _ridge(self._problem, fleet)))[:, None]
+        slow = (
+            mean * (fleet.curvature / (fleet.curvature + ridge_for(self._problem, fleet)))[:, None]
+        )
         if vote.served != vote.regime:
             fleet = fleet._replace(weight_level=0)
         return _shared(
@@ -148,11 +160,14 @@ def nothing_shared(problem: Problem) -> Shared:
     return _shared(problem, _summary(Vote([], 0), 0), np.zeros(problem.shape), correction, ranges)
 
 
-def _ridge(problem: Problem, fleet: Report) -> Floats:
+def ridge_for(problem: Problem, fleet: Report) -> Floats:
     """Noisier labels need more shrinking, as does a young model, whose site vectors are coarse."""
     youth = 1 / (1 + fleet.weight / _EARLY_SAMPLES)
-    loss = min(max(fleet.loss, 3e-4), 2.0)
+    # On few samples a loss is erratic, and every change in the ridge rescales the weak coordinates.
+    loss = min(max(fleet.loss, _FIRST_SAMPLES**2 / (_FIRST_SAMPLES + fleet.weight) ** 2, 3e-4), 1.0)
     noise = min(loss**0.5, 10 * loss)
+    # A class needs a larger logit to stand out from many.
+    noise /= max(len(problem.schema.classes) / 2, 1)
     return problem.prior * (_RIDGE * noise * (1 + problem.settings.early_ridge * youth))
 
 
@@ -164,7 +179,7 @@ def _shared(
         constant, gains, strongest = np.split(correction, [1, 1 + slow.shape[1]])
         weights = slow_weights + slow_weights.dot(gains) + problem.weights(strongest)
         weights[:1] += constant  # the first raw feature is 1
-    ridge, trend = _ridge(problem, fleet), problem.trend(slow)
+    ridge, trend = ridge_for(problem, fleet), problem.trend(slow)
     return Shared(fleet, slow, correction, ranges, ridge, weights, slow_weights, trend)
 
 

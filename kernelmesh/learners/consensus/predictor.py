@@ -20,12 +20,14 @@ _OWN_WINDOW, _SHARED_WINDOW = 60, 400  # rows
 # A row is near the last labelled one within this many of the stream's usual squared steps. Other
 # rows may be from anywhere, so they get the shared model, unless it has this many times the loss of
 # the node's own answers.
-_NEAR, _FAR_WORSE = 8.0, 2.0
+_NEAR, _FAR_WORSE = 4.0, 2.0
 _FIRST_STEP = 100.0  # squared: every row is near, until the stream's own steps are known
-# With this much doubt, in the target's variances, a row is answered half by the trend.
-_TREND_VARIANCE = 2.0
+# This far beyond the labelled range, a row is answered half by the trend.
+_TREND_NOVELTY = 0.02
 _DISAGREEMENT = 30  # percent of the references, from which every answer warns
-_UNLABELLED_REACH = 1.1
+_STALE_ROWS = (
+    150  # without a label anywhere in the fleet, after which a squared reach has grown by half
+)
 _FLEET_ROWS = 8  # the fleet's reach counts for as much as this many of the node's rows
 _FEWEST_FOR_FLOOR = 200  # until then, the model file's sample says whether labels pile up at zero
 
@@ -53,9 +55,7 @@ class PredictorState(Struct):
     block: list[Block]
     last_labelled: Floats  # tamed columns
     last_unlabelled: Floats
-    usual_step: float = (
-        _FIRST_STEP  # squared, between the tamed columns of one labelled row and the next
-    )
+    usual_step: float = _FIRST_STEP  # squared, from one labelled row to the next
     unheard: int = 0  # rows without a label since the fleet last had one
     fleet_samples: int = 0
     unlabelled: int = 1  # rows since the last label, or more if that came late
@@ -105,7 +105,7 @@ class Predictor:
 
     def _refresh(self) -> None:
         fleet, (shared, timeless, following) = self._fleet, self.state.intervals
-        fleet_reach = _UNLABELLED_REACH * fleet.reach
+        fleet_reach = fleet.reach
         is_apart = shared.loss > _FAR_WORSE * timeless.loss
         reaches = [timeless.reach if is_apart else fleet_reach, timeless.reach, following.reach]
         confidence = shared.rows / (shared.rows + _FLEET_ROWS)
@@ -199,19 +199,19 @@ class Predictor:
     def _score(self, check: Check) -> tuple[Singles, Floats, Floats, Floats]:
         """Raw features, the shared scores, the three models' means, and the squared widening."""
         raw = self._features.of_columns(check.columns)
-        scores = raw.dot(self._weights.reshape(raw.shape[1], -1)).reshape(
-            len(raw), self._loss.outputs, 3
-        )
-        variances, doubted = self._problem.settings.widening * check.distances, scores
-        if self._problem.has_trend and np.count_nonzero(variances):
-            shares = (variances**2 / (variances**2 + _TREND_VARIANCE**2))[:, None, None]
+        scores = _rounded(raw.dot(self._weights.reshape(raw.shape[1], -1)))
+        scores = scores.reshape(len(raw), self._loss.outputs, 3)
+        variances = self._problem.settings.widening * (check.rarities + check.novelties)
+        doubted = scores
+        if self._problem.has_trend and np.count_nonzero(check.novelties):
+            shares = (check.novelties / (check.novelties + _TREND_NOVELTY))[:, None, None]
             doubted = scores + shares * (raw.dot(self._trend_weights) - scores[..., 1])[..., None]
         if check.unknown is not None:
             variances += self._features.variances(
                 check.columns, check.unknown, self._weights[..., 0]
             )
-        widening = NORMAL_REACH**2 * variances
-        return raw, scores[..., 0], self._loss.doubtful_means(doubted, widening), widening
+        widening = _rounded(NORMAL_REACH**2 * variances)
+        return raw, scores[..., 0].copy(), self._loss.doubtful_means(doubted, widening), widening
 
     def _answer(self, check: Check, ages: Integers, unheard: Integers) -> Estimate:
         """Before each row, `ages` rows had no label, and `unheard` rows had none in the fleet."""
@@ -221,7 +221,8 @@ class Predictor:
         _, shared, means, widening = self._score(check)
         if self._is_corrected:
             # The stream drifts, and the correction that followed it is growing old.
-            widening += self._reaches[0] * unheard / (unheard + self._problem.settings.half_life)
+            staleness = unheard / (unheard + _STALE_ROWS)
+            widening += self._reaches[0] * staleness
         mixed = self.state.mixture.terms(means).dot(self._sums)
         return self._estimate(check, mixed, shared, kinds, widening)
 
@@ -246,3 +247,8 @@ class Predictor:
 def _squared_steps(before: Floats, after: Floats) -> Floats:
     steps = after - before
     return np.vecdot(steps, steps)
+
+
+def _rounded(values: Floats) -> Floats:
+    """A product's last bits depend on how many rows came together, and learning must not."""
+    return values.astype(np.float32).astype(float)

@@ -1,11 +1,13 @@
 """Decides what a node tells the fleet: its figures, site vector, correction and ranges."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kernelmesh.learners.consensus import quantizer
 from kernelmesh.learners.consensus.admm import Admm, Occasion
 from kernelmesh.learners.consensus.intervals import NORMAL_REACH
-from kernelmesh.learners.consensus.pooling import Shared
+from kernelmesh.learners.consensus.pooling import Shared, ridge_for
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.quantizer import NO_CHANGE, Change
 from kernelmesh.learners.consensus.regimes import Regime
@@ -31,7 +33,7 @@ _FIRST_RANGES = 32  # samples
 
 class Publisher:
     def __init__(self, problem: Problem, state: State) -> None:
-        self._settings, self._state = problem.settings, state
+        self._problem, self._settings, self._state = problem, problem.settings, state
         self._blocks = Blocks(problem)
         self._admm = Admm(problem.settings, self._blocks)
 
@@ -57,7 +59,7 @@ class Publisher:
         step = self._step(regime, shared, published, report, paused) if regime else None
         if step:
             report, site = step
-            ranges = self._ranges(shared, published, paused)
+            ranges = self._ranges(shared, published)
         if has_news and report.correcting:
             correction = self._correction(published)
         seems_dead_soon = has_news and silence(old, shared.fleet.samples) > 0.5
@@ -81,9 +83,13 @@ class Publisher:
             return None
         statistics = self._with_earlier_life(regime)
         loss, reach = state.health.loss, state.predictor.intervals[0].reach
+        fitted_loss = statistics.mean_loss(shared.slow)
+        if occasion is not Occasion.STREAMING:
+            # Without new samples, only the old ones can show how far the loss has fallen.
+            loss = min(loss, max(2 * fitted_loss, regime.variance))
         if regime.admm.was_isolated and shared.fleet.weight > 1.5 * statistics.weight:
             # The errors seen in isolation were those of this node's own model.
-            loss = max(loss, min(statistics.mean_loss(shared.slow), 1.0))
+            loss = max(loss, min(fitted_loss, 1.0))
             reach = max(reach, NORMAL_REACH * loss**0.5)
         report = report._replace(
             weight_level=weight_level(statistics.weight),
@@ -93,6 +99,10 @@ class Publisher:
             miscalibrated=int(state.health.is_miscalibrated),
             floor=state.health.floor or report.floor,
         )
+        if shared.fleet.samples and not shared.fleet.weight:
+            # The first site vector in a regime will be the whole of its model.
+            shared = replace(shared, ridge=ridge_for(self._problem, report))
+            regime.admm.dual = shared.ridge[:, None] * shared.slow
         change = self._admm.step(regime.admm, statistics, shared, published, report, occasion)
         return None if change is None else (report, change)
 
@@ -102,11 +112,11 @@ class Publisher:
         step = correction.step(self._state.health.loss / self._settings.detail)
         return quantizer.quantize(held, correction.recent.fit, step, self._blocks.layout)
 
-    def _ranges(self, shared: Shared, published: Contribution, paused: bool) -> Change:
+    def _ranges(self, shared: Shared, published: Contribution) -> Change:
         """Only what goes beyond the fleet's, and rarely unless it goes far beyond."""
         schedule = self._state.schedule
         held, own = self._blocks.read_ranges(published), self._state.ranges.levels()
-        is_due = paused or schedule.reviewed >= 2 * schedule.ranges_at
+        is_due = schedule.reviewed >= 2 * schedule.ranges_at
         if schedule.reviewed < _FIRST_RANGES or not (is_due or (own > shared.ranges + 1).any()):
             return NO_CHANGE
         schedule.ranges_at = schedule.reviewed

@@ -19,7 +19,7 @@ from kernelmesh.model.scaling import Mask
 LEVELS_PER_INPUT = 5
 # Levels per unit, for the low and high end of the range and of the bulk.
 _LEVELS = np.array([[3], [3], [8], [8]])
-_BULK_DEVIATIONS = 2.0
+_BULK_DEVIATIONS = 1.8
 _FEWEST_FOR_BULK, _MOST_INPUTS_FOR_BULK = 100, 32
 _ZERO = 4  # the level of a bound at the median. Level 0 is no bound.
 _HIGHEST_LEVEL = 200
@@ -27,7 +27,7 @@ _HIGHEST_LEVEL = 200
 _UNFAMILIAR, _IMPLAUSIBLE = 0.25, 3.0
 # An input is stuck after this many times its longest run, and at least this many rows.
 _STUCK_RUNS, _FEWEST_STUCK_ROWS = 4, 16
-_IMPLAUSIBLE_DISTANCE = 1.0
+_RAREST = 0.7
 _KINDS = ("missing", "stuck", "out_of_range")
 
 
@@ -68,7 +68,9 @@ class Check(NamedTuple):
     columns: Floats  # with 0 in place of a missing or implausible value
     tamed: Floats  # the same, and 0 for a column that has no weight
     unknown: Mask | None  # (rows, columns) missing, implausible or stuck
-    distances: Floats  # (rows,) mean squared, beyond the bulk
+    # (rows,) mean squared distances: beyond the bulk but at most a little, and beyond the range.
+    rarities: Floats
+    novelties: Floats
     doubts: NDArray[np.object_] | None
 
 
@@ -77,6 +79,8 @@ class Ranges:
         scaler = problem.features.scaler
         self.state, self._count, self._is_used = state, len(scaler.numbers), scaler.gains > 0
         self._names = [problem.schema.inputs[index].name for index in scaler.inputs]
+        self._gains = problem.features.standard_gains * self._is_used
+        self._number_gains = problem.features.standard_gains[: self._count]
         self._fleet: bytes | None = None
 
     def follow(self, fleet: Integers) -> None:
@@ -88,13 +92,14 @@ class Ranges:
         is_known = (levels > 0) & self._is_used[: self._count]
         bounds = np.where(is_known[:4], (levels[:4] - _ZERO) / _LEVELS, np.inf)
         signs, ends = np.array([[-1], [1]]), bounds[:2]
-        self._bulk = signs * np.minimum(bounds[2:], ends)
-        self._familiar = signs * (ends + _UNFAMILIAR)
-        self.plausible = signs * np.sinh(ends + _IMPLAUSIBLE)  # in the columns' units
+        self._bulk, self._range = signs * np.minimum(bounds[2:], ends), signs * ends
+        self.plausible = (
+            signs * np.sinh(ends + _IMPLAUSIBLE) / self._number_gains
+        )  # in the columns' units
         self._longest = np.where(is_known[4], 4.0 ** (levels[4] - 1), np.inf)
 
     def note_labelled(self, columns: Floats) -> None:
-        state, numbers = self.state, columns[:, : self._count]
+        state, numbers = self.state, columns[:, : self._count] * self._number_gains
         is_given = ~np.isnan(numbers)
         tamed = np.arcsinh(np.where(is_given, numbers, 0.0))
         state.sums += np.array([is_given, tamed, tamed * tamed]).sum(axis=1)
@@ -104,10 +109,11 @@ class Ranges:
 
     def check(self, columns: Floats, is_next: bool) -> Check:
         """Rows that are next in the node's stream also move on its count of repeated values."""
-        tamed, is_missing = np.arcsinh(columns) * self._is_used, np.isnan(columns)
+        tamed, is_missing = np.arcsinh(columns * self._gains), np.isnan(columns)
         numbers, stuck = tamed[:, : self._count], self._stuck(columns[:, : self._count], is_next)
-        beyond = np.fmax(np.fmax(self._bulk[0] - numbers, numbers - self._bulk[1]), 0.0)
-        is_unfamiliar = (numbers < self._familiar[0]) | (numbers > self._familiar[1])
+        rare = np.minimum(_beyond(numbers, self._bulk), _RAREST)
+        beyond = _beyond(numbers, self._range)
+        is_unfamiliar = beyond > _UNFAMILIAR
         unknown = doubts = None
         if stuck is not None or np.count_nonzero(is_missing) or np.count_nonzero(is_unfamiliar):
             flags = np.zeros((len(_KINDS) + 1, *columns.shape), bool)
@@ -115,15 +121,16 @@ class Ranges:
             is_stuck, is_outside, is_implausible = flags[1:, :, : self._count]
             is_stuck[:], is_outside[:] = False if stuck is None else stuck, is_unfamiliar
             is_implausible[:] = (given < self.plausible[0]) | (given > self.plausible[1])
-            beyond[is_implausible] = _IMPLAUSIBLE_DISTANCE
+            beyond[is_implausible] = 0.0
             columns, tamed = (
                 np.where(is_missing | flags[3], 0.0, each) for each in (columns, tamed)
             )
             unknown, doubts = flags[0] | flags[1] | flags[3], self._doubts(flags[:-1])
             unknown = unknown if unknown.any() else None
-        return Check(
-            columns, tamed, unknown, np.vecdot(beyond, beyond) / max(self._count, 1), doubts
+        rarities, novelties = (
+            np.vecdot(each, each) / max(self._count, 1) for each in (rare, beyond)
         )
+        return Check(columns, tamed, unknown, rarities, novelties, doubts)
 
     def _stuck(self, numbers: Floats, is_next: bool) -> Mask | None:
         state, rows = self.state, len(numbers)
@@ -167,3 +174,8 @@ class Ranges:
                 known[key] = tuple(dict.fromkeys(found))
             doubts[row] = known[key]
         return doubts
+
+
+def _beyond(values: Floats, bounds: Floats) -> Floats:
+    """0 for a value that is missing."""
+    return np.fmax(np.fmax(bounds[0] - values, values - bounds[1]), 0.0)

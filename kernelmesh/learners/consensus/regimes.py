@@ -201,7 +201,9 @@ class Regimes:
         return min(doubted, _MOST_HELD_ROWS)
 
     def _decide(self, likeliest: Regime, shared: Shared) -> None:
-        present, held, number = self.present, self.state.held, shared.fleet.regime
+        present, number, start = self.present, shared.fleet.regime, self._change_point(shared)
+        self._admit(self.state.held.cut(slice(start)), shared)
+        held = self.state.held.cut(slice(start, None))
         # A regime that the node knows is a better explanation than an unknown one.
         known = max(self.state.kept[1:], key=lambda regime: regime.evidence, default=None)
         if known and known.evidence > likeliest.evidence / 2:
@@ -217,6 +219,14 @@ class Regimes:
             regime.evidence = 0.0
         self.state.held = held.cut(slice(0))
         self._admit(held, shared)
+
+    def _change_point(self, shared: Shared) -> int:
+        """The first held row that is more like the rest of them than like the rows before."""
+        held = self.state.held
+        noises = self._loss.noise(self._scores(self.present, held, shared), held.targets)
+        between = (noises.mean() * self._variance(self.present, shared)) ** 0.5
+        excess = np.minimum(noises, 2 * between) - between
+        return int((excess.cumsum() - excess).argmin())
 
     def _can_learn(self, rows: Rows, shared: Shared) -> bool:
         """Whether one fit suits these rows and the earlier ones, as when their inputs are new."""

@@ -15,7 +15,7 @@ UNIT = 2.0**-24  # of the entries of a site vector and a correction
 # The curvature that a sample of weight 1 is taken to add in every whitened coordinate.
 CURVATURE = 0.6
 CLOCK_TICK = 128  # fleet samples
-_WEIGHT_LEVELS, _LOSS_LEVELS, _REACH_LEVELS = 16, 3, 12  # per doubling
+_WEIGHT_LEVELS, _LOSS_LEVELS, _REACH_LEVELS = 16, 3, 8  # per doubling
 
 
 class Report(NamedTuple):

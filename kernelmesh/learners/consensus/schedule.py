@@ -17,7 +17,7 @@ _BLOCK_SHARE, _USUAL_BLOCK = 1 / 8, 16
 _STEADY_BLOCK_SHARE, _LONGEST_BLOCK = 1 / 32, 128
 _CORRECTING_BLOCK = 8
 # A step is due when the node's samples have grown by this share.
-_GROWTH, _GROWTH_ON_PAUSING = 0.25, 0.1
+_GROWTH, _GROWTH_ON_PAUSING = 0.25, 0.15
 _EARLY_SAMPLES = 200  # after which the early growth has halved
 _LEAST_MEAN_WAIT = 4.6
 _MOST_SETTLING_STEPS = 30
@@ -51,28 +51,30 @@ class Schedule(Struct):
         if is_watchful:
             limit = max(_CORRECTING_BLOCK, _USUAL_BLOCK * share)
         rows = max(LEAST_GROUP, int(min(_BLOCK_SHARE * samples, limit)))
-        self.reviewed, self.has_news = self.samples, True
+        self.reviewed, self.has_news, self.settling_steps = self.samples, True, 0
         wait = self.refit_at - self.samples
         self.review_at = self.samples + (wait if wait < rows + LEAST_GROUP else rows)
 
     def follow(self, fleet: Report) -> None:
         """A fleet that loses an origin, or gains much at once, has to settle anew."""
-        if not 0.95 * self.fleet_weight <= fleet.weight <= _SUDDEN_GROWTH * self.fleet_weight:
-            self.settling_steps = _MOST_SETTLING_STEPS
+        if not 0.9 * self.fleet_weight <= fleet.weight <= _SUDDEN_GROWTH * self.fleet_weight:
+            self.settled_at = 0
         self.fleet_weight = fleet.weight
 
     def occasion(self, samples: int, stepped: int, paused: bool) -> Occasion | None:
         """`samples` are behind the site vector that is wanted, and `stepped` the published one."""
-        has_group = samples - stepped >= LEAST_GROUP
-        if self.is_step_due and has_group:
+        fresh = samples - stepped
+        if self.is_step_due and fresh >= LEAST_GROUP:
             self.is_step_due = False
-            return Occasion.PAUSED if paused else Occasion.STREAMING
+            # A pause may have brought the step forward.
+            if not (self.settled_at == stepped and fresh < _GROWTH_ON_PAUSING * samples):
+                return Occasion.PAUSED if paused else Occasion.STREAMING
         if not paused:
             return None
-        if self.samples > self.settled_at:
-            self.settled_at, self.settling_steps = self.samples, _MOST_SETTLING_STEPS
-        if has_group and samples - stepped >= _GROWTH_ON_PAUSING * samples:
-            return Occasion.PAUSED
+        if samples >= (1 + _GROWTH_ON_PAUSING) * self.settled_at:
+            self.settled_at, self.settling_steps = samples, _MOST_SETTLING_STEPS
+            if fresh >= max(_GROWTH_ON_PAUSING * samples, LEAST_GROUP):
+                return Occasion.PAUSED
         if not self.settling_steps or not stepped:
             return None
         self.settling_steps -= 1

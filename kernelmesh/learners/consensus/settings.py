@@ -26,13 +26,12 @@ class ConsensusSettings(Settings, frozen=True, kw_only=True):
     early_growth: Annotated[float, _amount("a young node's extra wait between steps")] = 0.5
     relaxation: Annotated[float, _amount("added to ADMM's gain while nodes take turns")] = 2.5
     dominant_share: Annotated[float, _amount("the share from which a node resets its dual")] = 0.67
-    isolation_bits: Annotated[float, _amount("extra bits for settling after isolation")] = 3.0
     huber: Annotated[float, _amount("Huber's limit, in mean absolute residuals")] = 20.0
     half_life: Annotated[float, _amount("of the correction, in the fleet's samples")] = 300.0
     change_evidence: Annotated[float, _amount("the nats at which labels have changed")] = 30.0
     miscalibrated_loss: Annotated[float, _amount("where an offset origin's weight falls")] = 1.5
-    mixture_rate: Annotated[float, _amount("Hedge's rate, for what a node serves")] = 1.5
-    widening: Annotated[float, _amount("how fast intervals widen far from the labels")] = 7.0
+    mixture_rate: Annotated[float, _amount("Hedge's rate, for what a node serves")] = 0.5
+    widening: Annotated[float, _amount("how fast intervals widen far from the labels")] = 22.0
 
     def __post_init__(self) -> None:
         if self.lowest is not None and self.highest is not None and self.lowest >= self.highest:

@@ -35,7 +35,7 @@ class State(Struct, tag="consensus 2"):
             PredictorState.start(problem),
             RangesState.start(len(problem.features.scaler.numbers)),
             RegimesState.start(problem.shape),
-            Correction.start(problem.corrected, problem.shape),
+            Correction.start(problem),
             Health(),
             Schedule(),
         )

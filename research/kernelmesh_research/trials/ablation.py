@@ -13,7 +13,6 @@ SHOWN_BY = {
     "early_growth": ("a steady stream",),
     "relaxation": ("a steady stream",),
     "dominant_share": ("the centre is away",),
-    "isolation_bits": ("the centre is away",),
     "huber": ("one wild label",),
     "half_life": ("a drifting level",),
     "change_evidence": ("one of two references: flip",),
