@@ -15,6 +15,7 @@ from kernelmesh.replication.link.outbox import Outbox
 from kernelmesh.replication.routes import Routes
 from kernelmesh.service.storage.store import Store
 from tests.faults.audit import BrokenPromiseError
+from tests.faults.mishaps import Mishaps
 from tests.faults.trial import run_seed
 
 
@@ -92,6 +93,8 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
     monkeypatch.setattr(owner, name, replacement)
     if owner is Budget:
         monkeypatch.setattr("tests.faults.trial.BUDGET_CHANCE", 1.0)
+    if replacement is without_a_window:  # which takes a lost write, and a retry only later
+        monkeypatch.setattr(Mishaps, "menu", lambda self: 4 * [self.retry, self._cut_write_short])
     with pytest.raises(BrokenPromiseError, match=symptom) as caught:
         for seed in range(300):
             run_seed(seed, datagrams=bug in PLANTED_IN_DATAGRAMS)
