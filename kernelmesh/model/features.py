@@ -28,6 +28,7 @@ _LARGEST_COLUMN = 1e9
 # this many mean absolute deviations. A column with light tails, whose deviation is at most about a
 # normal one's 1.25 of those, needs less taming, and keeps its shape further out.
 _KNEES, _TAILS = (5.0, 1.8), (1.32, 1.45)
+_FEWEST_FOR_TAILS = 100  # rows
 _TAMED_LIMIT = 8.0
 _STANDARD_DEVIATION = 0.7
 # If columns wandered through the sample, they are taken to have up to this much more spread.
@@ -164,7 +165,11 @@ def fit_features(
     is_number = np.arange(width) < len(scaler.numbers)
     medians = np.where(is_number, medians, scaler.centres)
     knees = np.interp(deviations / absolute_deviations, _TAILS, _KNEES)
-    knees = knees if len(scaler.numbers) <= _FEW_INPUTS else _KNEES[1]
+    knees = (
+        knees
+        if len(scaler.numbers) <= _FEW_INPUTS and len(inputs) >= _FEWEST_FOR_TAILS
+        else _KNEES[1]
+    )
     gains = np.where(is_number, 1 / (knees * absolute_deviations), _BOUNDED_GAIN)
     with np.errstate(over="ignore"):
         tamed = np.arcsinh(np.nan_to_num((expanded - medians) * gains).clip(-1e6, 1e6))

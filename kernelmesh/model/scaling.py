@@ -20,7 +20,7 @@ _TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, WEEK_S])
 _FAULT_REACH = 12.0
 _CHASM = 10.0
 _FEWEST_LEVELS = 5
-_FEWEST_ROWS_IN_ORDER = 20
+_FEWEST_ROWS_IN_ORDER, _FEWEST_ROWS_FOR_STEPS = 20, 6
 
 
 class Spread(NamedTuple):
@@ -154,12 +154,17 @@ def wander(columns: Floats) -> Floats:
     """For each column, from 0 to 1: how surely a sample shows only part of its range.
 
     Rows in time order from a short spell differ more between the spell's fifths than shuffled
-    rows do, and such a column will go on to values that the sample does not hold. Very few rows
-    are taken for such a spell.
+    rows do, and such a column will go on to values that the sample does not hold. Among very few
+    rows, it shows in each being like the one before.
     """
     rows = len(columns)
     if rows < _FEWEST_ROWS_IN_ORDER:
-        return np.ones(columns.shape[1])
+        if rows < _FEWEST_ROWS_FOR_STEPS:
+            return np.zeros(columns.shape[1])
+        likeness = 1 - np.square(np.diff(columns, axis=0)).mean(axis=0) / (
+            2 * columns.var(axis=0) + 1e-12
+        )
+        return np.clip((likeness - 0.2) / 0.3, 0, 1) * (np.ptp(columns, axis=0) > 0)
     means = np.array([part.mean(axis=0) for part in np.array_split(columns, 5)])
     share = means.var(axis=0) / (columns.var(axis=0) + 1e-12)
     return np.clip((share - 16 / rows) / 0.12, 0, 1) * min(1, 500 / rows) ** 0.5

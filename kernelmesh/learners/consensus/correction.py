@@ -15,13 +15,13 @@ from kernelmesh.learners.consensus.averages import blend
 from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.learners.consensus.problem import Problem
 
-_CONSTANT_RIDGE, _GAIN_RIDGE, _RIDGE = 1.0, 3.0, 6.0
+_CONSTANT_RIDGE, _GAIN_RIDGE, _RIDGE = 0.3, 1.0, 14.0
 # The fleet's evidence of drift, in standard errors, from which and down to which it is published.
 _SIGNIFICANT, _INSIGNIFICANT = 3, 1
 _MOST_DRIFT = 5  # standard errors, so that a few sites cannot speak for the fleet
 _EVIDENCE_ROWS = 300
 _LEAST_SIGN = 0.15  # so that a drift too slight to matter is never significant
-_STEP = 0.5  # in deviations of the fit's statistical noise
+_STEP = 0.6  # in deviations of the fit's statistical noise
 
 
 class Moments(Struct):
@@ -101,7 +101,8 @@ class Correction(Struct):
         if self.watches_fit:
             self.lasting.refit(slow)
             self.recent.refit(slow)
-            change = regressors.dot(self.recent.fit - self.lasting.fit)
+            # The fleet's correction is evidence too, for as long as it helps.
+            change = regressors.dot(self.recent.fit - self.lasting.fit + shared.correction)
             products[1] = np.tanh(np.vecdot(errors, change) / loss)
         self.offset += rate * (bounded.mean(axis=0) - self.offset)
         kept = _EVIDENCE_ROWS / (_EVIDENCE_ROWS + rows)

@@ -75,7 +75,7 @@ class Consensus(Learner):
         counted = regimes.find(fleet.regime)
         remembered = counted.statistics.samples if counted else 0
         kept = sum(regime.statistics.samples for regime in regimes.kept)
-        weights = zip(EXPERT_NAMES, self.state.predictor.mixture.weights.tolist(), strict=True)
+        weights = zip(EXPERT_NAMES, self.state.predictor.mixture.weights[1].tolist(), strict=True)
         return [
             *(Gauge("expert_weight", name, weight) for name, weight in weights),
             Gauge("remembered_samples", "", remembered),

@@ -34,7 +34,9 @@ _EXPERTS = {  # name: (weights on the terms, prior weight)
 EXPERT_NAMES = tuple(_EXPERTS)
 # The experts from `tracking` on need the label of the row just before.
 _CALIBRATED, _TRACKING = map(EXPERT_NAMES.index, ("calibrated", "tracking"))
-_PRIOR = np.array([prior for _, prior in _EXPERTS.values()])
+_PRIORS = np.array([[prior for _, prior in _EXPERTS.values()]] * 2)
+_PRIORS[0, _TRACKING:] = 0.0
+_PRIORS /= _PRIORS.sum(axis=1, keepdims=True)
 # Ridge regression on the shared model's residual: `calibrated` takes the first two, `tracking` all.
 _REGRESSORS = np.array(
     [
@@ -61,7 +63,7 @@ class Line(NamedTuple):
 class Mixture(Struct):
     history: Floats  # (lags, outputs, 2): the last labels, and the slow model's residuals on them
     experts: Floats  # (experts, terms)
-    weights: Floats  # (experts,)
+    weights: Floats  # (2, experts): among those that need no label, and among all
     products: Floats  # recent sums of products of the regressors, and last the residual
     count: float = 0.0
     loss: float = 1.0  # recent, of what was served
@@ -73,20 +75,18 @@ class Mixture(Struct):
     def start(cls, outputs: int) -> "Mixture":
         experts = np.array([expert for expert, _ in _EXPERTS.values()])
         products = np.zeros((len(_REGRESSORS) + 1,) * 2)
-        return cls(np.zeros((_LAGS, outputs, 2)), experts, _PRIOR.copy(), products)
+        return cls(np.zeros((_LAGS, outputs, 2)), experts, _PRIORS.copy(), products)
 
     def afresh(self) -> "Mixture":
         return replace(Mixture.start(self.history.shape[1]), history=self.history)
 
     def prefer(self, name: str, weight: float) -> None:
         self.weights *= 1 - weight
-        self.weights[EXPERT_NAMES.index(name)] += weight
+        self.weights[:, EXPERT_NAMES.index(name)] += weight
 
     def sums(self) -> Floats:
         """(terms, 2): the mixture for a row that follows no label, and for one that does."""
-        timeless = self.weights[:_TRACKING]
-        without = timeless.dot(self.experts[:_TRACKING]) / timeless.sum()
-        return np.column_stack([without, self.weights.dot(self.experts)])
+        return self.weights.dot(self.experts).T
 
     def terms(self, means: Floats, labels: Floats | None = None) -> Floats:
         """From (rows, outputs, 3) means. With labels, each row follows the one before it."""
@@ -112,16 +112,16 @@ class Mixture(Struct):
         values = terms.dot(self.experts.T)
         # An expert that could not have answered is given the answer of the others.
         values[~follows, :, _TRACKING:] = terms[~follows].dot(self.sums()[:, :1])
-        served = loss.squares(values.dot(self.weights) - targets)
+        served = loss.squares(values.dot(self.weights[1]) - targets)
         losses = loss.squares(values.transpose(2, 0, 1) - targets)
         # A row that every expert gets badly wrong says little about which is best.
         least, unit = losses.min(axis=0), max(self.loss, self.lasting_loss / 2)
         regrets = np.minimum((losses - least) / (unit + _OUTLIER_DAMPING * least), _ROW_REGRET)
         regrets = regrets.sum(axis=1)
         switched = -math.expm1(-_SWITCH_RATE * rows)
-        weights = (1 - switched) * self.weights + switched * _PRIOR
+        weights = (1 - switched) * self.weights + switched * _PRIORS
         weights *= np.exp(np.maximum(rate * (regrets.min() - regrets), -_MOST_REGRET))
-        self.weights = weights / weights.sum()
+        self.weights = weights / weights.sum(axis=1, keepdims=True)
         self.loss += blend(rows, self.count + 2, 50) * (served.sum() / rows + 1e-9 - self.loss)
         self.rows += rows
         self.lasting_loss += blend(rows, self.rows - rows, math.inf) * (

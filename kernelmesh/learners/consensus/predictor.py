@@ -20,7 +20,7 @@ _OWN_WINDOW, _SHARED_WINDOW = 60, 400  # rows
 # A row is near the last labelled one within this many of the stream's usual squared steps. Other
 # rows may be from anywhere, so they get the shared model, unless it has this many times the loss of
 # the node's own answers.
-_NEAR, _FAR_WORSE = 4.0, 2.0
+_NEAR, _FAR_WORSE = 4.0, 4.0
 _FIRST_STEP = 100.0  # squared: every row is near, until the stream's own steps are known
 # This far beyond the labelled range, a row is answered half by the trend.
 _TREND_NOVELTY = 0.02
@@ -39,7 +39,7 @@ class Block(NamedTuple):
     raw: Singles
     labels: Floats
     targets: Floats
-    believed: Floats  # the targets, within Huber's limit
+    believed: Floats  # the targets, with the shared model's mean in place of a wild one
     shared: Floats  # scores
     terms: Floats
     steps: Floats  # squared, from the row before
@@ -141,9 +141,9 @@ class Predictor:
         check = self.ranges.check(columns, is_next=served is None)
         raw, shared, means, widening = self._score(check)
         targets = loss.targets(labels)
-        # No more than Huber's limit beyond every model, or a wild label would steer the next rows.
-        lowest, highest = means.min(axis=2) - self._limit, means.max(axis=2) + self._limit
-        believed = np.minimum(np.maximum(targets, lowest), highest)
+        # A label that is wild by every model must not steer the next rows.
+        is_wild = np.abs(means - targets[..., None]).min(axis=2) > self._limit
+        believed = np.where(is_wild, means[..., 0], targets)
         tamed = check.tamed
         steps = _squared_steps(np.concatenate([state.last_labelled[None], tamed[:-1]]), tamed)
         is_near = steps <= _NEAR * state.usual_step

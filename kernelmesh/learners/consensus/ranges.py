@@ -24,7 +24,8 @@ _FEWEST_FOR_BULK, _MOST_INPUTS_FOR_BULK = 100, 32
 _ZERO = 4  # the level of a bound at the median. Level 0 is no bound.
 _HIGHEST_LEVEL = 200
 # Beyond the range, in units of asinh: from where a value is warned of, and is taken for missing.
-_UNFAMILIAR, _IMPLAUSIBLE = 0.25, 3.0
+_UNFAMILIAR, _IMPLAUSIBLE = 0.25, 2.3
+_USUAL_END = 1.7  # of the range, until it is known: about four deviations
 # An input is stuck after this many times its longest run, and at least this many rows.
 _STUCK_RUNS, _FEWEST_STUCK_ROWS = 4, 16
 _RAREST = 0.7
@@ -93,9 +94,9 @@ class Ranges:
         bounds = np.where(is_known[:4], (levels[:4] - _ZERO) / _LEVELS, np.inf)
         signs, ends = np.array([[-1], [1]]), bounds[:2]
         self._bulk, self._range = signs * np.minimum(bounds[2:], ends), signs * ends
-        self.plausible = (
-            signs * np.sinh(ends + _IMPLAUSIBLE) / self._number_gains
-        )  # in the columns' units
+        furthest = np.where(is_known[:2] | ~self._is_used[: self._count], ends, _USUAL_END)
+        self.plausible = signs * np.sinh(furthest + _IMPLAUSIBLE) / self._number_gains
+        self._familiar = signs * np.minimum(ends + _UNFAMILIAR, furthest + _IMPLAUSIBLE)
         self._longest = np.where(is_known[4], 4.0 ** (levels[4] - 1), np.inf)
 
     def note_labelled(self, columns: Floats) -> None:
@@ -113,7 +114,7 @@ class Ranges:
         numbers, stuck = tamed[:, : self._count], self._stuck(columns[:, : self._count], is_next)
         rare = np.minimum(_beyond(numbers, self._bulk), _RAREST)
         beyond = _beyond(numbers, self._range)
-        is_unfamiliar = beyond > _UNFAMILIAR
+        is_unfamiliar = (numbers < self._familiar[0]) | (numbers > self._familiar[1])
         unknown = doubts = None
         if stuck is not None or np.count_nonzero(is_missing) or np.count_nonzero(is_unfamiliar):
             flags = np.zeros((len(_KINDS) + 1, *columns.shape), bool)

@@ -48,6 +48,7 @@ class Regime(Struct):
     own: Floats  # the node's own fit to these samples
     admm: AdmmState
     variance: float = 1.0  # usual, as Loss.noise measures it
+    independence: float = 1.0  # what one residual is worth, given that it resembles the last
     deviation: float = 1.0  # the mean absolute residual, for Huber's limit
     deviations: int = 1  # how many went into that
     own_advantage: float = 0.0  # the shared model's recent loss, less that of the own fit
@@ -189,6 +190,7 @@ class Regimes:
                 other = self._scores(regime, rows, shared)
                 gains = surprise - loss.surprise(other, targets, self._variance(regime, shared))
                 gains += _FLEET_BIAS * (1 if regime.number == shared.fleet.regime else -1)
+            gains *= np.where(gains > 0, present.independence, 1.0)
             gains = np.minimum(np.maximum(gains, -_MOST_EVIDENCE), _MOST_EVIDENCE)
             sums = np.minimum(gains, credence * gains).cumsum()
             lowest = int(sums.argmin())
@@ -291,6 +293,11 @@ class Regimes:
         least = np.minimum(*noises) if regime.number == shared.fleet.regime else noises[0]
         rate = blend(count, seen + 2, _USUAL_ROWS)
         regime.variance += rate * (float(least.sum()) / count + 1e-9 - regime.variance)
+        residuals = np.tanh((targets - loss.means(scores)) / regime.variance**0.5)
+        if count > 1:
+            steps = np.square(np.diff(residuals, axis=0)).mean()
+            ratio = float(steps / (2 * np.square(residuals).mean() + 1e-12))
+            regime.independence += rate * (min(max(ratio, 0.05), 1.0) - regime.independence)
         advantage = float((noises[1] - noises[0]).sum()) / count
         regime.own_advantage += blend(count, seen, 100) * (advantage - regime.own_advantage)
         regime.statistics += SufficientStatistics.of(rows.features, weights, working)

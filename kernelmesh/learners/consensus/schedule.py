@@ -32,6 +32,7 @@ class Schedule(Struct):
     refit_at: int = LEAST_GROUP
     settled_at: int = 0
     ranges_at: int = 0
+    refits: int = 0
     has_news: bool = False  # a review has come since the last chance to publish
     is_step_due: bool = False
     settling_steps: int = 0
@@ -41,7 +42,8 @@ class Schedule(Struct):
         """`samples` are those of the present regime."""
         growth = (_GROWTH + early_growth / (1 + samples / _EARLY_SAMPLES)) / haste
         # Uneven waits keep nodes from stepping together, or in a fixed cycle that could ring.
-        jitter = Random(f"{name} {self.samples}").uniform(0.5, 1.5)
+        jitter = Random(f"{name} {self.refits}").uniform(0.5, 1.5)
+        self.refits += 1
         wait = max(growth * samples, _LEAST_MEAN_WAIT) * jitter
         self.refit_at, self.is_step_due = self.samples + max(LEAST_GROUP, round(wait)), True
 
