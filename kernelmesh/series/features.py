@@ -13,6 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelmesh.arrays import Floats, Integers, Reals
+from kernelmesh.model.scaling import Mask
 from kernelmesh.series.steps import DAY_S
 
 _WEEKS = 5
@@ -26,6 +27,8 @@ _LONGEST_INPUT_SPAN_STEPS = 96
 # In units of the scale. Beyond it a value is a spike, and says no more than one at the limit.
 _LIMIT = 30.0
 _LEAST_SCALE = 0.05  # as a share of the series' range
+# A series whose days differ by less than this share of its range repeats itself, as on a timer.
+_REPEATING = 0.005
 _FEWEST_CHANGES = 8  # from one day to the next, for a scale to learn with
 # These count as the recent past. Half as many let short steps be learned before a day is out.
 _LATEST_STEPS = 120
@@ -50,9 +53,9 @@ class Origins:
     """The moments that forecasts are made at. A forecast is `level + scale * output`."""
 
     features: Floats  # (rows, features), all finite
-    level: Floats  # the newest known value, or NaN if there is none
-    scale: Floats  # 0 if the series has never moved
-    is_seasoned: np.typing.NDArray[np.bool_]  # whether there is history enough to learn from
+    level: Floats  # the newest known value, or NaN; if the series repeats, the latest day's
+    scale: Floats  # 0 if the series has never moved, or repeats exactly
+    is_seasoned: Mask  # whether there is history enough to learn from
 
     def __getitem__(self, rows: slice) -> "Origins":
         return Origins(*(getattr(self, name)[rows] for name in self.__slots__))
@@ -85,7 +88,9 @@ class Horizon:
             window = target - level[:, None]
             window[:, -1] = np.nan
             ends = _quantiles(window.take(self._fortnight, axis=1, mode="clip"), 0.02, 0.98)
-            scale, is_seasoned = self._scale(window, ends[1] - ends[0])
+            scale, is_seasoned, repetition = self._scale(window, ends[1] - ends[0])
+            latest_day = window.take(self._past[0, 0], axis=1, mode="clip")
+            repetition[np.isnan(latest_day)] = 0.0
             window, ends = (
                 (window / scale[:, None]).astype(np.float32),
                 (ends / scale).astype(np.float32),
@@ -93,7 +98,9 @@ class Horizon:
             parts = [self._of_target(window, *ends[..., None, None]), self._of_inputs(inputs)]
         features = np.hstack(parts, dtype=float).clip(-_LIMIT, _LIMIT)
         features[np.isnan(features)] = 0.0
-        return Origins(features, level, scale, is_seasoned)
+        # The model takes a timer's rare jumps for outliers, so the latest day stands in for it.
+        level = level + repetition * np.nan_to_num(latest_day)
+        return Origins(features, level, (1 - repetition) * scale, is_seasoned)
 
     def labels(self, origins: Origins, outcomes: Floats) -> Floats:
         """What the shared model should have output, or NaN where there is nothing to learn."""
@@ -101,8 +108,11 @@ class Horizon:
             labels = ((outcomes - origins.level) / origins.scale).clip(-_LIMIT, _LIMIT)
         return np.where(origins.is_seasoned & (origins.scale > 0), labels, np.nan)
 
-    def _scale(self, window: Floats, span: Reals) -> tuple[Floats, np.typing.NDArray[np.bool_]]:
-        """The mean change over a day, or until that is known, the mean distance from the level."""
+    def _scale(self, window: Floats, span: Reals) -> tuple[Floats, Mask, Floats]:
+        """The mean change over a day, or until that is known, the mean distance from the level.
+
+        Also whether there is history enough, and from 0 to 1 how exactly each day repeats the last.
+        """
         changes = np.abs(_changes(window, self._fortnight, round(self.day)))
         distances = np.abs(window[:, :_LATEST_STEPS])
         has_days = np.count_nonzero(~np.isnan(changes), axis=1) >= _FEWEST_CHANGES
@@ -110,9 +120,10 @@ class Horizon:
         usual = _tamed_mean(changes)
         if not has_days.all():
             usual = np.where(has_days, usual, _tamed_mean(distances))
-        # A series that repeats itself exactly, as on a timer, still needs a scale.
+        # The features of a series that repeats itself still need a scale.
         scale = np.fmax(usual, _LEAST_SCALE * span)
-        return np.where(scale > 0, scale, 0.0), is_seasoned
+        repetition = np.where(has_days, np.fmax(1 - usual / (_REPEATING * span), 0.0), 0.0)
+        return np.where(scale > 0, scale, 0.0), is_seasoned, repetition
 
     def _of_target(self, window: Reals, low: Reals, high: Reals) -> Reals:
         """Nearly all of the last fortnight lies from `low` to `high`."""

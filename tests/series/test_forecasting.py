@@ -165,3 +165,11 @@ def test_past_the_limit_the_longest_silent_site_is_forgotten(monkeypatch):
     asking = Batch(np.zeros((3, 1)), np.full(3, np.nan), sites=("a", "b", "c"))
     assert np.isnan(node.predict_batch(asking).values[:, 0]).tolist() == [False, True, False]
     assert "the longest silent have been forgotten" in node.problems[-1]
+
+
+@pytest.mark.parametrize("noise", [0, 0.2])
+def test_a_series_that_repeats_each_day_is_forecast_through_its_jumps(noise):
+    batch, rng = building(6), np.random.default_rng(0)
+    on_a_timer = 450.0 * (np.arange(len(batch)) % 24 // 6) + rng.normal(0, noise, len(batch))
+    batch = replace(batch, labels=on_a_timer)
+    assert (errors(served(lone(), batch), batch, 48) <= 50 * noise).all()
