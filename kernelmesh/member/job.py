@@ -24,6 +24,14 @@ class JobRunner(ABC):
     def problems(self) -> list[str]:
         """What an operator should look into."""
 
+    def waiting(self) -> int:
+        """Samples that await a label by id, other than those in its node's `pending`."""
+        return 0
+
+    def expired(self) -> int:
+        """Samples and labels that it has stopped waiting to join, with the same exception."""
+        return 0
+
     def save(self) -> bytes:
         """What it holds beside its learners. If that is empty, `load` is not called."""
         return b""

@@ -104,6 +104,16 @@ class Node:
             )
         return problems
 
+    @property
+    def waiting(self) -> int:
+        """The samples that await a label by id."""
+        return len(self.pending) + self.job.waiting()
+
+    @property
+    def expired(self) -> int:
+        """The samples and labels that gave way before they were joined."""
+        return self.pending.expired + self.job.expired()
+
     def slices(self, rows: int) -> list[slice]:
         """Cut a batch's rows. There is at least one slice."""
         size = self._slice_rows
@@ -161,4 +171,5 @@ class Node:
             return Watching(self.participant, self.score)
         if schema.other_targets:
             return SeveralTargets(schema, models, self.participants, self.score)
-        return calibrate_sites(self.model, Calibrating(self.participant, self.pending, self.score))
+        plain = Calibrating(self.participant, self.pending, self.score)
+        return calibrate_sites(self.model, plain, self.pending)

@@ -1,7 +1,7 @@
 """Samples that were predicted, and whose labels may still come."""
 
 import math
-from bisect import bisect_right, insort
+from bisect import bisect_left, bisect_right, insort
 from collections import OrderedDict
 from collections.abc import Mapping
 
@@ -31,16 +31,17 @@ class Waiting(Struct, array_like=True, gc=False):
     interval: bytes
     probabilities: bytes
     doubts: tuple[Doubt, ...]
+    site: str = ""
 
     @classmethod
-    def of(cls, inputs: Floats, served: Estimate, row: int) -> "Waiting":
+    def of(cls, inputs: Floats, served: Estimate, row: int, site: str = "") -> "Waiting":
         interval, probabilities = (
             b"" if part is None else part[row].astype(float).tobytes()
             for part in (served.interval, served.probabilities)
         )
         values = served.values.item(row), served.shared_values.item(row)
         doubts = () if served.doubts is None else served.doubts[row]
-        return cls(inputs[row].tobytes(), *values, interval, probabilities, doubts)
+        return cls(inputs[row].tobytes(), *values, interval, probabilities, doubts, site)
 
     def unpack(self) -> tuple[Floats, Estimate]:
         """As a batch of one row."""
@@ -91,6 +92,16 @@ class Pending:
         is_found = end and self._times[end - 1] >= (site, since)
         return self.get(self._times[end - 1]) if is_found else None
 
+    def sites_of(self, batch: Batch) -> tuple[str, ...]:
+        """Each row's site. A label that comes by id need not name that of its sample."""
+        sites, by_id = [*batch.row_sites()], dict[str, str]()
+        for row, sample_id in enumerate(batch.ids):
+            if sample_id:
+                sample = self.get(sample_id)
+                sites[row] = sites[row] or by_id.get(sample_id, sample.site if sample else "")
+                by_id[sample_id] = sites[row]
+        return tuple(sites)
+
     def rows_to_join(self, batch: Batch, windows: Windows | None) -> list[int]:
         """The rows that may refer to an earlier sample, be it in this batch."""
         is_bare = ~np.isnan(batch.labels) & np.isnan(batch.inputs).all(axis=1)
@@ -104,13 +115,13 @@ class Pending:
 
     def add(self, batch: Batch, windows: Windows | None, served: Estimate) -> None:
         """Keep new samples: by id if they have no label, and by time if they have a window."""
+        sites = batch.row_sites()
         for row, (sample_id, label) in enumerate(zip(batch.ids, batch.labels, strict=False)):
             if sample_id and math.isnan(label):
-                self.put(sample_id, Waiting.of(batch.inputs, served, row))
+                self.put(sample_id, Waiting.of(batch.inputs, served, row, sites[row]))
         for row, until in enumerate(() if windows is None else windows[:, 1].tolist()):
             if not math.isnan(until):
-                site = batch.sites[row] if batch.sites else ""
-                self.put((site, until), Waiting.of(batch.inputs, served, row))
+                self.put((sites[row], until), Waiting.of(batch.inputs, served, row))
 
     def put(self, key: Key, sample: Waiting) -> None:
         self._index(key)
@@ -118,7 +129,10 @@ class Pending:
         self.changes[key] = sample
         if len(self.changes) > self._limit:
             oldest, _ = self.changes.popitem(last=False)
-            self.note_expired(isinstance(oldest, str))
+            if isinstance(oldest, str):
+                self.note_expired(1)
+            elif oldest not in self._recalled:
+                del self._times[bisect_left(self._times, oldest)]
 
     def remove(self, sample_id: str) -> None:
         self.count -= 1

@@ -10,12 +10,12 @@ from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import TARGET_RANGE, Estimate, Gauge
 from kernelmesh.member.job import JobRunner
 from kernelmesh.member.outcome import Outcome
-from kernelmesh.member.pending import Windows
+from kernelmesh.member.pending import Pending, Windows
 from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import Mask
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
-from kernelmesh.series.correction import Correction
+from kernelmesh.series.correction import SiteCorrection
 from kernelmesh.series.joining import JoinState, TimeJoin
 from kernelmesh.series.sites import SiteTable
 
@@ -23,11 +23,11 @@ from kernelmesh.series.sites import SiteTable
 _REACH = 3.0
 
 
-def calibrate_sites(model: Model, job: JobRunner) -> JobRunner:
-    """Add to a job what the schema's site and step make possible."""
+def calibrate_sites(model: Model, job: JobRunner, pending: Pending) -> JobRunner:
+    """Add to a job, whose samples wait in `pending`, what the schema's site and step allow."""
     schema = model.schema
     if schema.site and not schema.classes:
-        job = CorrectedBySite(job, *model.arrays[TARGET_RANGE].tolist())
+        job = CorrectedBySite(job, pending, *model.arrays[TARGET_RANGE].tolist())
     return JoinedByTime(job, schema) if schema.step_s else job
 
 
@@ -54,18 +54,20 @@ class _Around(JobRunner):
 class CorrectedBySite(_Around):
     """Each named site that has had labels gets its own offset and gain."""
 
-    def __init__(self, inner: JobRunner, lowest: float, highest: float) -> None:
+    def __init__(self, inner: JobRunner, pending: Pending, lowest: float, highest: float) -> None:
         super().__init__(inner)
+        self._pending = pending
         self._centre, self._width = (lowest + highest) / 2, highest - lowest or 1.0
-        self._corrections = SiteTable(Correction)
+        self._corrections = SiteTable(SiteCorrection)
 
     def predict(self, batch: Batch) -> Estimate:
         unlabelled = replace(batch, labels=np.full(len(batch), np.nan))
         return self._correct(self._inner.predict(batch), unlabelled)
 
     def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
+        placed = replace(batch, sites=self._pending.sites_of(batch)) if batch.ids else batch
         outcome = self._inner.learn(batch, now, windows)
-        return outcome._replace(estimate=self._correct(outcome.estimate, outcome.accepted(batch)))
+        return outcome._replace(estimate=self._correct(outcome.estimate, outcome.accepted(placed)))
 
     def problems(self) -> list[str]:
         return super().problems() + self._corrections.problems()
@@ -74,7 +76,7 @@ class CorrectedBySite(_Around):
         return stored.encode(self._corrections.states)
 
     def load(self, state: bytes) -> None:
-        self._corrections.states = stored.decode(state, dict[str, Correction])
+        self._corrections.states = stored.decode(state, dict[str, SiteCorrection])
 
     def _correct(self, estimate: Estimate, batch: Batch) -> Estimate:
         """Correct each row, and then learn from its label if it has one."""
@@ -118,6 +120,9 @@ class JoinedByTime(_Around):
                 outcomes.append(self._learn_pairs(pairs, rest[end : row + 1], site, now))
                 start = row + 1
         return Outcome.join([*outcomes, self._inner.learn(rest[start:], now)])
+
+    def expired(self) -> int:
+        return self._join.expired
 
     def save(self) -> bytes:
         return stored.encode((self._join.state, self._inner.save()))

@@ -42,7 +42,7 @@ class SeveralTargets(JobRunner):
         self._pendings = [Pending(each.schema, _WAITING_BYTES) for each in models]
         scores = [score, *map(Score, models[1:])]
         plain = map(Calibrating, participants, self._pendings, scores)
-        self._jobs = list(map(calibrate_sites, models, plain))
+        self._jobs = list(map(calibrate_sites, models, plain, self._pendings))
 
     def predict(self, batch: Batch) -> Estimate:
         pairs = zip(self._jobs, split_targets(self._schema, batch), strict=True)
@@ -75,6 +75,13 @@ class SeveralTargets(JobRunner):
     def problems(self) -> list[str]:
         pairs = zip(self._schema.targets, self._jobs, strict=True)
         return [f"{target}: {problem}" for target, job in pairs for problem in job.problems()]
+
+    def waiting(self) -> int:
+        return max(map(len, self._pendings))
+
+    def expired(self) -> int:
+        joined = sum(job.expired() for job in self._jobs)
+        return joined + max(pending.expired for pending in self._pendings)
 
     def save(self) -> bytes:
         return stored.encode(

@@ -10,7 +10,7 @@ _TYPICAL_VARIANCE = 0.05
 
 
 @dataclass(slots=True)
-class Correction:
+class SiteCorrection:
     """A ridge fit of recent errors to a line in the prediction. Both are in widths of the range."""
 
     weight: float = 0.0

@@ -43,6 +43,7 @@ class TimeJoin:
 
     def __init__(self, schema: Schema, state: JoinState | None = None) -> None:
         state = state or JoinState()
+        self.expired = 0  # labels that gave way before they were paired
         self._step_s = schema.step_s
         self._is_number = np.array([each.kind == Kind.NUMBER for each in schema.inputs])
         self._periods = state.periods
@@ -64,7 +65,7 @@ class TimeJoin:
             # It grows only by steps, so that one outage does not pass for a slower sensor.
             cadence.spacing_s = min(gap, 2 * cadence.spacing_s)
         cadence.last_s, cadence.period = time_s, number
-        left_behind = [] if earlier in (None, number) else self._pair(site, earlier)
+        left_behind = [] if earlier is None or earlier == number else self._pair(site, earlier)
         return left_behind + self._pair(site, number)
 
     def add_label(self, site: str, time_s: float, label: float) -> list[tuple[Floats, float]]:
@@ -82,11 +83,12 @@ class TimeJoin:
         if (site, number) not in self._periods:
             self._periods[site, number] = Period(*np.zeros((2, len(self._is_number))))
             if len(self._periods) > MAX_OPEN_PERIODS:
-                del self._periods[next(iter(self._periods))]
+                oldest = self._periods.pop(next(iter(self._periods)))
+                self.expired += oldest.label is not None and not oldest.is_paired
         return self._periods[site, number]
 
-    def _pair(self, site: str, number: int | None) -> list[tuple[Floats, float]]:
-        period = self._periods.get((site, number))  # type: ignore[arg-type]
+    def _pair(self, site: str, number: int) -> list[tuple[Floats, float]]:
+        period = self._periods.get((site, number))
         if period is None or period.label is None or period.is_paired or not period.counts.any():
             return []
         cadence = self._cadences.peek(site)

@@ -42,7 +42,7 @@ class Counts:
             )
 
     def dropped(self) -> dict[str, int]:
-        expired = self._node.pending.expired
+        expired = self._node.expired
         return {"rejected": self._rejected.total(), "expired_waiting": expired, **self.lost}
 
     def metrics(self) -> Iterator[Metric]:

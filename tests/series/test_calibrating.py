@@ -1,5 +1,6 @@
 """Labels joined by time, each site's correction, and several targets."""
 
+import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -7,12 +8,23 @@ import pytest
 
 from kernelmesh.embedded import Learner
 from kernelmesh.errors import InputError
+from kernelmesh.learners.base import Estimate
 from kernelmesh.learners.registry import live_method
+from kernelmesh.member.pending import Pending, waiting_bytes
 from kernelmesh.member.streams import build_model
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Input, Schema
 from kernelmesh.series.joining import TimeJoin
-from tests.series.fleets import HOUR, START, forecast_model, node_of, restored, served, watch_model
+from tests.series.fleets import (
+    HOUR,
+    START,
+    forecast_model,
+    interleaved,
+    node_of,
+    restored,
+    served,
+    watch_model,
+)
 
 SCHEMA = Schema((Input("raw"),), "ppm", time="time", site="site", step_s=HOUR)
 NAN = np.nan
@@ -93,13 +105,21 @@ def test_periods_that_wait_survive_a_restart():
     assert restored(node).learn(replace(other_halves, sites=("b", "b")), 0.0).learned == 0
 
 
-def test_each_site_of_a_node_gets_its_own_offset_and_gain():
+def with_labels_by_id(batch):
+    """Each sample, and then its label with nothing but its id."""
+    batch = replace(batch, ids=tuple(map(str, range(len(batch)))))
+    samples = replace(batch, labels=batch.labels * NAN)
+    return interleaved(samples, replace(batch, inputs=batch.inputs * NAN, sites=("",) * len(batch)))
+
+
+@pytest.mark.parametrize("send", [lambda batch: batch, with_labels_by_id])
+def test_each_site_of_a_node_gets_its_own_offset_and_gain(send):
     rng = np.random.default_rng(0)
     raw, site = rng.uniform(0, 100, 2000), rng.integers(8, size=2000)
     labels = raw * rng.uniform(0.7, 1.3, 8)[site] + rng.normal(0, 8, 8)[site]
     batch = Batch(raw[:, None], labels, sites=tuple(map(str, site)))
     node = node_of(model_of(replace(SCHEMA, step_s=0), batch))
-    served(node, batch[:1800])
+    served(node, send(batch[:1800]), size=3)
     named, nameless = (
         np.abs(restored(node).predict_batch(each).values - each.labels).mean()
         for each in (batch[1800:], replace(batch[1800:], sites=()))
@@ -154,3 +174,28 @@ def test_every_job_takes_an_empty_batch(windows):
         empty = Batch(np.empty((0, len(model.schema.inputs))), np.empty(0), times=np.empty(0))
         assert len(node.learn(empty, 0.0, windows).estimate.values) == 0
         assert len(node.predict_batch(empty).values) == 0
+
+
+def test_samples_of_several_targets_are_counted_while_they_wait_and_when_they_expire(monkeypatch):
+    monkeypatch.setattr("kernelmesh.member.targets._WAITING_BYTES", 3 * waiting_bytes(SCHEMA))
+    node = node_of(model_of(TWO, two_targets(20)))
+    node.learn(Batch(np.tile([1.0, NAN], (5, 1)), np.full(5, NAN), tuple("abcde")), 0.0)
+    assert (node.waiting, node.expired) == (3, 2)
+
+
+def test_a_label_that_never_finds_its_readings_is_counted(monkeypatch):
+    monkeypatch.setattr("kernelmesh.series.joining.MAX_OPEN_PERIODS", 3)
+    raw = np.arange(20.0)
+    node = node_of(model_of(SCHEMA, Batch(raw[:, None], raw)))
+    node.learn(Batch(np.full((20, 1), NAN), raw, times=START + HOUR * raw), 0.0)
+    assert node.expired == 17
+
+
+def test_samples_that_wait_by_time_leave_nothing_behind():
+    pending, sizes = Pending(SCHEMA, 3 * waiting_bytes(SCHEMA)), []
+    for at in range(50):
+        sample, windows = Batch(np.ones((1, 1)), np.full(1, NAN)), np.full((1, 2), float(at))
+        pending.add(sample, windows, Estimate(np.ones(1), np.ones(1)))
+        sizes.append(len(pickle.dumps(pending)))
+    assert sizes[-1] == sizes[5]
+    assert pending.latest("", 49, 49) and not pending.latest("", 0, 46)

@@ -38,7 +38,7 @@ def describe(member: Member, brief: bool, exact: bool) -> Status:
         status.peers.extend(_peers(replica, now))
         status.contributions.extend(fleet_rows(replica, member.pooling, now))
         if isinstance(member, Node):
-            status.gauges.add(name="pending_labels", value=len(member.pending))
+            status.gauges.add(name="pending_labels", value=member.waiting)
             for name, label, value in _gauges(member, exact):
                 status.gauges.add(name=name, label=label, value=value)
     return status
