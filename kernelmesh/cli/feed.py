@@ -88,7 +88,7 @@ def _send(
         for part in _parts(chunk.encoded, known):
             progress = progress and progress.next(fingerprint.add(part.batch).bookmark)
             receipt = client.learn(part, skip_bad=True, progress=progress)
-            if receipt.unverified and place:
+            if receipt.unverified and not receipt.repeated and place:
                 click.echo(_UNVERIFIED, err=True)
             report_skipped(chunk, receipt.rejections)
             skipped = len(receipt.rejections)

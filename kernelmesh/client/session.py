@@ -70,7 +70,7 @@ class Receipt:
     predictions: Predictions | None = None  # made before learning, if they were asked for
     # The node had taken some of the rows at an earlier try, so their predictions came afterwards.
     repeated: bool = False
-    # The node has forgotten some producers and does not know this one, so it could miss a repeat.
+    # The node cannot be sure whether it has had these rows. If `repeated`, it did not learn them.
     unverified: bool = False
 
 
@@ -246,7 +246,7 @@ class Session:
 
 def _learned(receipt: api.Receipt, labels: Floats) -> int:
     """The receipt of a retry says that it changed nothing, but an earlier try learned the rows."""
-    if not receipt.duplicate:
+    if not receipt.duplicate or receipt.unverified:
         return receipt.learned
     rejected = [each.row for each in receipt.rejections]
     return int(np.count_nonzero(~np.isnan(np.delete(labels, rejected))))

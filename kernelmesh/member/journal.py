@@ -21,7 +21,7 @@ class Entry(Struct, array_like=True, frozen=True):
     def checksum(self) -> int:
         """Tells a retry from other rows under the same number."""
         batch = self.batch
-        checksum = zlib.crc32("\n".join(batch.ids).encode())
+        checksum = zlib.crc32("\n".join((*batch.ids, *batch.sites)).encode())
         return zlib.crc32(batch.labels.tobytes(), zlib.crc32(batch.inputs.tobytes(), checksum))
 
     def learn(self, node: Node, clock: Callable[[], float]) -> Iterator[Outcome]:

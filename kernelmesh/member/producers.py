@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from kernelmesh.limits import MAX_SEQUENCE_GAPS
 
+# Besides that of a producer's first message, which catches a count that has restarted.
+_LATEST_CHECKSUMS = 7
+
 
 class Verdict(Enum):
     """What a message's number says of it. A value that is a sentence is a reason to refuse it."""
@@ -27,8 +30,8 @@ class Verdict(Enum):
 class Producer(Struct, array_like=True):
     runs: list[tuple[int, int]] = []  # the first and last of each run of numbers taken, in order
     forgotten_below: int = 0  # nothing is known of lower numbers
+    checksums: dict[int, int] = {}  # by number
     # Of the message with the highest number.
-    checksum: int | None = None
     bookmark: bytes = b""
     rejected_rows: list[int] = []
 
@@ -39,14 +42,17 @@ class Producer(Struct, array_like=True):
     def judge(self, sequence: int, checksum: int) -> Verdict:
         if sequence < self.forgotten_below:
             return Verdict.TOO_OLD
-        if sequence == self.highest and self.checksum not in (None, checksum):
+        if self.checksums.get(sequence, checksum) != checksum:
             return Verdict.REUSED
         is_taken = any(first <= sequence <= last for first, last in self.runs)
         return Verdict.REPEAT if is_taken else Verdict.NEW
 
     def take(self, sequence: int, checksum: int | None = None, bookmark: bytes = b"") -> None:
         if sequence > self.highest:
-            self.checksum, self.bookmark, self.rejected_rows = checksum, bookmark, []
+            self.bookmark, self.rejected_rows = bookmark, []
+        if checksum is not None:
+            first_message, *later = sorted({**self.checksums, sequence: checksum}.items())
+            self.checksums = dict([first_message, *later[-_LATEST_CHECKSUMS:]])
         runs: list[tuple[int, int]] = []
         for first, last in sorted([*self.runs, (sequence, sequence)]):
             if runs and first == runs[-1][1] + 1:

@@ -232,7 +232,8 @@ class Intake:
         estimate = self._node.predict_batch(
             self._timed(batch[np.delete(np.arange(len(batch)), rejected)])
         )
-        return _place(encoded, Outcome(estimate, 0, rejections))._replace(duplicate=True)
+        answer = _place(encoded, Outcome(estimate, 0, rejections))
+        return answer._replace(duplicate=True, unverified=not admission.is_compared)
 
     def _answer(self, encoded: Encoded, outcome: Outcome) -> Answer:
         answer, estimate = _place(encoded, outcome), outcome.estimate

@@ -192,7 +192,8 @@ def test_a_number_far_behind_is_learned_if_it_never_came_or_else_the_node_cannot
         submit(node, store, SAMPLES[:1], "p", sequence)
     assert submit(node, store, SAMPLES[:1], "p", 1).learned == 1
     assert submit(node, store, SAMPLES[:1], "p", 5) is Verdict.REPEAT
-    assert submit(node, store, SAMPLES[1:2], "p", 299) is Verdict.REUSED
+    for sequence in (1, 293, 299):
+        assert submit(node, store, SAMPLES[1:2], "p", sequence) is Verdict.REUSED
     for gap in range(1, MAX_SEQUENCE_GAPS + 3):
         submit(node, store, SAMPLES[:1], "p", 1000 * gap)
     assert submit(node, store, SAMPLES[:1], "p", 500) is Verdict.TOO_OLD

@@ -68,6 +68,7 @@ class JournalSize(NamedTuple):
 class Admission(NamedTuple):
     verdict: Verdict
     rejected_rows: Sequence[int] = ()  # of a repeat, when it first came
+    is_compared: bool = True  # whether a repeat is known to have the same rows
 
 
 class Store:
@@ -222,7 +223,8 @@ class Store:
         verdict = producer.judge(entry.sequence, checksum)
         if verdict is not Verdict.NEW:
             is_latest = entry.sequence == producer.highest
-            return Admission(verdict, producer.rejected_rows if is_latest else ())
+            rejected_rows = producer.rejected_rows if is_latest else ()
+            return Admission(verdict, rejected_rows, entry.sequence in producer.checksums)
         producer.take(entry.sequence, checksum, entry.bookmark)
         self.put_producer(entry.producer, producer, number)
         is_sure = known or not self.head.has_forgotten_producers
