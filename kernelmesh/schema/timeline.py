@@ -12,6 +12,8 @@ from kernelmesh.schema.schema import Kind
 from kernelmesh.schema.times import DAY_SECONDS
 from kernelmesh.schema.values import Column, Values, show, show_all
 
+_YEAR_S = 366 * DAY_SECONDS
+
 
 def read_timeline(columns: Mapping[str, Column], values: Values) -> Floats:
     """Each row's time in seconds, or NaN. A date's column and a clock's add up."""
@@ -23,6 +25,10 @@ def read_timeline(columns: Mapping[str, Column], values: Values) -> Floats:
         raise InputError(
             f"{show_all(columns)} has times of day and no dates; name both, as in --time date,clock"
         )
+    # A clock that has not been set counts from 1970, and so lies decades before all other times.
+    is_early, is_recent = abs(known) < _YEAR_S, known > 29 * _YEAR_S
+    if is_recent.any() and np.all(is_early | is_recent):
+        return np.where(abs(times) < _YEAR_S, np.nan, times)
     return times
 
 

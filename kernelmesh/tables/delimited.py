@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from itertools import takewhile
 
 import numpy as np
 
@@ -21,7 +22,7 @@ _ROWS_TO_COMPARE = 20
 _FEWEST_NAMES = 3  # fewer could be a logger's words for faults
 _STARTS_A_NUMBER = re.compile(r"""(?:^|[,;|\t])[ "]*[-+−]?[.,]?\d""")
 _BRACKETED = re.compile(r"[(\[][^)\],;|\t]{0,20}[)\]]")
-_TOTALS = frozenset({"total", "totals", "grand total", "sum"})
+_TOTALS = frozenset({"total", "totals", "grand total", "sum", "average", "mean"})
 
 
 def split(line: str, delimiter: str) -> list[str]:
@@ -176,9 +177,12 @@ class Delimited:
     def _block(
         self, columns: Sequence[Sequence[str]], lines: list[int], faults: list[SkippedRow]
     ) -> Block:
-        if self._ends_with_total(columns[0]):
-            faults.append(SkippedRow(lines.pop(), f"the row is a {columns[0][-1].strip()!r} row"))
-            columns = [column[:-1] for column in columns]
+        # Such a row's name is its first cell that is not empty.
+        heads = next((each for each in columns if each and each[-1].strip()), columns[0])
+        if totals := self._closing_totals(heads):
+            for line, head in zip(lines[-totals:], heads[-totals:], strict=True):
+                faults.append(SkippedRow(line, f"the row is a {head.strip()!r} row"))
+            lines, columns = lines[:-totals], [column[:-totals] for column in columns]
         return Block(self.names, lines, faults, columns.__getitem__)
 
     def _join_lines(self, texts: list[str], at: int) -> tuple[list[str], int] | None:
@@ -233,16 +237,21 @@ class Delimited:
         key = Values().key
         return all(key(cells[at]) is None for at in self._expected)
 
-    def _ends_with_total(self, firsts: Sequence[str]) -> bool:
-        """A spreadsheet's last row may be a sum. If the word heads other rows, it is a category."""
-        if not firsts:
-            return False
-        others, last = firsts[:-1], fold(firsts[-1]).rstrip(":")
-        self._totals -= {fold(cell).rstrip(":") for cell in others if not cell[:1].isdigit()}
-        if last not in self._totals:
-            return False
-        self._totals.remove(last)
-        if self._lines.is_live:
-            return bool(others)
-        rest = "".join(self._lines.peek(LINES_IN_A_ROW))
-        return (self._has_rows or bool(others)) and not rest.replace(self.delimiter, "").strip()
+    def _closing_totals(self, heads: Sequence[str]) -> int:
+        """How many last rows are sums or means. A word that heads other rows is a category."""
+        last = [*takewhile(self._totals.__contains__, map(_as_word, reversed(heads)))]
+        count = len(last) if len(set(last)) == len(last) else 0
+        others = heads[: len(heads) - count]
+        self._totals -= {_as_word(cell) for cell in others if not cell[:1].isdigit()}
+        count = len([*takewhile(self._totals.__contains__, last)])
+        self._totals -= set(last)
+        if not count or self._lines.is_live:
+            return count if others else 0
+        rest = (text.strip(f" {self.delimiter}") for text in self._lines.peek(LINES_IN_A_ROW))
+        words = {_as_word(split(text, self.delimiter)[0]) for text in rest if text.strip()}
+        is_closing = words <= self._totals and (self._has_rows or count < len(heads))
+        return count if is_closing else 0
+
+
+def _as_word(cell: str) -> str:
+    return fold(cell).rstrip(":")

@@ -103,16 +103,18 @@ def _notes(encoded: Encoded, file: str) -> Iterator[str]:
 def _check_names(table: Table, names: Sequence[str], encoder: Encoder, labels: bool) -> list[str]:
     schema, file = encoder.schema, table.lines.name
     found = encoder.match(names)
-    lacking = [name for name in schema.names if name not in found]
-    if len(lacking) == len(schema.names):
-        if not encoder.make_a_sample(encoder.match(names, labels)):
-            raise no_such_columns(file, schema.names or [schema.target], names)
-        if not schema.horizons:
-            return []  # labels that come late
+    if not encoder.make_a_sample(encoder.match(names, labels)):
+        raise no_such_columns(file, schema.names or [schema.target], names)
+    has_labels = any(name in found for name in schema.targets)
+    has_readings = any(name in found for name in schema.predictors if name != schema.time)
+    if labels and has_labels and not has_readings and not schema.horizons:
+        return []  # labels that come late
     notes = []
-    if lacking:
+    # Another target is a label, unless its history is what is forecast from.
+    needed = schema.names if schema.horizons else schema.predictors
+    if lacking := [name for name in needed if name not in found]:
         notes.append(f"{file} lacks {show_all(lacking)}, which will count as missing")
-    if labels and schema.target and schema.target not in found:
+    if labels and schema.target and not has_labels:
         notes.append(f"{file} lacks the target {schema.target!r}, so its rows are not learned")
     return notes
 

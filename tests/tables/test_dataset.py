@@ -245,6 +245,15 @@ def test_the_time_column_is_an_input_unless_ignored(load):
     assert dataset.times.tolist() == [row[0] for row in INPUTS]
 
 
+def test_a_clock_that_has_not_been_set_gives_no_time(load):
+    def skipped(*years):
+        rows = "".join(f"{year}-01-01 00:0{at},{at % 2},{at}\n" for at, year in enumerate(years))
+        return [line for line, _ in load("at,x,y\n" + rows, time="at").skipped]
+
+    assert skipped(2026, 2026, 1970, 1970, 2026) == [4, 5]
+    assert skipped(1970, 1970, 1985, 2000, 2026) == []
+
+
 def test_a_clock_needs_its_date(load):
     text = "date,clock,y\n1970-01-05,23:00,1\n1970-01-06,01:00,2\n"
     with pytest.raises(InputError, match="--time date,clock"):

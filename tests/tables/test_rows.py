@@ -143,7 +143,14 @@ def test_a_total_is_found_wherever_the_chunks_end(chunk_rows):
         return [chunk.lines[each.row] for chunk in chunks for each in chunk.encoded.rejections]
 
     assert rejected("p", "q", "Total") == [4]
+    assert rejected("p", "q", "Sum:", "Average") == [4, 5]
+    assert rejected("p", "average", "average", "average") == []
     assert rejected("p", "total", "q") == rejected("total", "q", "total") == []
+
+
+def test_a_total_need_not_be_named_in_the_first_column():
+    (chunk,) = read("id,name,a,y\n1,p,1,2\n2,q,3,4\n,Total,4,6\n")
+    assert [each.reason for each in chunk.encoded.rejections] == ["the row is a 'Total' row"]
 
 
 def test_json_lines_may_spell_nan_as_c_does():
@@ -212,3 +219,10 @@ def test_a_category_keeps_what_looks_like_a_unit():
 def test_a_space_in_a_name_matches_an_underscore():
     (chunk,) = read("Temp C\n4\n", Schema((Input("temp_c"),), "y"))
     assert chunk.encoded.batch.inputs.tolist() == [[4]]
+
+
+@pytest.mark.parametrize("text", ["a,y\n1,2\n", "a,z\n1,2\n", "sample_id,z\nq,2\n"])
+def test_a_file_may_lack_any_of_several_targets(text, tmp_path):
+    (path := tmp_path / "rows.csv").write_text(text)
+    schema = Schema((Input("a"), Input("z")), "y", other_targets=("z",))
+    assert [chunk.notes for chunk in read_rows(path, schema)] == [[]]
