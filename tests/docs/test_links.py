@@ -25,3 +25,16 @@ def test_links_lead_somewhere(path):
         target = path.parent / name if name else path
         assert target.exists(), name
         assert not anchor or anchor in anchors(target), f"{name}#{anchor}"
+
+
+def test_pages_that_the_source_names_exist():
+    for source in (ROOT / "kernelmesh").rglob("*.py"):
+        for name in re.findall(r"docs/[\w/-]+\.md", source.read_text("utf-8")):
+            assert (ROOT / name).exists(), source
+
+
+def test_files_that_the_architecture_names_exist():
+    trees = (ROOT / name for name in ("kernelmesh", "node", "research", "tests"))
+    files = [path.as_posix() for tree in trees for path in tree.rglob("*.py")]
+    for name in re.findall(r"`([\w/]+\.py)`", prose(DOCS / "design/architecture.md")):
+        assert any(each.endswith(f"/{name}") for each in files), name

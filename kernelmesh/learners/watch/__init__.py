@@ -1,4 +1,4 @@
-"""Scores readings against what is normal, with no labels. See docs/design/watch.md."""
+"""Scores readings against what is normal, with no labels. See docs/design/series.md."""
 
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.settings import Settings
