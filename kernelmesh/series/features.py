@@ -11,9 +11,9 @@ the horizon, its value now, and how far the last day has run above it.
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from kernelmesh.arrays import Floats, Integers, Reals
-from kernelmesh.model.scaling import Mask
 from kernelmesh.series.steps import DAY_S
 
 _WEEKS = 5
@@ -55,7 +55,7 @@ class Origins:
     features: Floats  # (rows, features), all finite
     level: Floats  # the newest known value, or NaN; if the series repeats, the latest day's
     scale: Floats  # 0 if the series has never moved, or repeats exactly
-    is_seasoned: Mask  # whether there is history enough to learn from
+    is_seasoned: NDArray[np.bool_]  # whether there is history enough to learn from
 
     def __getitem__(self, rows: slice) -> "Origins":
         return Origins(*(getattr(self, name)[rows] for name in self.__slots__))
@@ -108,7 +108,7 @@ class Horizon:
             labels = ((outcomes - origins.level) / origins.scale).clip(-_LIMIT, _LIMIT)
         return np.where(origins.is_seasoned & (origins.scale > 0), labels, np.nan)
 
-    def _scale(self, window: Floats, span: Reals) -> tuple[Floats, Mask, Floats]:
+    def _scale(self, window: Floats, span: Reals) -> tuple[Floats, NDArray[np.bool_], Floats]:
         """The mean change over a day, or until that is known, the mean distance from the level.
 
         Also whether there is history enough, and from 0 to 1 how exactly each day repeats the last.
