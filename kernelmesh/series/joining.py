@@ -61,6 +61,8 @@ class TimeJoin:
             period.counts += is_taken
             change = (inputs - period.means) / np.maximum(period.counts, 1)
             period.means += np.where(is_taken, change, 0.0)
+        if 0 < cadence.last_s - time_s < self._step_s:
+            return self._pair(site, number)  # it was overtaken, and says nothing of the next
         if gap := abs(time_s - cadence.last_s):
             # It grows only by steps, so that one outage does not pass for a slower sensor.
             cadence.spacing_s = min(gap, 2 * cadence.spacing_s)

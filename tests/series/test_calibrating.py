@@ -60,6 +60,11 @@ HOUR_OF_READINGS = [(-20, 0), (0, 1), (20, 2), (40, 6)]
             [*HOUR_OF_READINGS[:3], (20, 2), (0, None, 7), (200, 5)], [(200, 1.5, 7)], id="outage"
         ),
         pytest.param([*HOUR_OF_READINGS, (60, None, 7), (130, 1)], [], id="no reading"),
+        pytest.param(
+            [(0, None, 7), (-40, 0), (0, 1), (-20, 0), (20, 2), (40, 6)],
+            [(40, 3, 7)],
+            id="a late reading of the hour before",
+        ),
     ],
 )
 def test_a_label_is_paired_with_the_mean_of_its_period(events, expected):
