@@ -51,6 +51,9 @@ class Consensus(Learner):
     def predict(self, inputs: Floats) -> Estimate:
         return self.predictor.predict(inputs)
 
+    def predict_value(self, row: Floats) -> float:
+        return self.predictor.predict_value(row)
+
     def observe(self, inputs: Floats) -> Estimate:
         return self.predictor.observe(inputs)
 
@@ -59,10 +62,12 @@ class Consensus(Learner):
 
     def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
         estimate = self.predictor.keep(inputs, labels, served)
-        self.state.schedule.samples += len(labels)
-        if self.stride() <= 0:
-            self._review()
+        self._count(len(labels))
         return estimate
+
+    def learn_row(self, row: Floats, label: float) -> None:
+        self.predictor.keep_row(row, label)
+        self._count(1)
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         if not (paused or self.state.schedule.has_news):
@@ -102,6 +107,11 @@ class Consensus(Learner):
         self._own_weights = problem.weights(state.regimes.present.own)
         self.predictor.follow(self._shared)
         self._serve_own_fit()
+
+    def _count(self, rows: int) -> None:
+        self.state.schedule.samples += rows
+        if self.stride() <= 0:
+            self._review()
 
     def _review(self) -> None:
         state, fleet, schedule = self.state, self._shared.fleet, self.state.schedule
@@ -145,7 +155,7 @@ class Consensus(Learner):
     def _review_health(self, block: Block) -> None:
         # A node is not to blame for a shared model that is worse than none.
         unmodelled = np.maximum(self._problem.loss.squares(block.targets), _WORST_HONEST_LOSS)
-        self.state.health.review(np.minimum(block.errors[:, 0], unmodelled), block.labels)
+        self.state.health.review(np.minimum(block.shared_errors, unmodelled), block.labels)
         if isinstance(self._problem.loss, Huber):
             self.state.health.judge(self.state.predictor.mixture.line(), self._shared.fleet.loss)
 

@@ -95,14 +95,14 @@ class Mixture(Struct):
         if labels is None:
             terms[..., 4:6], terms[..., 6:] = self.history[-1], self.history.sum(axis=0) / _LAGS
             return terms
-        series = np.empty((_LAGS + len(labels), *self.history.shape[1:]))
-        series[:_LAGS], series[_LAGS:, :, 0] = self.history, labels
-        series[_LAGS:, :, 1] = labels - means[..., 1]
+        series = self._continued(means, labels)
         terms[..., 4:6] = series[_LAGS - 1 : -1]
         lags = np.arange(_LAGS)[:, None] + np.arange(len(labels))
         terms[..., 6:] = series[lags].sum(axis=0) / _LAGS
-        self.history = series[-_LAGS:]
         return terms
+
+    def remember(self, means: Floats, labels: Floats) -> None:
+        self.history = self._continued(means, labels)[-_LAGS:]
 
     def review(
         self, terms: Floats, targets: Floats, follows: Mask, loss: Loss, rate: float
@@ -136,6 +136,13 @@ class Mixture(Struct):
         spread, cross = squares - total * total / count + 1e-9, cross - total * errors / count
         unexplained = loss - errors * errors / count - cross * cross / spread
         return Line(1 + cross / spread, unexplained / count, loss / count)
+
+    def _continued(self, means: Floats, labels: Floats) -> Floats:
+        """The history, followed by these rows."""
+        series = np.empty((_LAGS + len(labels), *self.history.shape[1:]))
+        series[:_LAGS], series[_LAGS:, :, 0] = self.history, labels
+        series[_LAGS:, :, 1] = labels - means[..., 1]
+        return series
 
     def _refit(self, terms: Floats, targets: Floats, follows: Mask) -> None:
         rows, outputs = targets.shape

@@ -25,11 +25,34 @@ _FIRST_STEP = 100.0  # squared: every row is near, until the stream's own steps 
 # This far beyond the labelled range, a row is answered half by the trend.
 _TREND_NOVELTY = 0.02
 _DISAGREEMENT = 30  # percent of the references, from which every answer warns
-_STALE_ROWS = (
-    150  # without a label anywhere in the fleet, after which a squared reach has grown by half
-)
+# Rows without a label anywhere in the fleet, after which a squared reach has grown by half.
+_STALE_ROWS = 150
 _FLEET_ROWS = 8  # the fleet's reach counts for as much as this many of the node's rows
 _FEWEST_FOR_FLOOR = 200  # until then, the model file's sample says whether labels pile up at zero
+
+# The models that score each row: the fleet's with its correction and without, and the node's own.
+_MODELS = _SHARED, _SLOW, _OWN = range(3)
+# Where a row stands to the last labelled one. Each situation has its own mixture and interval.
+_SITUATIONS = _FAR, _NEARBY, _FOLLOWING = range(3)
+
+
+class _Scored(NamedTuple):
+    """What the models make of some rows, whatever the labels before them."""
+
+    check: Check
+    raw: Singles
+    shared: Floats  # (rows, outputs) scores
+    means: Floats  # (rows, outputs, models)
+    widening: Floats  # (rows,) added to the squared reach
+
+
+class _Mixed(NamedTuple):
+    """What the mixtures make of some rows, given the labels before them."""
+
+    steps: Floats  # (rows,) squared, from the last labelled row
+    is_near: Mask
+    terms: Floats
+    means: Floats  # (rows, outputs, situations)
 
 
 class Block(NamedTuple):
@@ -44,14 +67,17 @@ class Block(NamedTuple):
     terms: Floats
     steps: Floats  # squared, from the row before
     follows: Mask
-    errors: Floats  # (rows, 3) squared: of the shared model, and of both mixtures
+    errors: Floats  # (rows, situations) squared. For _FAR, the shared model's.
     widening: Floats
+
+    @property
+    def shared_errors(self) -> Floats:
+        return self.errors[:, _FAR]
 
 
 class PredictorState(Struct):
     mixture: Mixture
-    # For the shared model, for a row that follows no label, and for one that does.
-    intervals: tuple[Conformal, Conformal, Conformal]
+    intervals: tuple[Conformal, Conformal, Conformal]  # by situation
     block: list[Block]
     last_labelled: Floats  # tamed columns
     last_unlabelled: Floats
@@ -73,14 +99,17 @@ class Predictor:
     def __init__(self, problem: Problem, state: PredictorState, ranges: Ranges) -> None:
         self._problem, self._loss, self._features = problem, problem.loss, problem.features
         self.state, self.ranges = state, ranges
-        self._weights = np.zeros((problem.features.size, problem.loss.outputs, 3))
+        self._weights = np.zeros((problem.features.size, problem.loss.outputs, len(_MODELS)))
         self._has_own = False
+        # A row is most often learned just after it was predicted, so that work is kept.
+        self._predicted: dict[bytes, tuple[_Scored, _Mixed]] = {}
 
     def follow(self, shared: Shared) -> None:
         settings, fleet = self._problem.settings, shared.fleet
-        self._weights[..., 0], self._weights[..., 1] = shared.weights, shared.slow_weights
+        self._weights[..., _SHARED] = shared.weights
+        self._weights[..., _SLOW] = shared.slow_weights
         if not self._has_own:
-            self._weights[..., 2] = shared.slow_weights
+            self._weights[..., _OWN] = shared.slow_weights
         self._trend_weights = shared.trend_weights
         self.ranges.follow(shared.ranges)
         is_young = fleet.samples < _FEWEST_FOR_FLOOR and fleet.floor >= 0
@@ -93,88 +122,57 @@ class Predictor:
     def use_own(self, weights: Floats | None, limit: float) -> None:
         """Take the node's own fit, if it has one, and Huber's limit. Called after each review."""
         self._has_own, self._limit = weights is not None, limit
-        self._weights[..., 2] = self._weights[..., 1] if weights is None else weights
-        shared, timeless, _ = self.state.intervals
-        sums = np.column_stack([SHARED] * 3)
+        self._weights[..., _OWN] = self._weights[..., _SLOW] if weights is None else weights
+        self._sums = np.column_stack([SHARED] * len(_SITUATIONS))
         if self._problem.settings.mixture_rate:
-            sums[:, 1:] = self.state.mixture.sums()
-        if shared.loss > _FAR_WORSE * timeless.loss:
-            sums[:, 0] = sums[:, 1]
-        self._sums = sums
+            self._sums[:, _NEARBY:] = self.state.mixture.sums()
+        if self._is_apart():
+            self._sums[:, _FAR] = self._sums[:, _NEARBY]
         self._refresh()
-
-    def _refresh(self) -> None:
-        fleet, (shared, timeless, following) = self._fleet, self.state.intervals
-        fleet_reach = fleet.reach
-        is_apart = shared.loss > _FAR_WORSE * timeless.loss
-        reaches = [timeless.reach if is_apart else fleet_reach, timeless.reach, following.reach]
-        confidence = shared.rows / (shared.rows + _FLEET_ROWS)
-        self._reaches = confidence * np.square(reaches) + (1 - confidence) * fleet_reach**2
-        self._reaches *= (1 + min(max(fleet.vote, 0), 100) / 100) ** 2
-        self._doubts = (Doubt("untrained"),) * (not fleet.samples and not shared.rows)
-        self._doubts += (Doubt("disagreement"),) * (fleet.vote >= _DISAGREEMENT)
 
     def predict(self, inputs: Floats) -> Estimate:
         """Answer each row as if it came next."""
-        check = self.ranges.check(self._features.columns(inputs), is_next=False)
-        state, rows = self.state, len(inputs)
+        state = self.state
         unheard = state.unheard * (state.fleet_samples == self._fleet.samples)
-        return self._answer(check, np.full(rows, state.unlabelled), np.full(rows, unheard))
+        return self._answer(self._score(inputs, is_next=False), state.unlabelled, unheard)
+
+    def predict_value(self, row: Floats) -> float:
+        scored = self._score(row[None], is_next=False)
+        mixed = self._mix(scored)
+        # Only a stuck input is judged differently when the row does come next.
+        if scored.check.runs.stuck is None:
+            self._predicted = {row.tobytes(): (scored, mixed)}
+        situation = _situations(mixed.is_near, self.state.unlabelled).item()
+        value = self._loss.values(mixed.means[..., situation]).item()
+        if isinstance(self._loss, Logistic):
+            return value
+        return min(max(value, self.bounds[0]), self.bounds[1])
 
     def observe(self, inputs: Floats) -> Estimate:
-        state = self.state
-        check = self.ranges.check(self._features.columns(inputs), is_next=True)
+        state, scored = self.state, self._score(inputs, is_next=True)
+        self.ranges.advance(scored.check.runs)
+        self._predicted = {}
         ages = state.unlabelled + np.arange(len(inputs))
         if len(inputs):
             state.unlabelled += len(inputs)
-            state.last_unlabelled = check.columns[-1].copy()
+            state.last_unlabelled = scored.check.columns[-1].copy()
         if state.fleet_samples != self._fleet.samples:
             state.fleet_samples, state.unheard = self._fleet.samples, 0
         unheard = state.unheard + np.arange(len(inputs))
         state.unheard += len(inputs)
-        return self._answer(check, ages, unheard)
+        return self._answer(scored, ages, unheard)
 
     def keep(self, inputs: Floats, labels: Floats, served: Estimate | None) -> Estimate:
         """Answer rows in order, each from the labels before it, and add them to the block."""
-        state, loss = self.state, self._loss
-        columns = self._features.columns(inputs)
-        check = self.ranges.check(columns, is_next=served is None)
-        raw, shared, means, widening = self._score(check)
-        targets = loss.targets(labels)
-        # A label that is wild by every model must not steer the next rows.
-        is_wild = np.abs(means - targets[..., None]).min(axis=2) > self._limit
-        believed = np.where(is_wild, means[..., 0], targets)
-        tamed = check.tamed
-        steps = _squared_steps(np.concatenate([state.last_labelled[None], tamed[:-1]]), tamed)
-        is_near = steps <= _NEAR * state.usual_step
-        is_latest = served is None or np.array_equal(check.columns[0], state.last_unlabelled)
-        follows = is_near.copy()
-        follows[0] &= is_latest and state.unlabelled == (served is not None)
-        state.last_labelled, state.unlabelled = tamed[-1], 0 if is_latest else 2
-        terms = state.mixture.terms(means, believed)
-        mixed = terms.dot(self._sums)
-        mixed[..., 0] = means[..., 0]
-        if served is not None and isinstance(loss, Huber):
-            # Intervals must cover the errors of what was served, before newer labels had come.
-            mixed[..., 0] = terms[..., 0] = loss.targets(served.shared_values)
-            mixed[..., 1 + follows[0]] = loss.targets(served.values)
-        errors = loss.squares(mixed.transpose(0, 2, 1) - targets[:, None])
-        state.block.append(
-            Block(
-                columns,
-                raw,
-                labels.copy(),
-                targets,
-                believed,
-                shared,
-                terms,
-                steps,
-                follows,
-                errors,
-                widening,
-            )
-        )
-        return self._estimate(check, mixed, shared, is_near * (1 + follows), widening)
+        scored = self._score(inputs, is_next=served is None)
+        mixed, follows = self._add_to_block(scored, labels.copy(), served)
+        situations = _situations(mixed.is_near, ages=np.where(follows, 0, 1))
+        return self._estimate(scored, mixed, situations, scored.widening)
+
+    def keep_row(self, row: Floats, label: float) -> None:
+        predicted = self._predicted.get(row.tobytes())
+        scored, mixed = predicted or (self._score(row[None], is_next=True), None)
+        self._add_to_block(scored, np.array([label]), None, mixed)
 
     def review(self) -> Block:
         """Adapt to the block, and hand it over."""
@@ -187,66 +185,121 @@ class Predictor:
         state.block = []
         rate = self._problem.settings.mixture_rate
         state.mixture.review(block.terms, block.believed, block.follows, self._loss, rate)
-        shared, timeless, following = state.intervals
-        shared.review(block.errors[:, 0], block.widening)
-        timeless.review(block.errors[:, 1], block.widening)
-        following.review(block.errors[block.follows, 2], block.widening[block.follows])
+        far, nearby, following = state.intervals
+        far.review(block.errors[:, _FAR], block.widening)
+        nearby.review(block.errors[:, _NEARBY], block.widening)
+        following.review(block.errors[block.follows, _FOLLOWING], block.widening[block.follows])
         self.ranges.note_labelled(block.columns)
-        rate = blend(len(block.steps), shared.rows - len(block.steps), _SHARED_WINDOW)
+        rate = blend(len(block.steps), far.rows - len(block.steps), _SHARED_WINDOW)
         state.usual_step += rate * (float(block.steps.mean()) - state.usual_step)
         return block
 
-    def _score(self, check: Check) -> tuple[Singles, Floats, Floats, Floats]:
-        """Raw features, the shared scores, the three models' means, and the squared widening."""
+    def _is_apart(self) -> bool:
+        """Whether the shared model is so poor here that even far rows get the node's mixture."""
+        far, nearby, _ = self.state.intervals
+        return far.loss > _FAR_WORSE * nearby.loss
+
+    def _refresh(self) -> None:
+        fleet, (far, nearby, following) = self._fleet, self.state.intervals
+        fleet_reach = fleet.reach
+        reaches = [nearby.reach if self._is_apart() else fleet_reach, nearby.reach, following.reach]
+        confidence = far.rows / (far.rows + _FLEET_ROWS)
+        self._reaches = confidence * np.square(reaches) + (1 - confidence) * fleet_reach**2
+        self._reaches *= (1 + min(max(fleet.vote, 0), 100) / 100) ** 2
+        self._doubts = (Doubt("untrained"),) * (not fleet.samples and not far.rows)
+        self._doubts += (Doubt("disagreement"),) * (fleet.vote >= _DISAGREEMENT)
+        self._predicted = {}
+
+    def _score(self, inputs: Floats, is_next: bool) -> _Scored:
+        check = self.ranges.check(self._features.columns(inputs), is_next)
         raw = self._features.of_columns(check.columns)
         scores = _rounded(raw.dot(self._weights.reshape(raw.shape[1], -1)))
-        scores = scores.reshape(len(raw), self._loss.outputs, 3)
+        scores = scores.reshape(len(raw), *self._weights.shape[1:])
         variances = self._problem.settings.widening * (check.rarities + check.novelties)
         doubted = scores
         if self._problem.has_trend and np.count_nonzero(check.novelties):
             shares = (check.novelties / (check.novelties + _TREND_NOVELTY))[:, None, None]
-            doubted = scores + shares * (raw.dot(self._trend_weights) - scores[..., 1])[..., None]
+            to_trend = raw.dot(self._trend_weights) - scores[..., _SLOW]
+            doubted = scores + shares * to_trend[..., None]
         if check.unknown is not None:
-            variances += self._features.variances(
-                check.columns, check.unknown, self._weights[..., 0]
-            )
+            weights = self._weights[..., _SHARED]
+            variances += self._features.variances(check.columns, check.unknown, weights)
         widening = _rounded(NORMAL_REACH**2 * variances)
-        return raw, scores[..., 0].copy(), self._loss.doubtful_means(doubted, widening), widening
+        means = self._loss.doubtful_means(doubted, widening)
+        return _Scored(check, raw, scores[..., _SHARED].copy(), means, widening)
 
-    def _answer(self, check: Check, ages: Integers, unheard: Integers) -> Estimate:
+    def _mix(self, scored: _Scored, labels: Floats | None = None) -> _Mixed:
+        """With labels, each row follows the one before it. Without, each comes next."""
+        state, tamed = self.state, scored.check.tamed
+        before = state.last_labelled
+        if labels is not None:
+            before = np.concatenate([before[None], tamed[:-1]])
+        moves = tamed - before
+        steps, terms = np.vecdot(moves, moves), state.mixture.terms(scored.means, labels)
+        return _Mixed(steps, steps <= _NEAR * state.usual_step, terms, terms.dot(self._sums))
+
+    def _believed(self, targets: Floats, means: Floats) -> Floats:
+        """A label that is wild by every model must not steer the next rows."""
+        is_wild = np.abs(means - targets[..., None]).min(axis=2) > self._limit
+        return np.where(is_wild, means[..., _SHARED], targets)
+
+    def _add_to_block(
+        self, scored: _Scored, labels: Floats, served: Estimate | None, mixed: _Mixed | None = None
+    ) -> tuple[_Mixed, Mask]:
+        """Also returns which rows follow the label of the row just before."""
+        state, loss, (check, raw, shared, means, widening) = self.state, self._loss, scored
+        targets = loss.targets(labels)
+        believed = self._believed(targets, means)
+        steps, is_near, terms, answers = mixed = mixed or self._mix(scored, believed)
+        is_latest = served is None or np.array_equal(check.columns[0], state.last_unlabelled)
+        follows = is_near.copy()
+        if not is_latest or state.unlabelled != (served is not None):
+            follows[0] = False
+        answers[..., _FAR] = means[..., _SHARED]
+        if served is None:
+            self.ranges.advance(check.runs)
+        elif isinstance(loss, Huber):
+            # Intervals must cover the errors of what was served, before newer labels had come.
+            answers[..., _FAR] = terms[..., _SHARED] = loss.targets(served.shared_values)
+            answers[..., _FOLLOWING if follows[0] else _NEARBY] = loss.targets(served.values)
+        errors = loss.squares(answers.transpose(0, 2, 1) - targets[:, None])
+        given = check.given, raw, labels, targets, believed
+        state.block.append(Block(*given, shared, terms, steps, follows, errors, widening))
+        state.mixture.remember(means, believed)
+        state.last_labelled, state.unlabelled = check.tamed[-1], 0 if is_latest else 2
+        self._predicted = {}
+        return mixed, follows
+
+    def _answer(self, scored: _Scored, ages: Integers | int, unheard: Integers | int) -> Estimate:
         """Before each row, `ages` rows had no label, and `unheard` rows had none in the fleet."""
-        steps = _squared_steps(self.state.last_labelled, check.tamed)
-        is_near = (steps <= _NEAR * self.state.usual_step) & (ages <= _OWN_WINDOW)
-        kinds = is_near * (1 + (ages == 0))
-        _, shared, means, widening = self._score(check)
+        widening = scored.widening
         if self._is_corrected:
             # The stream drifts, and the correction that followed it is growing old.
-            staleness = unheard / (unheard + _STALE_ROWS)
-            widening += self._reaches[0] * staleness
-        mixed = self.state.mixture.terms(means).dot(self._sums)
-        return self._estimate(check, mixed, shared, kinds, widening)
+            widening = widening + self._reaches[_FAR] * (unheard / (unheard + _STALE_ROWS))
+        mixed = self._mix(scored)
+        return self._estimate(scored, mixed, _situations(mixed.is_near, ages), widening)
 
     def _estimate(
-        self, check: Check, mixed: Floats, shared: Floats, kinds: Integers, widening: Floats
+        self, scored: _Scored, mixed: _Mixed, situations: Integers, widening: Floats
     ) -> Estimate:
-        loss, doubts = self._loss, check.doubts
-        means = mixed[np.arange(len(kinds)), :, kinds]
+        loss, doubts, rows = self._loss, scored.check.doubts, len(situations)
+        means = mixed.means[np.arange(rows), :, situations]
         if self._doubts:
-            doubts = no_doubts(len(kinds)) if doubts is None else doubts
+            doubts = no_doubts(rows) if doubts is None else doubts
             for row, others in enumerate(doubts):
                 doubts[row] = self._doubts + others
-        values, shared_values = loss.values(means), loss.values(loss.means(shared))
+        values, shared_values = loss.values(means), loss.values(loss.means(scored.shared))
         if isinstance(loss, Logistic):
             return Estimate(values, shared_values, None, loss.probabilities(means), doubts)
-        reaches = loss.scale * np.sqrt(self._reaches[kinds] + widening)
+        reaches = loss.scale * np.sqrt(self._reaches[situations] + widening)
         parts = np.array([values, shared_values, values - reaches, values + reaches])
         parts = np.minimum(np.maximum(parts, self.bounds[0]), self.bounds[1])
         return Estimate(parts[0], parts[1], parts[2:].T, None, doubts)
 
 
-def _squared_steps(before: Floats, after: Floats) -> Floats:
-    steps = after - before
-    return np.vecdot(steps, steps)
+def _situations(is_near: Mask, ages: Integers | int) -> Integers:
+    """For rows that come after `ages` rows without a label."""
+    return np.where(is_near & (ages <= _OWN_WINDOW), _NEARBY + (ages == 0), _FAR)
 
 
 def _rounded(values: Floats) -> Floats:

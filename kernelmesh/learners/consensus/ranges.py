@@ -63,9 +63,20 @@ class RangesState(Struct):
         return np.vstack([bounds, runs]).astype(np.int64).ravel()
 
 
+class Runs(NamedTuple):
+    """Repeated values, if some rows came next in the stream."""
+
+    stuck: Mask | None  # (rows, numbers), or None if none is
+    # What RangesState would hold after the last of them.
+    last: Floats
+    run: Integers
+    longest: Integers
+
+
 class Check(NamedTuple):
     """How some rows compare with what the fleet knows."""
 
+    given: Floats  # (rows, columns)
     columns: Floats  # with 0 in place of a missing or implausible value
     tamed: Floats  # the same, and 0 for a column that has no weight
     unknown: Mask | None  # (rows, columns) missing, implausible or stuck
@@ -73,6 +84,7 @@ class Check(NamedTuple):
     rarities: Floats
     novelties: Floats
     doubts: NDArray[np.object_] | None
+    runs: Runs
 
 
 class Ranges:
@@ -93,7 +105,8 @@ class Ranges:
         is_known = (levels > 0) & self._is_used[: self._count]
         bounds = np.where(is_known[:4], (levels[:4] - _ZERO) / _LEVELS, np.inf)
         signs, ends = np.array([[-1], [1]]), bounds[:2]
-        self._bulk, self._range = signs * np.minimum(bounds[2:], ends), signs * ends
+        # (low and high, bulk and range, 1, numbers)
+        self._bounds = np.stack([signs * np.minimum(bounds[2:], ends), signs * ends], 1)[:, :, None]
         furthest = np.where(is_known[:2] | ~self._is_used[: self._count], ends, _USUAL_END)
         self.plausible = signs * np.sinh(furthest + _IMPLAUSIBLE) / self._number_gains
         self._familiar = signs * np.minimum(ends + _UNFAMILIAR, furthest + _IMPLAUSIBLE)
@@ -108,58 +121,66 @@ class Ranges:
         if np.count_nonzero(signed > state.extremes[:, :1]):
             state.extremes = np.sort(np.hstack([state.extremes, signed]), axis=1)[:, -2:]
 
-    def check(self, columns: Floats, is_next: bool) -> Check:
-        """Rows that are next in the node's stream also move on its count of repeated values."""
-        tamed, is_missing = np.arcsinh(columns * self._gains), np.isnan(columns)
-        numbers, stuck = tamed[:, : self._count], self._stuck(columns[:, : self._count], is_next)
-        rare = np.minimum(_beyond(numbers, self._bulk), _RAREST)
-        beyond = _beyond(numbers, self._range)
-        is_unfamiliar = (numbers < self._familiar[0]) | (numbers > self._familiar[1])
+    def check(self, given: Floats, is_next: bool) -> Check:
+        """`is_next` is whether the rows are next in the node's stream, or only asked about."""
+        columns, tamed = given, np.arcsinh(given * self._gains)
+        numbers, tamed_numbers = given[:, : self._count], tamed[:, : self._count]
+        runs = self._runs(numbers)
+        stuck = runs.stuck if is_next else self._stuck_when_asked(numbers, runs.stuck)
+        below, above = self._bounds[0] - tamed_numbers, tamed_numbers - self._bounds[1]
+        # Unlike maximum, fmax gives 0 for a value that is missing.
+        distances = np.fmax(np.fmax(below, above), 0.0)
+        beyond_bulk, beyond_range = distances[0], distances[1]
+        np.minimum(beyond_bulk, _RAREST, out=beyond_bulk)
+        is_missing = np.isnan(columns)
+        is_unfamiliar = (tamed_numbers < self._familiar[0]) | (tamed_numbers > self._familiar[1])
         unknown = doubts = None
         if stuck is not None or np.count_nonzero(is_missing) or np.count_nonzero(is_unfamiliar):
             flags = np.zeros((len(_KINDS) + 1, *columns.shape), bool)
-            flags[0], given = is_missing & self._is_used, columns[:, : self._count]
+            flags[0] = is_missing & self._is_used
             is_stuck, is_outside, is_implausible = flags[1:, :, : self._count]
             is_stuck[:], is_outside[:] = False if stuck is None else stuck, is_unfamiliar
-            is_implausible[:] = (given < self.plausible[0]) | (given > self.plausible[1])
-            beyond[is_implausible] = 0.0
-            columns, tamed = (
-                np.where(is_missing | flags[3], 0.0, each) for each in (columns, tamed)
-            )
+            is_implausible[:] = (numbers < self.plausible[0]) | (numbers > self.plausible[1])
+            beyond_range[is_implausible] = 0.0
+            is_ignored = is_missing | flags[3]
+            columns, tamed = np.where(is_ignored, 0.0, columns), np.where(is_ignored, 0.0, tamed)
             unknown, doubts = flags[0] | flags[1] | flags[3], self._doubts(flags[:-1])
             unknown = unknown if unknown.any() else None
-        rarities, novelties = (
-            np.vecdot(each, each) / max(self._count, 1) for each in (rare, beyond)
-        )
-        return Check(columns, tamed, unknown, rarities, novelties, doubts)
+        squares = np.vecdot(distances, distances) / max(self._count, 1)
+        return Check(given, columns, tamed, unknown, squares[0], squares[1], doubts, runs)
 
-    def _stuck(self, numbers: Floats, is_next: bool) -> Mask | None:
+    def advance(self, runs: Runs) -> None:
+        """The rows that were checked have come in the stream."""
+        _, self.state.last, self.state.run, self.state.longest = runs
+
+    def _runs(self, numbers: Floats) -> Runs:
         state, rows = self.state, len(numbers)
         if not rows:
+            return Runs(None, state.last, state.run, state.longest)
+        last, stuck = numbers[-1].copy(), None
+        if rows == 1:  # the same as below, without the cost of accumulating
+            repeats = last == state.last
+            runs = (state.run * repeats + 1)[None]
+            longest = np.maximum(state.run * ~repeats, state.longest)[None]
+        else:
+            repeats, places = self._repeats(numbers), np.arange(rows)[:, None]
+            runs = places + 1 - np.maximum.accumulate(np.where(repeats, -state.run, places))
+            ended = np.where(repeats, 0, np.concatenate([state.run[None], runs[:-1]]))
+            longest = np.maximum(np.maximum.accumulate(ended), state.longest)
+        if np.count_nonzero(is_long := runs >= _FEWEST_STUCK_ROWS):
+            is_long &= runs >= _STUCK_RUNS * np.maximum(longest, self._longest)
+            stuck = is_long if is_long.any() else None
+        return Runs(stuck, last, runs[-1], longest[-1])
+
+    def _repeats(self, numbers: Floats) -> Mask:
+        repeats: Mask = numbers == np.concatenate([self.state.last[None], numbers[:-1]])
+        return repeats
+
+    def _stuck_when_asked(self, numbers: Floats, stuck: Mask | None) -> Mask | None:
+        """Most inputs stand still when someone asks what one of them does."""
+        if stuck is None:
             return None
-        repeats = numbers == np.concatenate([state.last[None], numbers[:-1]])
-        if not np.count_nonzero(repeats):
-            if is_next:
-                state.last, state.longest = numbers[-1].copy(), np.maximum(state.longest, state.run)
-                state.longest, state.run = (
-                    np.maximum(state.longest, rows > 1),
-                    np.ones_like(state.run),
-                )
-            return None
-        places = np.arange(rows)[:, None]
-        runs = places + 1 - np.maximum.accumulate(np.where(repeats, -state.run, places))
-        ended = np.where(repeats, 0, np.concatenate([state.run[None], runs[:-1]]))
-        longest = np.maximum(np.maximum.accumulate(ended), state.longest)
-        if is_next:
-            state.last, state.run, state.longest = numbers[-1].copy(), runs[-1], longest[-1]
-        if runs.max(initial=0) < _FEWEST_STUCK_ROWS:
-            return None
-        stuck = runs >= np.maximum(
-            _STUCK_RUNS * np.maximum(longest, self._longest), _FEWEST_STUCK_ROWS
-        )
-        if not is_next:
-            # Most inputs stand still when someone asks what one of them does.
-            stuck &= repeats.mean(axis=1, keepdims=True) < 0.5
+        stuck = stuck & (self._repeats(numbers).mean(axis=1, keepdims=True) < 0.5)
         return stuck if stuck.any() else None
 
     def _doubts(self, flags: Mask) -> NDArray[np.object_] | None:
@@ -175,8 +196,3 @@ class Ranges:
                 known[key] = tuple(dict.fromkeys(found))
             doubts[row] = known[key]
         return doubts
-
-
-def _beyond(values: Floats, bounds: Floats) -> Floats:
-    """0 for a value that is missing."""
-    return np.fmax(np.fmax(bounds[0] - values, values - bounds[1]), 0.0)
