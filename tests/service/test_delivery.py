@@ -31,6 +31,17 @@ def test_the_receipt_for_a_retry_names_the_same_rejections_even_after_a_crash(fl
     assert node.status().samples == 1
 
 
+def test_rows_under_an_old_number_are_refused_or_else_not_called_learned(fleet):
+    node = fleet.add("a")
+    with Client(node.address) as client:
+        for sequence in range(1, 11):
+            client.learn({"a": sequence, "y": 1}, progress=Progress("p", sequence))
+        with pytest.raises(RejectedError, match="sent other rows"):
+            client.learn({"a": 0, "y": 0}, progress=Progress("p", 1))
+        receipt = client.learn({"a": 0, "y": 0}, progress=Progress("p", 2))
+    assert (receipt.learned, receipt.repeated, receipt.unverified) == (0, True, True)
+
+
 def test_status_counts_samples_that_were_refused_or_gave_up_waiting(fleet):
     node = fleet.add("a", "--waiting-mb", 0.01)
     ids = tuple(map(str, range(100)))
