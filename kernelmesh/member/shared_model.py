@@ -27,15 +27,16 @@ class SharedModel(Struct, frozen=True):
         return pooling.pool(self.contributions + added)
 
 
-class PoolingWithFleet(Pooling[Any]):
-    """For a learner with no links, to which a fleet seems to stand still."""
+class ForwardingPooling(Pooling[Any]):
+    """Does what another pooling does. A subclass changes part of that."""
 
-    def __init__(self, pooling: Pooling[Any], fleet: SharedModel) -> None:
-        self._pooling, self._fleet = pooling, fleet
+    def __init__(self, pooling: Pooling[Any]) -> None:
         self.layout, self.total_layout = pooling.layout, pooling.total_layout
+        self.rules = pooling.rules
+        self._pooling = pooling
 
     def pool(self, contributions: tuple[Contribution, ...]) -> Any:
-        return self._fleet.pooled(self._pooling, contributions)
+        return self._pooling.pool(contributions)
 
     def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]:
         return self._pooling.standings(contributions)
@@ -47,3 +48,14 @@ class PoolingWithFleet(Pooling[Any]):
 
     def read_total(self, total: Contribution) -> Any:
         return self._pooling.read_total(total)
+
+
+class PoolingWithFleet(ForwardingPooling):
+    """For a learner with no links, to which a fleet seems to stand still."""
+
+    def __init__(self, pooling: Pooling[Any], fleet: SharedModel) -> None:
+        super().__init__(pooling)
+        self._fleet = fleet
+
+    def pool(self, contributions: tuple[Contribution, ...]) -> Any:
+        return self._fleet.pooled(self._pooling, contributions)

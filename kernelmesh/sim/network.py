@@ -4,11 +4,12 @@ from functools import lru_cache
 from random import Random
 from typing import Any
 
-from kernelmesh.learners.base import Method, NodeContext, Pooling, Standing
+from kernelmesh.learners.base import Method, NodeContext, Pooling
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
+from kernelmesh.member.shared_model import ForwardingPooling
 from kernelmesh.member.streams import stream_poolings
 from kernelmesh.model.file import Model
 from kernelmesh.replication.datagram.joining import join
@@ -20,7 +21,7 @@ from kernelmesh.sim.air import Air
 from kernelmesh.sim.stream import LONGEST_TURN
 from kernelmesh.sim.topology import LORA_LOSS, MEDIA, WITH_CENTRE, edges, node_names
 from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE
-from kernelmesh.wire.update import Contribution, Increment
+from kernelmesh.wire.update import Contribution
 
 # Stopped members may have cut the fleet in two.
 _LONGEST_REPAIR_S = 2 * 86400.0
@@ -144,13 +145,11 @@ class Network:
         self._updates.clear()
 
 
-class _SharedPooling(Pooling[Any]):
+class _SharedPooling(ForwardingPooling):
     """Nodes that hold the same updates compute the same shared model, so do it once for all."""
 
     def __init__(self, pooling: Pooling[Any]) -> None:
-        self.layout, self.total_layout = pooling.layout, pooling.total_layout
-        self.rules = pooling.rules
-        self._pooling = pooling
+        super().__init__(pooling)
         # Contributions are compared by identity, which the cache of updates preserves.
         self._pool = lru_cache(4)(pooling.pool)
         self._read_total = lru_cache(4)(pooling.read_total)
@@ -160,11 +159,3 @@ class _SharedPooling(Pooling[Any]):
 
     def read_total(self, total: Contribution) -> Any:
         return self._read_total(total)
-
-    def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]:
-        return self._pooling.standings(contributions)
-
-    def summarise(
-        self, contributions: tuple[Contribution, ...], published: Contribution
-    ) -> Increment | None:
-        return self._pooling.summarise(contributions, published)
