@@ -49,8 +49,8 @@ _FEW_INPUTS = 6
 _PAIR_WAVES, _PAIR_FREQUENCY, _PAIR_AMPLITUDE = 36, 0.7, 1.5
 # A time may mean nothing, so beside other columns it gets weak kernels of its own: one on its
 # phases alone, and one on them and the other columns together.
-_PHASE_AMPLITUDE = 0.3
-_TIME_WAVES, _TIME_AMPLITUDE = 16, 0.2
+_PHASE_AMPLITUDE = 0.2
+_TIME_WAVES, _TIME_AMPLITUDE = 16, 0.12
 _MIXED_WAVES, _MIXED_AMPLITUDE = 32, 0.4
 _MIXED_PHASE_FREQUENCY, _MIXED_FREQUENCY = 0.35, 0.8
 _BOUNDED_GAIN = 0.1

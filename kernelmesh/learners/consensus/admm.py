@@ -36,7 +36,8 @@ _ASSUMED_PEERS = 19
 _BITS_PER_UPDATE = 140
 _BITS_PER_SAMPLE = 8
 # Many classes get fewer bits each, since most are far from any one boundary.
-_OUTPUT_POWER = 0.8
+_OUTPUT_POWER = 0.65
+_CLASS_POWER = 0.4  # and finer steps, since the loss is a sum over them
 # A node has settled when its mean squared change is below this, in variances of its noise.
 _SETTLED = 0.15
 
@@ -102,10 +103,14 @@ class Admm:
         detail, outputs = self._settings.detail, site.shape[1]
         information = max(report.weight, float(statistics.gram.trace()) / len(site))
         variance = report.loss / (information + _YOUNG_SAMPLES) / detail
+        variance /= max(outputs / 2, 1) ** _CLASS_POWER
         fresh = max(statistics.samples - state.samples, 0)
         bits = _BITS_PER_UPDATE * detail**0.5 + _BITS_PER_SAMPLE * detail * fresh
         bits = bits * outputs**_OUTPUT_POWER if is_counted or not old.weight else np.inf
-        quantized = partial(quantize, held, site, variance**0.5, self._blocks.layout)
+        # The ridge will shrink a weak coordinate, so a small change in it is not worth its bits.
+        known = others + report.curvature
+        shares = np.sqrt(known / (known + shared.ridge))[:, None]
+        quantized = partial(quantize, held, site, variance**0.5, self._blocks.layout, shares)
         settled = _SETTLED * freedom(shared) * outputs * variance
         if occasion is Occasion.SETTLING and quantized().squared_length <= settled:
             return None

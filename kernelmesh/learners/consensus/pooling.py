@@ -166,8 +166,6 @@ def ridge_for(problem: Problem, fleet: Report) -> Floats:
     # On few samples a loss is erratic, and every change in the ridge rescales the weak coordinates.
     loss = min(max(fleet.loss, _FIRST_SAMPLES**2 / (_FIRST_SAMPLES + fleet.weight) ** 2, 3e-4), 1.0)
     noise = min(loss**0.5, 10 * loss)
-    # A class that can be told from many others needs a larger logit to stand out.
-    noise /= max(len(problem.schema.classes) / 2, 1) ** (1 - loss)
     return problem.prior * (_RIDGE * noise * (1 + problem.settings.early_ridge * youth))
 
 

@@ -11,6 +11,7 @@ from kernelmesh.wire.update import Increment, Layout
 
 # Below a half, so that doubtful entries round toward zero, which costs far fewer bits.
 _ROUNDING = 0.35
+_LEAST_EFFECT = 0.4  # in steps
 # No change can then take a vector past what the wire carries.
 _LARGEST_ENTRY = 2.0**24
 
@@ -31,14 +32,25 @@ NO_CHANGE = Change(0, np.zeros(0, np.int64))
 
 
 def quantize(
-    published: Floats, wanted: Floats, finest_step: float, layout: Layout, bits: float = math.inf
+    published: Floats,
+    wanted: Floats,
+    finest_step: float,
+    layout: Layout,
+    shares: Floats | float = 1.0,
+    bits: float = math.inf,
 ) -> Change:
-    """What rounding leaves out is not lost: it is part of the next change."""
+    """What rounding leaves out is not lost: it is part of the next change.
+
+    `shares` say how much of a change in each coordinate will reach the model.
+    """
     change = (np.nan_to_num(wanted).clip(-_LARGEST_ENTRY, _LARGEST_ENTRY) - published).ravel()
     sizes = np.abs(change)
+    effects = (sizes.reshape(wanted.shape) * shares).ravel()
     step = layout.round_step(finest_step / UNIT)
     while True:
-        levels = np.floor(sizes / (UNIT * step) + _ROUNDING)
+        levels = np.floor(sizes / (UNIT * step) + _ROUNDING) * (
+            effects > _LEAST_EFFECT * UNIT * step
+        )
         if not levels.any():
             return NO_CHANGE
         if bits == math.inf or (excess := _bits(levels) / bits) <= 1:
