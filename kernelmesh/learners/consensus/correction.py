@@ -21,7 +21,7 @@ _SIGNIFICANT, _INSIGNIFICANT = 3, 1
 _MOST_DRIFT = 5  # standard errors, so that a few sites cannot speak for the fleet
 _EVIDENCE_ROWS = 300
 _LEAST_SIGN = 0.15  # so that a drift too slight to matter is never significant
-_STEP = 0.6  # in deviations of the fit's statistical noise
+_STEP = 0.65  # in deviations of the fit's statistical noise
 
 
 class Moments(Struct):
