@@ -7,8 +7,7 @@ With the slow model z, the node's loss f, and its curvature taken as the number 
     site   = primal + dual / ρ
 
 Then dual = -∇f(primal). Where every primal equals z, the pooled site vectors give back z only if it
-is the ridge solution. See Boyd and others, "Distributed Optimization and Statistical Learning via
-the Alternating Direction Method of Multipliers", section 7.1, for the synchronous form.
+is the ridge solution.
 """
 
 from enum import Enum, auto

@@ -128,10 +128,8 @@ class Publisher:
         return self._state.earlier_life.report.samples if self._state.earlier_life else 0
 
     def _inherit(self, regime: Regime, shared: Shared, published: Contribution) -> None:
-        report, site = (
-            Report._make(published.figures),
-            self._blocks.read(published, self._blocks.site),
-        )
+        report = Report._make(published.figures)
+        site = self._blocks.read(published, self._blocks.site)
         # A node may have been wiped to be rid of what a miscalibrated sensor taught it.
         if report.regime == regime.number and not report.miscalibrated:
             self._state.earlier_life = EarlierLife(report, site)
@@ -142,9 +140,8 @@ class Publisher:
         earlier = self._state.earlier_life
         if earlier is None or earlier.report.regime != regime.number:
             return regime.statistics
-        weight = earlier.report.weight * (
-            1 - self._state.schedule.reviewed / earlier.report.samples
-        )
+        made_up = self._state.schedule.reviewed / earlier.report.samples
+        weight = earlier.report.weight * (1 - made_up)
         if weight <= 0:
             self._state.earlier_life = None
             return regime.statistics

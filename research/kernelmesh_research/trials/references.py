@@ -144,6 +144,32 @@ def one_is_wrong_from_the_start(setting: Setting, nodes: int, shift: float) -> I
     yield Check("only the wrong one is suspect", fleet.suspects() == {0}, 1)
 
 
+def a_change_spares_one_site(setting: Setting) -> Iterator[Check]:
+    """The target rises by 5 where the second input is above 1, which one site never sees."""
+
+    def draw(rows: int, is_spared: bool, has_changed: bool) -> Batch:
+        batch = setting.field(rows, (0, -3 if is_spared else 3, 0))
+        return relabel(batch, batch.labels + 5 * has_changed * (batch.inputs[:, 1] > 1))
+
+    fleet = setting.fleet(setting.field(500), 3)
+    for has_changed in False, True:
+        fleet.stream({node: draw(1000, node == 0, has_changed) for node in range(3)})
+    yield Check("suspects", len(fleet.suspects()), 0, 0)
+    yield Check("samples that the spared site counts", fleet.gauge(0, "remembered_samples"), 1900)
+
+
+def a_reference_is_merely_noisy(setting: Setting, wanders: bool) -> Iterator[Check]:
+    """Its noise grows for a spell, or wanders throughout."""
+    batch = setting.field(3000)
+    spell = setting.rng.normal(0, 0.65, len(batch)) * (np.arange(len(batch)) // 300 == 7)
+    noise = 1.2 * setting.wandering(len(batch), 30) if wanders else spell
+    fleet, most = setting.fleet(batch[:500], 1), 0.0
+    for first in range(0, len(batch), 100):
+        fleet.learn(0, relabel(batch, batch.labels + noise)[first : first + 100])
+        most = max(most, fleet.gauge(0, "set_aside_samples"))
+    yield Check("samples set aside at any time", most, 0, 0)
+
+
 def half_fall_silent(setting: Setting) -> Iterator[Check]:
     fleet, unseen = setting.fleet(setting.field(500), 6), setting.field(2000)
     fleet.deal(setting.field(1800), 6)
@@ -169,5 +195,8 @@ TRIALS: dict[str, Trial] = {
     "the fleet shifts": partial(the_whole_fleet_changes, shift=27, gain=1),
     "one of three has an offset": partial(one_is_wrong_from_the_start, nodes=3, shift=3),
     "one of five is wild": partial(one_is_wrong_from_the_start, nodes=5, shift=65535),
+    "a change spares one site": a_change_spares_one_site,
+    "a noisy spell": partial(a_reference_is_merely_noisy, wanders=False),
+    "wandering noise": partial(a_reference_is_merely_noisy, wanders=True),
     "half fall silent": half_fall_silent,
 }
