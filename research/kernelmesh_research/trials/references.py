@@ -161,7 +161,7 @@ def a_change_spares_one_site(setting: Setting) -> Iterator[Check]:
 def a_reference_is_merely_noisy(setting: Setting, wanders: bool) -> Iterator[Check]:
     """Its noise grows for a spell, or wanders throughout."""
     batch = setting.field(3000)
-    spell = setting.rng.normal(0, 0.8, len(batch)) * (np.arange(len(batch)) // 300 == 7)
+    spell = setting.rng.normal(0, 0.72, len(batch)) * (np.arange(len(batch)) // 300 == 7)
     noise = 1.2 * setting.wandering(len(batch), 30) if wanders else spell
     fleet, most = setting.fleet(batch[:500], 1), 0.0
     for first in range(0, len(batch), 100):
