@@ -38,7 +38,7 @@ _BITS_PER_SAMPLE = 8
 _OUTPUT_POWER = 0.65
 _CLASS_POWER = 0.4  # and finer steps, since the loss is a sum over them
 # A node has settled when its mean squared change is below this, in variances of its noise.
-_SETTLED = 0.15
+_SETTLED = 0.35
 
 
 class Occasion(Enum):

@@ -14,6 +14,7 @@ from kernelmesh.learners.consensus.mixture import SHARED, Mixture
 from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.ranges import Check, Ranges
+from kernelmesh.learners.consensus.sharpness import Sharpness
 from kernelmesh.model.scaling import Mask
 
 _OWN_WINDOW, _SHARED_WINDOW = 60, 400  # rows
@@ -78,6 +79,7 @@ class Block(NamedTuple):
 class PredictorState(Struct):
     mixture: Mixture
     intervals: tuple[Conformal, Conformal, Conformal]  # by situation
+    sharpness: Sharpness
     block: list[Block]
     last_labelled: Floats  # tamed columns
     last_unlabelled: Floats
@@ -90,7 +92,9 @@ class PredictorState(Struct):
     def start(cls, problem: Problem) -> "PredictorState":
         intervals = Conformal(_SHARED_WINDOW), Conformal(_OWN_WINDOW), Conformal(_OWN_WINDOW)
         labelled, unlabelled = np.zeros((2, problem.features.scaler.width))
-        return cls(Mixture.start(problem.loss.outputs), intervals, [], labelled, unlabelled)
+        return cls(
+            Mixture.start(problem.loss.outputs), intervals, Sharpness(), [], labelled, unlabelled
+        )
 
 
 class Predictor:
@@ -183,6 +187,8 @@ class Predictor:
             else Block._make(map(np.concatenate, zip(*parts, strict=True)))
         )
         state.block = []
+        if isinstance(self._loss, Logistic):
+            self._review_sharpness(self._loss, block)
         rate = self._problem.settings.mixture_rate
         state.mixture.review(block.terms, block.believed, block.follows, self._loss, rate)
         far, nearby, following = state.intervals
@@ -194,6 +200,12 @@ class Predictor:
         state.usual_step += rate * (float(block.steps.mean()) - state.usual_step)
         return block
 
+    def _review_sharpness(self, loss: Logistic, block: Block) -> None:
+        sharpness, mixed = self.state.sharpness, block.terms.dot(self._sums)
+        means = np.where(block.follows[:, None], mixed[..., _FOLLOWING], mixed[..., _NEARBY])
+        served = sharpness.apply(loss.probabilities(means), block.widening)
+        sharpness.review(served, loss.values(means) == block.labels)
+
     def _is_apart(self) -> bool:
         """Whether the shared model is so poor here that even far rows get the node's mixture."""
         far, nearby, _ = self.state.intervals
@@ -201,10 +213,9 @@ class Predictor:
 
     def _refresh(self) -> None:
         fleet, (far, nearby, following) = self._fleet, self.state.intervals
-        fleet_reach = fleet.reach
-        reaches = [nearby.reach if self._is_apart() else fleet_reach, nearby.reach, following.reach]
+        reaches = [nearby.reach if self._is_apart() else fleet.reach, nearby.reach, following.reach]
         confidence = far.rows / (far.rows + _FLEET_ROWS)
-        self._reaches = confidence * np.square(reaches) + (1 - confidence) * fleet_reach**2
+        self._reaches = confidence * np.square(reaches) + (1 - confidence) * fleet.reach**2
         self._reaches *= (1 + min(max(fleet.vote, 0), 100) / 100) ** 2
         self._doubts = (Doubt("untrained"),) * (not fleet.samples and not far.rows)
         self._doubts += (Doubt("disagreement"),) * (fleet.vote >= _DISAGREEMENT)
@@ -215,7 +226,9 @@ class Predictor:
         raw = self._features.of_columns(check.columns)
         scores = _rounded(raw.dot(self._weights.reshape(raw.shape[1], -1)))
         scores = scores.reshape(len(raw), *self._weights.shape[1:])
-        variances = self._problem.settings.widening * (check.rarities + check.novelties)
+        # A rare row within the labelled range is as likely to be classed rightly as any.
+        rarities = check.rarities * isinstance(self._loss, Huber)
+        variances = self._problem.settings.widening * (rarities + check.novelties)
         doubted = scores
         if self._problem.has_trend and np.count_nonzero(check.novelties):
             shares = (check.novelties / (check.novelties + _TREND_NOVELTY))[:, None, None]
@@ -255,6 +268,7 @@ class Predictor:
         follows = is_near.copy()
         if not is_latest or state.unlabelled != (served is not None):
             follows[0] = False
+        answers = answers.copy()
         answers[..., _FAR] = means[..., _SHARED]
         if served is None:
             self.ranges.advance(check.runs)
@@ -290,7 +304,8 @@ class Predictor:
                 doubts[row] = self._doubts + others
         values, shared_values = loss.values(means), loss.values(loss.means(scored.shared))
         if isinstance(loss, Logistic):
-            return Estimate(values, shared_values, None, loss.probabilities(means), doubts)
+            probabilities = self.state.sharpness.apply(loss.probabilities(means), scored.widening)
+            return Estimate(values, shared_values, None, probabilities, doubts)
         reaches = loss.scale * np.sqrt(self._reaches[situations] + widening)
         parts = np.array([values, shared_values, values - reaches, values + reaches])
         parts = np.minimum(np.maximum(parts, self.bounds[0]), self.bounds[1])

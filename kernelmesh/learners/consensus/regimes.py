@@ -104,9 +104,9 @@ class Regimes:
             held = Rows._make(map(np.concatenate, zip(held, rows, strict=True)))
         else:
             held = rows
-        calm = self._weigh(rows, shared)
-        self.state.held = held.cut(slice(max(len(held.targets) - calm, 0), None))
-        self._admit(held.cut(slice(max(len(held.targets) - calm, 0))), shared)
+        doubted = self._weigh(rows, shared)
+        self.state.held = held.cut(slice(max(len(held.targets) - doubted, 0), None))
+        self._admit(held.cut(slice(max(len(held.targets) - doubted, 0))), shared)
         likeliest = max(self.state.kept, key=lambda regime: regime.evidence)
         if likeliest.evidence > self._problem.settings.change_evidence > 0:
             self._decide(likeliest, shared)
@@ -185,14 +185,18 @@ class Regimes:
         doubted = 0
         for regime in self.state.kept:
             if regime is present:
-                gains = surprise - loss.surprise_if_changed(scores, targets, variance)
+                other = loss.surprise_if_changed(scores, targets, variance)
             else:
-                other = self._scores(regime, rows, shared)
-                gains = surprise - loss.surprise(other, targets, self._variance(regime, shared))
-                gains += _FLEET_BIAS * (1 if regime.number == shared.fleet.regime else -1)
-            gains *= np.where(gains > 0, present.independence, 1.0)
+                its_scores = self._scores(regime, rows, shared)
+                other = loss.surprise(its_scores, targets, self._variance(regime, shared))
+            gains = (surprise - other) * np.where(surprise > other, present.independence, 1.0)
             gains = np.minimum(np.maximum(gains, -_MOST_EVIDENCE), _MOST_EVIDENCE)
-            sums = np.minimum(gains, credence * gains).cumsum()
+            # Nor does it contradict a new model of the fleet's, which has no labels like it yet.
+            is_new = regime is not present and not regime.statistics.samples
+            gains = credence * gains if is_new else np.minimum(gains, credence * gains)
+            if regime is not present:
+                gains += _FLEET_BIAS if regime.number == shared.fleet.regime else -_FLEET_BIAS
+            sums = gains.cumsum()
             lowest = int(sums.argmin())
             if sums[lowest] <= -regime.evidence:
                 regime.evidence = float(sums[-1] - sums[lowest])
