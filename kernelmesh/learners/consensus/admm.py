@@ -111,11 +111,15 @@ class Admm:
         shares = np.sqrt(known / (known + shared.ridge))[:, None]
         quantized = partial(quantize, held, site, variance**0.5, self._blocks.layout, shares)
         settled = _SETTLED * freedom(shared) * outputs * variance
-        if occasion is Occasion.SETTLING and quantized().squared_length <= settled:
-            return None
+        change = quantized(bits)
+        if occasion is Occasion.SETTLING:
+            # Steps taken in isolation leave much to settle, however little of it one update holds.
+            remaining = quantized() if state.was_isolated else change
+            if remaining.squared_length <= settled:
+                return None
         state.dual, state.slow, state.relaxation = dual, shared.slow, relaxation
         state.samples, state.heard = statistics.samples, heard
-        return quantized(bits)
+        return change
 
     def _dominates(self, state: AdmmState, shared: Shared, old: Report) -> bool:
         """Whether z holds this node's last step at full weight, and little else."""

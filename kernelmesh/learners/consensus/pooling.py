@@ -85,7 +85,9 @@ class ConsensusPooling(Pooling[Shared]):
         for start in range(0, len(contributions), _BLOCK):
             vectors = np.array([each.vector for each in contributions[start : start + _BLOCK]])
             total += np.dot(weights[start : start + _BLOCK], vectors)
-            counted = vectors[np.nonzero(weights[start : start + _BLOCK])[0], self._blocks.ranges]
+            counted = vectors[np.flatnonzero(weights[start : start + _BLOCK])][
+                :, self._blocks.ranges
+            ]
             ranges = np.maximum(ranges, counted.max(axis=0, initial=0))
         mean = UNIT * total[self._blocks.site].reshape(self._problem.shape) / (sum(weights) or 1)
         slow = (
