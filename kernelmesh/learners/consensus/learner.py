@@ -9,12 +9,13 @@ from kernelmesh.learners.consensus.correction import Correction
 from kernelmesh.learners.consensus.health import Health
 from kernelmesh.learners.consensus.loss import Huber
 from kernelmesh.learners.consensus.mixture import EXPERT_NAMES, LAST_RESIDUAL, MEAN_RESIDUAL
+from kernelmesh.learners.consensus.monitor import Monitor
 from kernelmesh.learners.consensus.pooling import Shared, nothing_shared
 from kernelmesh.learners.consensus.predictor import Block, Predictor
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.publisher import Publisher
 from kernelmesh.learners.consensus.ranges import Ranges
-from kernelmesh.learners.consensus.regimes import Regimes, Rows
+from kernelmesh.learners.consensus.regimes import Rows
 from kernelmesh.learners.consensus.state import State
 from kernelmesh.model.file import Model
 from kernelmesh.wire.update import Contribution, Increment
@@ -27,7 +28,7 @@ _LAG, _LEAST_LAG = 0.15, 0.005
 _USUAL_LOSS = 3.0  # times the fleet's
 # A model with fewer entries has short updates, and can afford more of them at first.
 _LARGE_MODEL = 300
-_WORST_HONEST_LOSS = 4.0
+_WORST_HONEST_LOSS = 4.0  # in the target's variances
 _SHORTEST_HALF_LIFE = 4  # of the node's own rows
 
 
@@ -72,7 +73,7 @@ class Consensus(Learner):
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         if not (paused or self.state.schedule.has_news):
             return None
-        self._regimes.meet_fleet(self._shared)
+        self._monitor.meet_fleet(self._shared)
         return self._publisher.propose(self._shared, published, paused)
 
     def gauges(self) -> list[Gauge]:
@@ -102,7 +103,7 @@ class Consensus(Learner):
         self.state, problem = state, self._problem
         self.ranges = Ranges(problem, state.ranges)
         self.predictor = Predictor(problem, state.predictor, self.ranges)
-        self._regimes = Regimes(problem, state.regimes)
+        self._monitor = Monitor(problem, state.regimes)
         self._publisher = Publisher(problem, state)
         self._own_weights = problem.weights(state.regimes.present.own)
         self.predictor.follow(self._shared)
@@ -115,9 +116,9 @@ class Consensus(Learner):
 
     def _review(self) -> None:
         state, fleet, schedule = self.state, self._shared.fleet, self.state.schedule
-        block, before, limit = self.predictor.review(), state.regimes.present, self._regimes.limit
+        block, before, limit = self.predictor.review(), state.regimes.present, self._monitor.limit
         rows = Rows(self._problem.whiten(block.raw), block.targets, block.shared, block.widening)
-        was_surprised = self._regimes.review(rows, self._shared)
+        was_surprised = self._monitor.review(rows, self._shared)
         share = schedule.samples / max(fleet.samples, schedule.samples)
         if was_surprised or schedule.samples >= schedule.refit_at:
             self._refit(share)
@@ -127,9 +128,9 @@ class Consensus(Learner):
         elif regime.number == fleet.regime and (fleet.weight or len(state.regimes.kept) == 1):
             # With no weight, the rows were served by the model of the regime before.
             self._review_drift(rows, block, limit, share)
-            if self._regimes.is_calm:
+            if self._monitor.is_calm:
                 self._review_health(block)
-        is_watchful = state.correction.is_wanted or not self._regimes.is_calm
+        is_watchful = state.correction.is_wanted or not self._monitor.is_calm
         # After a change of regime the fleet may need this node's site vector at once.
         schedule.plan_review(regime.statistics.samples * (regime is before), is_watchful, share)
         self._serve_own_fit()
@@ -162,7 +163,7 @@ class Consensus(Learner):
     def _refit(self, share: float) -> None:
         """Refit the node's own model, and make a step of ADMM due."""
         state, settings, (coordinates, outputs) = self.state, self._settings, self._problem.shape
-        self._regimes.refit(self._shared)
+        self._monitor.refit(self._shared)
         self._own_weights = self._problem.weights(state.regimes.present.own)
         regime = state.regimes.present
         unusual = state.health.loss / self._shared.fleet.loss / _USUAL_LOSS
@@ -179,4 +180,4 @@ class Consensus(Learner):
     def _serve_own_fit(self) -> None:
         regime = self.state.regimes.present
         own = self._own_weights if regime.statistics.samples else None
-        self.predictor.use_own(own, self._regimes.limit)
+        self.predictor.use_own(own, self._monitor.limit)
