@@ -58,9 +58,9 @@ def _figures(
 
 
 GATE: dict[str, Trial] = {
-    "a steady stream": partial(_figures, _steady, 0, (0.133, 0.122, 14.6)),
-    "a wide stream": partial(_figures, _wide, 0, (0.553, 0.545, 20.5)),
-    "two classes": partial(_figures, _two_classes, 2, (0.095, 0.087, 16.0)),
-    "ten classes": partial(_figures, _ten_classes, 10, (0.377, 0.372, 117)),
-    "a drifting stream": partial(_figures, _drifting, 0, (0.0364, 0.0294, 20.3)),
+    "a steady stream": partial(_figures, _steady, 0, (0.118, 0.107, 11.6)),
+    "a wide stream": partial(_figures, _wide, 0, (0.532, 0.538, 15.4)),
+    "two classes": partial(_figures, _two_classes, 2, (0.089, 0.0825, 12.6)),
+    "ten classes": partial(_figures, _ten_classes, 10, (0.372, 0.372, 55.6)),
+    "a drifting stream": partial(_figures, _drifting, 0, (0.0399, 0.0306, 7.35)),
 }
