@@ -12,6 +12,7 @@ from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.regimes import Regime, RegimesState, Rows
 from kernelmesh.learners.consensus.statistics import SufficientStatistics
+from kernelmesh.wire.update import MAX_MAGNITUDE
 
 _MOST_HELD_ROWS = 128
 _OWN_RIDGE = 6.0
@@ -158,7 +159,8 @@ class Monitor:
         elif not self._can_learn(held, shared):
             fleets = self.state.find(number)
             is_behind = present.number != number and fleets and not fleets.statistics.samples
-            regime = Regime.start(number if is_behind else number + 1, self._problem.shape)
+            following = (number + 1) % MAX_MAGNITUDE  # a peer's may be any that the wire carries
+            regime = Regime.start(number if is_behind else following, self._problem.shape)
             regime.deviation = float(np.abs(held.targets).mean()) + 1e-9
             regime.variance = float(self._loss.noise(0 * held.shared, held.targets).mean()) + 1e-9
             self.state.keep(regime, 0, shared.fleet.regime)
