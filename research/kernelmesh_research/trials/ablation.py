@@ -18,7 +18,7 @@ SHOWN_BY = {
     "change_evidence": ("one of two references: flip",),
     "miscalibrated_loss": ("one of three has an offset",),
     "mixture_rate": ("one of five shifts",),
-    "widening": ("no labels, far in one input",),
+    "widening": ("no labels, far in every input",),
 }
 
 
