@@ -19,6 +19,7 @@ from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Layout
 
 _FIGURES, _FADING_LEVELS, _MISCALIBRATED = 6, 16, 1
 _OWN_RIDGE = 0.7
+_FAR_BEHIND = 5.0  # the shared model's loss, over the node's own
 # Format 1 kept no ranges. Inputs are taken to have reached about three deviations.
 _USUAL_REACH = 2.0
 
@@ -69,6 +70,10 @@ def migrate_state(model: Model, arrays: Arrays) -> State:
     state.health = Health(float(arrays["watch.health.loss"]), labels=samples)
     for interval in state.predictor.intervals:
         interval.loss, interval.rows = state.health.loss, samples
+    if reliance > 0.5:
+        # The node was serving its own fit, and goes on to until the shared model has caught up.
+        shared = state.predictor.intervals[0]
+        shared.loss, shared.adjustment = _FAR_BEHIND * shared.loss, -np.log(_FAR_BEHIND) / 2
     state.ranges.extremes[:] = _USUAL_REACH if samples else -np.inf
     due = samples + LEAST_GROUP
     state.schedule = Schedule(samples, reviewed=samples, review_at=due, refit_at=due)

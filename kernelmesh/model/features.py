@@ -173,6 +173,9 @@ def fit_features(
     gains = np.where(is_number, 1 / (knees * absolute_deviations), _BOUNDED_GAIN)
     with np.errstate(over="ignore"):
         tamed = np.arcsinh(np.nan_to_num((expanded - medians) * gains).clip(-1e6, 1e6))
+    # Among light tails a far value is a fault, and is hardly tamed, so it must not set the scale.
+    furthest = np.where(is_number & (knees > _KNEES[1]), np.arcsinh(5 * deviations * gains), np.inf)
+    tamed = tamed.clip(-furthest, furthest)
     tamed_means, tamed_deviations = np.array([Spread.of(c)[:2] for c in tamed.T]).T
     weights = (scaler.gains > 0) / (1 + _WANDER_REACH * wander(tamed)[scaler.is_measured].mean())
     tamed_gains = np.where(is_number, weights / tamed_deviations, scaler.gains / gains)

@@ -75,7 +75,10 @@ def test_features_are_finite_and_few_for_any_sample_and_row(rows, width):
 
 def test_the_basis_whitens_rows_that_it_has_not_seen():
     rng = np.random.default_rng(0)
-    rows = rng.normal(size=(5500, 4)) @ rng.normal(size=(4, 4)) * [1, 1e3, 1e-3, 10] + 50
+    rows = (
+        rng.normal(size=(5500, 4)) @ (rng.normal(size=(4, 4)) + 2 * np.eye(4)) * [1, 1e3, 1e-3, 10]
+        + 50
+    )
     features, basis = fitted(numbers(4), rows[:500])
     whitened = features.raw(rows[500:]) @ basis[:, :30]
     energies = np.linalg.eigvalsh(whitened.T @ whitened / 5000)

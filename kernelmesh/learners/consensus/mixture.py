@@ -45,7 +45,10 @@ _REGRESSORS = np.array(
     ]
 )
 _FIT_ROWS = 400
-_CONSTANT_RIDGE, _CALIBRATED_RIDGE, _TRACKING_RIDGE = 0.5, 4.0, 15.0  # in units of the loss
+# For each fitted expert: how many regressors it takes, and in units of the loss, their ridge and
+# what they would explain by chance.
+_FITTED = (_CALIBRATED, 2, 4.0, 4.0), (_TRACKING, len(_REGRESSORS), 15.0, 3.0)
+_CONSTANT_RIDGE = 0.5
 _SWITCH_RATE = 0.002  # per row
 _MOST_REGRET = 100.0  # so that no weight is rounded to zero
 _OUTLIER_DAMPING = 0.3
@@ -154,12 +157,10 @@ class Mixture(Struct):
         self.products = kept * self.products + regressors.T.dot(regressors) / min(outputs, 2)
         # Means may dwarf the loss, and a ridge that is lost in rounding leaves no solution.
         unit = max(self.loss, self.lasting_loss / 2) + 1e-14 * self.products.trace()
-        for expert, size, ridge in (
-            (_CALIBRATED, 2, _CALIBRATED_RIDGE),
-            (_TRACKING, len(_REGRESSORS), _TRACKING_RIDGE),
-        ):
-            system = self.products[:size, :size] + unit * np.diag(
-                [_CONSTANT_RIDGE] + [ridge] * (size - 1)
-            )
-            fit = np.linalg.solve(system, self.products[:size, -1])
+        for expert, size, ridge, chance in _FITTED:
+            ridges = unit * np.array([_CONSTANT_RIDGE] + [ridge] * (size - 1))
+            moment = self.products[:size, -1]
+            fit = np.linalg.solve(self.products[:size, :size] + np.diag(ridges), moment)
+            # James and Stein's shrinkage: a fit that explains no more than chance would is noise.
+            fit *= max(1 - chance * unit / (float(fit.dot(moment)) + 1e-30), 0.0)
             self.experts[expert] = SHARED + fit.dot(_REGRESSORS[:size])

@@ -176,12 +176,27 @@ def _shared(
     problem: Problem, fleet: Report, slow: Floats, correction: Floats, ranges: Integers
 ) -> Shared:
     weights = slow_weights = problem.weights(slow)
+    ridge = ridge_for(problem, fleet)
+    if fleet.floor > 0 and fleet.weight and not problem.schema.classes:
+        weights = slow_weights = problem.weights(_denoised(problem, fleet, slow, ridge))
     if correction.any():
         constant, gains, strongest = np.split(correction, [1, 1 + slow.shape[1]])
         weights = slow_weights + slow_weights.dot(gains) + problem.weights(strongest)
         weights[:1] += constant  # the first raw feature is 1
-    ridge, trend = ridge_for(problem, fleet), problem.trend(slow)
+    trend = problem.trend(slow)
     return Shared(fleet, slow, correction, ranges, ridge, weights, slow_weights, trend)
+
+
+def _denoised(problem: Problem, fleet: Report, slow: Floats, ridge: Floats) -> Floats:
+    """Shrink toward a constant by the share of the rest that is noise, as James and Stein did.
+
+    Above a floor, noise would otherwise raise the mean of the predictions.
+    """
+    constant = (problem.basis[0] / problem.prior)[:, None]
+    level = constant * np.vdot(constant, slow) / np.vdot(constant, constant)
+    shares = fleet.curvature / (fleet.curvature + ridge)
+    noise = shares.dot(shares) * fleet.loss / fleet.curvature
+    return level + (slow - level) * max(1 - noise / (np.square(slow - level).sum() + 1e-30), 0.0)
 
 
 def freedom(shared: Shared) -> float:

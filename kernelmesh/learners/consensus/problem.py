@@ -18,6 +18,7 @@ from kernelmesh.schema.schema import Schema
 # The correction refits this many of the strongest coordinates.
 _CORRECTED = 24
 _STRAIGHTEN = "straighten"
+_FEWEST_FOR_TREND = 100  # rows of the sample
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,8 @@ def prepare(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Array
     features = Features(schema, arrays)
     basis, prior = fit_basis(features, sample.inputs, rng)
     target = fit_target(len(schema.classes), sample.labels[~np.isnan(sample.labels)])
-    if not schema.classes and features.plain.stop > features.plain.start:
+    has_line = features.plain.stop > features.plain.start and len(sample) >= _FEWEST_FOR_TREND
+    if has_line and not schema.classes:
         arrays[_STRAIGHTEN] = _straighten(features, basis, sample.inputs)
     return arrays | ProblemArrays(basis, prior, target).to_arrays()
 
@@ -62,7 +64,7 @@ class Problem:
         self.shape = len(self.prior), self.loss.outputs
         # How many regressors the correction has.
         self.corrected = 1 + self.loss.outputs + min(_CORRECTED, len(self.prior))
-        # Model files of format 1 have none.
+        # A model file may have none.
         self._straighten = model.arrays.get(_STRAIGHTEN, np.zeros((0, len(self.prior))))
         self.has_trend = len(self._straighten) > 0
 

@@ -28,6 +28,8 @@ from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
 
 # A change in the evidence of drift by this many standard errors is worth an update of its own.
 _DRIFT_NEWS = 3
+_RARE_ERRORS = 3.0  # the long-run loss over the recent one, from which there are such
+_FEWEST_FOR_RARE, _LARGEST_RARE_LOSS = 100, 24.0  # the latter is just short of a wild origin's
 _FIRST_RANGES = 32  # samples
 
 
@@ -52,7 +54,8 @@ class Publisher:
             samples=samples,
             clock=min(fleet_samples, MAX_MAGNITUDE) // CLOCK_TICK,
             vote=state.regimes.present.number,
-            drift=state.correction.drift,
+            # A median of corrections would miss rare errors, and so be biased.
+            drift=0 if self._has_rare_errors() else state.correction.drift,
             correcting=int(state.correction.is_wanted),
         )
         site = ranges = correction = NO_CHANGE
@@ -87,6 +90,9 @@ class Publisher:
         if occasion is not Occasion.STREAMING:
             # Without new samples, only the old ones can show how far the loss has fallen.
             loss = min(loss, max(2 * fitted_loss, regime.variance))
+        if self._has_rare_errors():
+            # Rare large errors hardly show in the recent loss, yet they make the fit noisy.
+            loss = max(loss, min(state.correction.loss, _LARGEST_RARE_LOSS))
         if regime.admm.was_isolated and shared.fleet.weight > 1.5 * statistics.weight:
             # The errors seen in isolation were those of this node's own model.
             loss = max(loss, min(fitted_loss, 1.0))
@@ -123,6 +129,12 @@ class Publisher:
         if self._state.earlier_life:
             own = np.maximum(own, held)
         return quantizer.exact(held, np.where((own > shared.ranges) | (own < held), own, held))
+
+    def _has_rare_errors(self) -> bool:
+        """Whether labels pile up at zero, and the few others make up most of the loss."""
+        health, lasting = self._state.health, self._state.correction
+        is_known = health.floor > 0 and lasting.rows > _FEWEST_FOR_RARE
+        return is_known and lasting.loss > _RARE_ERRORS * health.loss
 
     def _earlier_samples(self) -> int:
         return self._state.earlier_life.report.samples if self._state.earlier_life else 0
