@@ -233,3 +233,27 @@ def test_a_sudden_change_in_a_long_batch_is_met_as_soon_as_row_by_row(at):
     flipped = Batch(batch.inputs, np.concatenate([batch.labels[:at], 40 - batch.labels[at:]]))
     estimate = new_node().learn(flipped, 0.0).estimate
     assert excess(estimate.values[at + 150 : at + 400], flipped[at + 150 : at + 400]) < 8
+
+
+def test_a_sample_without_labels_sets_no_floor():
+    batch = readings(500)
+    model = METHOD.build_model(schema_for(3), without_labels(batch), {})
+    node = Node(model, METHOD, NodeContext("node", Random(0)))
+    assert node.predict(batch.inputs[:1]).interval[0, 0] < 0
+
+
+def test_the_first_class_is_no_pile_at_zero_and_no_class_loses_weight():
+    batch = readings(3000)
+    batch = Batch(batch.inputs, (batch.inputs[:, 1] > 1100).astype(float))
+    model = METHOD.build_model(schema_for(3, 2), batch[:500], {})
+    node = Node(model, METHOD, NodeContext("node", Random(0)))
+    node.learn(batch, 0.0)
+    assert Report(*node.replica.published().figures).floor == 0
+    assert node.learner.state.regimes.downweighted == 0
+
+
+def test_one_dissenter_among_hundreds_shows():
+    sound = Report(100, 999, weight_level(100), -10, 0, 0, 0, 0, 0, 0, 0)
+    reports = [sound._replace(vote=1), *[sound] * 300]
+    contributions = [Contribution(r, POOLING.layout.empty.vector) for r in reports]
+    assert POOLING.pool(tuple(contributions)).fleet.vote == 1

@@ -27,10 +27,12 @@ class Health(Struct):
             return -1
         return int(self.zeros >= max(_PILE_SHARE * self.labels, _FEWEST_ZEROS))
 
-    def review(self, losses: Floats, labels: Floats) -> None:
+    def review(self, losses: Floats) -> None:
         mean = float(np.minimum(losses, _LOSS_CAP * self.loss).sum()) / len(losses) + 1e-9
         self.loss += blend(len(losses), self.labels + 2, _RECENT_ROWS) * (mean - self.loss)
-        self.labels += len(labels)
+        self.labels += len(losses)
+
+    def count_signs(self, labels: Floats) -> None:
         self.zeros += int(np.count_nonzero(labels == 0))
         self.negatives += int(np.count_nonzero(labels < 0))
 

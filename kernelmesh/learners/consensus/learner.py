@@ -156,8 +156,9 @@ class Consensus(Learner):
     def _review_health(self, block: Block) -> None:
         # A node is not to blame for a shared model that is worse than none.
         unmodelled = np.maximum(self._problem.loss.squares(block.targets), _WORST_HONEST_LOSS)
-        self.state.health.review(np.minimum(block.shared_errors, unmodelled), block.labels)
+        self.state.health.review(np.minimum(block.shared_errors, unmodelled))
         if isinstance(self._problem.loss, Huber):
+            self.state.health.count_signs(block.labels)
             self.state.health.judge(self.state.predictor.mixture.line(), self._shared.fleet.loss)
 
     def _refit(self, share: float) -> None:

@@ -1,7 +1,7 @@
 """Decides which regime each of a node's labels belongs to.
 
 A CUSUM test weighs each label as evidence for every regime that the node keeps, and for a new one.
-Rows are held back while any such evidence stands, so a fault never reaches the samples before it.
+The latest rows are held back while any such evidence stands, to keep a fault from earlier samples.
 """
 
 import numpy as np
@@ -94,7 +94,10 @@ class Monitor:
 
     def meet_fleet(self, shared: Shared) -> None:
         number = shared.fleet.regime
-        if self.state.find(number) is None:
+        found = self.state.find(number)
+        # What was outvoted under this number has nothing to do with the fleet's change.
+        is_outvoted = found and found is not self.present and found.is_unshared
+        if found is None or is_outvoted:
             if len(self.state.kept) == 1 and self.present.statistics.samples < _FEWEST_SAMPLES:
                 self.present.number = number
             else:
@@ -159,7 +162,8 @@ class Monitor:
         elif not self._can_learn(held, shared):
             fleets = self.state.find(number)
             is_behind = present.number != number and fleets and not fleets.statistics.samples
-            following = (number + 1) % MAX_MAGNITUDE  # a peer's may be any that the wire carries
+            latest = max([number, *(each.number for each in self.state.kept if each.admm.samples)])
+            following = (latest + 1) % MAX_MAGNITUDE  # a peer's may be any that the wire carries
             regime = Regime.start(number if is_behind else following, self._problem.shape)
             regime.deviation = float(np.abs(held.targets).mean()) + 1e-9
             regime.variance = float(self._loss.noise(0 * held.shared, held.targets).mean()) + 1e-9
@@ -253,7 +257,8 @@ class Monitor:
     def _note_spread(self, sizes: Floats, targets: Floats) -> None:
         """Move Huber's limit, by the sizes of some rows' residuals."""
         state, regime = self.state, self.present
-        state.downweighted += int(np.count_nonzero(sizes > 2 * self.limit))
+        if not self._problem.schema.classes:
+            state.downweighted += int(np.count_nonzero(sizes > 2 * self.limit))
         sizes = np.minimum(sizes, _DEVIATION_CAP * regime.deviation)
         # A label that repeats the last says nothing of the spread, as between two showers of rain.
         sizes = sizes[np.diff(targets[:, 0], prepend=state.last_target) != 0]

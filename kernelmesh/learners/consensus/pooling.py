@@ -12,17 +12,18 @@ from kernelmesh.arrays import Floats, Integers
 from kernelmesh.learners.base import Pooling, Standing
 from kernelmesh.learners.consensus import quantizer
 from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.ranges import RANGE_SCALE
 from kernelmesh.learners.consensus.report import (
     CLOCK_TICK,
-    CURVATURE,
     UNIT,
+    UNITS,
     Blocks,
     Report,
     loss_level,
     reach_level,
     weight_level,
 )
-from kernelmesh.learners.consensus.vote import LEAST_SILENCE, Vote
+from kernelmesh.learners.consensus.vote import VOTING_RULES, Vote
 from kernelmesh.model.file import Model
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
 
@@ -65,12 +66,8 @@ class ConsensusPooling(Pooling[Shared]):
         self._blocks = Blocks(self._problem)
         self.layout = self.total_layout = self._blocks.layout
         constants = (
-            CURVATURE,
-            LEAST_SILENCE,
-            _RIDGE,
-            _FIRST_SAMPLES,
-            _EARLY_SAMPLES,
-            _STALE_HALF_LIVES,
+            *(_RIDGE, _FIRST_SAMPLES, _EARLY_SAMPLES, _STALE_HALF_LIVES, _WIDEST_REACH),
+            *(_DRIFT_ALLOWANCE, _LEAST_DRIFT, _MOST_DRIFT, UNITS, VOTING_RULES, RANGE_SCALE),
         )
         self.rules = repr((self._settings, self.layout.blocks, *constants))
 
@@ -177,7 +174,7 @@ def _shared(
 ) -> Shared:
     weights = slow_weights = problem.weights(slow)
     ridge = ridge_for(problem, fleet)
-    if fleet.floor > 0 and fleet.weight and not problem.schema.classes:
+    if fleet.floor > 0 and fleet.weight:
         weights = slow_weights = problem.weights(_denoised(problem, fleet, slow, ridge))
     if correction.any():
         constant, gains, strongest = np.split(correction, [1, 1 + slow.shape[1]])
@@ -222,7 +219,7 @@ def _summary(vote: Vote, weight: float) -> Report:
         loss_level=loss_level(vote.loss),
         reach_level=reach_level(reach),
         regime=vote.regime,
-        vote=round(100 * vote.against),
+        vote=max(round(100 * vote.against), int(vote.against > 0)),
         drift=int(min(max(drift, _LEAST_DRIFT), _MOST_DRIFT)),
         correcting=0,
         miscalibrated=0,

@@ -56,7 +56,8 @@ class Problem:
     def __init__(self, model: Model) -> None:
         fitted = ProblemArrays.from_arrays(model.arrays)
         self.schema = model.schema
-        self.sample_piles_at_zero = bool(model.arrays[TARGET_RANGE][0] == 0)
+        lowest, highest = model.arrays[TARGET_RANGE].tolist()
+        self.sample_piles_at_zero = lowest == 0 < highest
         self.settings = settings_of(model, ConsensusSettings)
         self.features = Features(model.schema, model.arrays)
         self.basis, self.prior = fitted.basis, fitted.prior

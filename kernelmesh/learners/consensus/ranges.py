@@ -22,6 +22,7 @@ _LEVELS = np.array([[3], [3], [8], [8]])
 _BULK_DEVIATIONS = 1.8
 _FEWEST_FOR_BULK, _MOST_INPUTS_FOR_BULK = 100, 32
 _ZERO = 4  # the level of a bound at the median. Level 0 is no bound.
+RANGE_SCALE = _LEVELS.tolist(), _ZERO
 _HIGHEST_LEVEL = 200
 # Beyond the range, in units of asinh: from where a value is warned of, and is taken for missing.
 _UNFAMILIAR, _IMPLAUSIBLE = 0.25, 2.3

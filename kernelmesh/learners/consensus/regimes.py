@@ -34,6 +34,11 @@ class Regime(Struct):
     own_advantage: float = 0.0  # the shared model's recent loss, less that of the own fit
     evidence: float = 0.0  # that labels follow this regime; for the present one, an unknown one
 
+    @property
+    def is_unshared(self) -> bool:
+        """Whether it has samples that were never in a site vector."""
+        return self.statistics.samples > 0 and not self.admm.samples
+
     @classmethod
     def start(cls, number: int, shape: tuple[int, int]) -> "Regime":
         statistics = SufficientStatistics.empty(shape)

@@ -16,6 +16,7 @@ UNIT = 2.0**-24  # of the entries of a site vector and a correction
 CURVATURE = 0.6
 CLOCK_TICK = 128  # fleet samples
 _WEIGHT_LEVELS, _LOSS_LEVELS, _REACH_LEVELS = 16, 3, 8  # per doubling
+UNITS = UNIT, CURVATURE, CLOCK_TICK, _WEIGHT_LEVELS, _LOSS_LEVELS, _REACH_LEVELS
 
 
 class Report(NamedTuple):

@@ -10,7 +10,7 @@ from msgspec import Struct
 from kernelmesh.learners.consensus.admm import Occasion
 from kernelmesh.learners.consensus.report import Report
 
-# Samples reach a contribution in groups of at least this many.
+# A block, and a step on new samples, take at least this many.
 LEAST_GROUP = 4
 # A block is this share of the node's samples, and up to a limit a smaller share of a long stream.
 _BLOCK_SHARE, _USUAL_BLOCK = 1 / 8, 16

@@ -8,18 +8,19 @@ from kernelmesh.learners.consensus.report import CLOCK_TICK, Report
 
 # An origin is taken for dead once the fleet's samples have doubled without a word from it, and
 # grown by at least this many. Its site vector still counts, but not its vote.
-LEAST_SILENCE = 5000
+_LEAST_SILENCE = 5000
 # A loss this many times the fleet's may be an unusual site: it is flagged, and still counts.
 _UNUSUAL_LOSS = 4.0
 # Beyond both of these, in the target's variances and the fleet's losses, labels are nonsense.
 _WILD_LOSS, _WILD_EXCESS = 25.0, 10.0
 _FEWEST_SAMPLES_TO_JUDGE = 40
+VOTING_RULES = _LEAST_SILENCE, _WILD_LOSS, _WILD_EXCESS
 
 
 def silence(report: Report, fleet_samples: int) -> float:
     """How far an origin is on its way to being taken for dead, at 1."""
     sent_at = CLOCK_TICK * report.clock
-    return (fleet_samples - sent_at) / max(sent_at, LEAST_SILENCE)
+    return (fleet_samples - sent_at) / max(sent_at, _LEAST_SILENCE)
 
 
 class Verdict(NamedTuple):

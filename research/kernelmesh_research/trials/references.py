@@ -158,6 +158,19 @@ def a_change_spares_one_site(setting: Setting) -> Iterator[Check]:
     yield Check("samples that the spared site counts", fleet.gauge(0, "remembered_samples"), 1900)
 
 
+def an_old_fault_meets_a_new_change(setting: Setting) -> Iterator[Check]:
+    """One of three was broken and is mended. It has yet to see a shift that the others have."""
+    fleet, unseen = setting.fleet(setting.field(500), 3), setting.field(2000)
+    fleet.deal(setting.field(1500), 3)
+    for batch in _broken(setting.field(500), "flip"), setting.field(100):
+        fleet.stream({0: batch})
+    later, unseen = (relabel(each, each.labels + 5) for each in (setting.field(1000), unseen))
+    fleet.stream({1: later[:500], 2: later[500:]})
+    fleet.settle()
+    yield Check("error", error(fleet.predict(2, unseen), unseen), 0, 0.2)
+    yield Check("samples of the fault that count", fleet.gauge(0, "remembered_samples"), 0, 0)
+
+
 def a_reference_is_merely_noisy(setting: Setting, wanders: bool) -> Iterator[Check]:
     """Its noise grows for a spell, or wanders throughout."""
     batch = setting.field(3000)
@@ -196,6 +209,7 @@ TRIALS: dict[str, Trial] = {
     "one of three has an offset": partial(one_is_wrong_from_the_start, nodes=3, shift=3),
     "one of five is wild": partial(one_is_wrong_from_the_start, nodes=5, shift=65535),
     "a change spares one site": a_change_spares_one_site,
+    "an old fault meets a new change": an_old_fault_meets_a_new_change,
     "a noisy spell": partial(a_reference_is_merely_noisy, wanders=False),
     "wandering noise": partial(a_reference_is_merely_noisy, wanders=True),
     "half fall silent": half_fall_silent,
