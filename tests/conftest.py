@@ -15,6 +15,11 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_xdist_auto_num_workers():
+    # Many tests mostly wait for other processes.
+    return os.cpu_count() + 2
+
+
 @pytest.fixture
 def fleet(tmp_path):
     from tests.support.fleet import Fleet
