@@ -72,7 +72,7 @@ class Correction(Struct):
     @property
     def drift(self) -> int:
         """This node's evidence of drift, in standard errors."""
-        errors = float((self.signs / (np.sqrt(self.sign_squares) + 1e-30)).max())
+        errors = float(np.nan_to_num(self.signs / (np.sqrt(self.sign_squares) + 1e-30)).max())
         return round(min(max(errors, -_MOST_DRIFT), _MOST_DRIFT))
 
     def review(

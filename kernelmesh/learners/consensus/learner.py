@@ -172,6 +172,9 @@ class Consensus(Learner):
             max(unusual, regime.own_advantage / (_LAG * regime.variance + _LEAST_LAG), 1),
             _MOST_HASTE,
         )
+        if regime.admm.was_isolated:
+            # Steps that the others cannot answer add up, and overshoot once they all meet.
+            haste = 1.0
         haste = max(haste, _DRIFT_HASTE * state.correction.is_wanted) * settings.detail**0.5
         early_growth = settings.early_growth * min(coordinates * outputs / _LARGE_MODEL, 1)
         early_growth *= 1 - share  # no other node's steps make up for the wait

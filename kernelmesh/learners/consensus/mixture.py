@@ -47,7 +47,7 @@ _REGRESSORS = np.array(
 _FIT_ROWS = 400
 # For each fitted expert: how many regressors it takes, and in units of the loss, their ridge and
 # what they would explain by chance.
-_FITTED = (_CALIBRATED, 2, 4.0, 4.0), (_TRACKING, len(_REGRESSORS), 15.0, 3.0)
+_FITTED = (_CALIBRATED, 2, 4.0, 2.0), (_TRACKING, len(_REGRESSORS), 15.0, 3.0)
 _CONSTANT_RIDGE = 0.5
 _SWITCH_RATE = 0.002  # per row
 _MOST_REGRET = 100.0  # so that no weight is rounded to zero

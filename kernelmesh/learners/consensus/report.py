@@ -56,11 +56,16 @@ def weight_level(weight: float) -> int:
 
 
 def loss_level(loss: float) -> int:
-    return round(_LOSS_LEVELS * math.log2(loss))
+    return _level(loss, _LOSS_LEVELS)
 
 
 def reach_level(reach: float) -> int:
-    return round(_REACH_LEVELS * math.log2(reach))
+    return _level(reach, _REACH_LEVELS)
+
+
+def _level(amount: float, per_doubling: int) -> int:
+    # An amount that is not finite, as from a damaged model file, takes the highest level.
+    return round(per_doubling * math.log2(max(min(2.0**60, amount), 2.0**-60)))
 
 
 def _amount(doublings: float) -> float:
