@@ -16,7 +16,8 @@ _LARGEST_TARGET = 1e6  # in deviations
 _LARGEST_STEP = 3.0
 # Labels that have changed are taken to have this many times the variance.
 _CHANGED_VARIANCE = 32.0
-_ABSURD = 100.0  # times Huber's limit, from where a label's pull falls off
+# Beyond both this many of Huber's limits and this many deviations, a label's pull falls off.
+_ABSURD_LIMITS, _ABSURD_SIZE = 3.0, 25.0
 _NOISIEST = 25.0  # the variance at an extreme, over the usual
 
 
@@ -92,8 +93,8 @@ class Huber(Loss):
         return np.square(errors[..., 0])
 
     def linearise(self, scores: Floats, targets: Floats, limit: float) -> tuple[Floats, Floats]:
-        excess = np.maximum(np.abs(targets - scores)[:, 0] / limit, 1.0)
-        return 1 / excess / np.maximum(excess / _ABSURD, 1.0), targets
+        sizes, absurd = np.abs(targets - scores)[:, 0], max(_ABSURD_LIMITS * limit, _ABSURD_SIZE)
+        return 1 / np.maximum(sizes / limit, 1.0) / np.maximum(sizes / absurd, 1.0), targets
 
     def surprise(self, scores: Floats, targets: Floats, variance: float) -> Floats:
         return (np.log(variance) + self.noise(scores, targets) / variance) / 2
