@@ -13,30 +13,34 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("schema", "method", "model_digest")
+    __slots__ = ("schema", "method", "model_digest", "first_schema")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
+    FIRST_SCHEMA_FIELD_NUMBER: _ClassVar[int]
     schema: _model_pb2.Schema
     method: str
     model_digest: str
-    def __init__(self, schema: _Optional[_Union[_model_pb2.Schema, _Mapping]] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ...) -> None: ...
+    first_schema: _model_pb2.Schema
+    def __init__(self, schema: _Optional[_Union[_model_pb2.Schema, _Mapping]] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ..., first_schema: _Optional[_Union[_model_pb2.Schema, _Mapping]] = ...) -> None: ...
 
 class PackedRows(_message.Message):
-    __slots__ = ("inputs", "labels", "ids", "model_digest", "times", "sites")
+    __slots__ = ("inputs", "labels", "ids", "model_digest", "times", "sites", "refuse_if_revised")
     INPUTS_FIELD_NUMBER: _ClassVar[int]
     LABELS_FIELD_NUMBER: _ClassVar[int]
     IDS_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     TIMES_FIELD_NUMBER: _ClassVar[int]
     SITES_FIELD_NUMBER: _ClassVar[int]
+    REFUSE_IF_REVISED_FIELD_NUMBER: _ClassVar[int]
     inputs: bytes
     labels: bytes
     ids: _containers.RepeatedScalarFieldContainer[str]
     model_digest: str
     times: bytes
     sites: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, inputs: _Optional[bytes] = ..., labels: _Optional[bytes] = ..., ids: _Optional[_Iterable[str]] = ..., model_digest: _Optional[str] = ..., times: _Optional[bytes] = ..., sites: _Optional[_Iterable[str]] = ...) -> None: ...
+    refuse_if_revised: bool
+    def __init__(self, inputs: _Optional[bytes] = ..., labels: _Optional[bytes] = ..., ids: _Optional[_Iterable[str]] = ..., model_digest: _Optional[str] = ..., times: _Optional[bytes] = ..., sites: _Optional[_Iterable[str]] = ..., refuse_if_revised: bool = ...) -> None: ...
 
 class Samples(_message.Message):
     __slots__ = ("records", "packed", "producer", "sequence", "return_predictions", "bookmark")
@@ -113,34 +117,48 @@ class Predictions(_message.Message):
     def __init__(self, values: _Optional[_Iterable[float]] = ..., labels: _Optional[_Iterable[str]] = ..., lower: _Optional[_Iterable[float]] = ..., upper: _Optional[_Iterable[float]] = ..., probabilities: _Optional[_Iterable[float]] = ..., shared_values: _Optional[_Iterable[float]] = ..., warnings: _Optional[_Iterable[_Union[Warning, _Mapping]]] = ..., outputs: _Optional[int] = ..., alarms: _Optional[_Iterable[bool]] = ..., culprits: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Receipt(_message.Message):
-    __slots__ = ("accepted", "learned", "duplicate", "rejections", "predictions", "unverified")
+    __slots__ = ("accepted", "learned", "duplicate", "rejections", "predictions", "unverified", "model_digest")
     ACCEPTED_FIELD_NUMBER: _ClassVar[int]
     LEARNED_FIELD_NUMBER: _ClassVar[int]
     DUPLICATE_FIELD_NUMBER: _ClassVar[int]
     REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
     UNVERIFIED_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     accepted: int
     learned: int
     duplicate: bool
     rejections: _containers.RepeatedCompositeFieldContainer[Rejection]
     predictions: Predictions
     unverified: bool
-    def __init__(self, accepted: _Optional[int] = ..., learned: _Optional[int] = ..., duplicate: bool = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ..., unverified: bool = ...) -> None: ...
+    model_digest: str
+    def __init__(self, accepted: _Optional[int] = ..., learned: _Optional[int] = ..., duplicate: bool = ..., rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ..., unverified: bool = ..., model_digest: _Optional[str] = ...) -> None: ...
 
 class Explanations(_message.Message):
-    __slots__ = ("rejections", "predictions", "baselines", "effects", "inputs")
+    __slots__ = ("rejections", "predictions", "baselines", "effects", "inputs", "model_digest")
     REJECTIONS_FIELD_NUMBER: _ClassVar[int]
     PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
     BASELINES_FIELD_NUMBER: _ClassVar[int]
     EFFECTS_FIELD_NUMBER: _ClassVar[int]
     INPUTS_FIELD_NUMBER: _ClassVar[int]
+    MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
     rejections: _containers.RepeatedCompositeFieldContainer[Rejection]
     predictions: Predictions
     baselines: _containers.RepeatedScalarFieldContainer[float]
     effects: _containers.RepeatedScalarFieldContainer[float]
     inputs: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ..., baselines: _Optional[_Iterable[float]] = ..., effects: _Optional[_Iterable[float]] = ..., inputs: _Optional[_Iterable[float]] = ...) -> None: ...
+    model_digest: str
+    def __init__(self, rejections: _Optional[_Iterable[_Union[Rejection, _Mapping]]] = ..., predictions: _Optional[_Union[Predictions, _Mapping]] = ..., baselines: _Optional[_Iterable[float]] = ..., effects: _Optional[_Iterable[float]] = ..., inputs: _Optional[_Iterable[float]] = ..., model_digest: _Optional[str] = ...) -> None: ...
+
+class ModelFileRequest(_message.Message):
+    __slots__ = ()
+    def __init__(self) -> None: ...
+
+class ModelFilePiece(_message.Message):
+    __slots__ = ("data",)
+    DATA_FIELD_NUMBER: _ClassVar[int]
+    data: bytes
+    def __init__(self, data: _Optional[bytes] = ...) -> None: ...
 
 class SharedModelRequest(_message.Message):
     __slots__ = ()
@@ -183,7 +201,7 @@ class PeerStatus(_message.Message):
     def __init__(self, name: _Optional[str] = ..., updates_behind: _Optional[int] = ..., silent_seconds: _Optional[float] = ...) -> None: ...
 
 class ContributionStatus(_message.Message):
-    __slots__ = ("origin", "samples", "updates", "weight", "suspect", "retired", "via", "reason")
+    __slots__ = ("origin", "samples", "updates", "weight", "suspect", "retired", "via", "reason", "generation")
     ORIGIN_FIELD_NUMBER: _ClassVar[int]
     SAMPLES_FIELD_NUMBER: _ClassVar[int]
     UPDATES_FIELD_NUMBER: _ClassVar[int]
@@ -192,6 +210,7 @@ class ContributionStatus(_message.Message):
     RETIRED_FIELD_NUMBER: _ClassVar[int]
     VIA_FIELD_NUMBER: _ClassVar[int]
     REASON_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     origin: str
     samples: int
     updates: int
@@ -200,10 +219,11 @@ class ContributionStatus(_message.Message):
     retired: bool
     via: str
     reason: str
-    def __init__(self, origin: _Optional[str] = ..., samples: _Optional[int] = ..., updates: _Optional[int] = ..., weight: _Optional[float] = ..., suspect: bool = ..., retired: bool = ..., via: _Optional[str] = ..., reason: _Optional[str] = ...) -> None: ...
+    generation: int
+    def __init__(self, origin: _Optional[str] = ..., samples: _Optional[int] = ..., updates: _Optional[int] = ..., weight: _Optional[float] = ..., suspect: bool = ..., retired: bool = ..., via: _Optional[str] = ..., reason: _Optional[str] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class Status(_message.Message):
-    __slots__ = ("name", "method", "model_digest", "samples", "peers_connected", "origins", "shared_digest", "payload_bits", "loss", "network_loss", "wire_bytes", "messages_sent", "messages_received", "cpu_seconds", "busy", "settling", "problems", "peers", "contributions", "gauges", "scored", "dropped", "state_bytes")
+    __slots__ = ("name", "method", "model_digest", "samples", "peers_connected", "origins", "shared_digest", "payload_bits", "loss", "network_loss", "wire_bytes", "messages_sent", "messages_received", "cpu_seconds", "busy", "settling", "problems", "peers", "contributions", "gauges", "scored", "dropped", "state_bytes", "generation")
     NAME_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
@@ -227,6 +247,7 @@ class Status(_message.Message):
     SCORED_FIELD_NUMBER: _ClassVar[int]
     DROPPED_FIELD_NUMBER: _ClassVar[int]
     STATE_BYTES_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     name: str
     method: str
     model_digest: str
@@ -250,7 +271,8 @@ class Status(_message.Message):
     scored: int
     dropped: _containers.RepeatedCompositeFieldContainer[Dropped]
     state_bytes: int
-    def __init__(self, name: _Optional[str] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ..., samples: _Optional[int] = ..., peers_connected: _Optional[int] = ..., origins: _Optional[int] = ..., shared_digest: _Optional[str] = ..., payload_bits: _Optional[int] = ..., loss: _Optional[float] = ..., network_loss: _Optional[float] = ..., wire_bytes: _Optional[int] = ..., messages_sent: _Optional[int] = ..., messages_received: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., busy: bool = ..., settling: bool = ..., problems: _Optional[_Iterable[str]] = ..., peers: _Optional[_Iterable[_Union[PeerStatus, _Mapping]]] = ..., contributions: _Optional[_Iterable[_Union[ContributionStatus, _Mapping]]] = ..., gauges: _Optional[_Iterable[_Union[Gauge, _Mapping]]] = ..., scored: _Optional[int] = ..., dropped: _Optional[_Iterable[_Union[Dropped, _Mapping]]] = ..., state_bytes: _Optional[int] = ...) -> None: ...
+    generation: int
+    def __init__(self, name: _Optional[str] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ..., samples: _Optional[int] = ..., peers_connected: _Optional[int] = ..., origins: _Optional[int] = ..., shared_digest: _Optional[str] = ..., payload_bits: _Optional[int] = ..., loss: _Optional[float] = ..., network_loss: _Optional[float] = ..., wire_bytes: _Optional[int] = ..., messages_sent: _Optional[int] = ..., messages_received: _Optional[int] = ..., cpu_seconds: _Optional[float] = ..., busy: bool = ..., settling: bool = ..., problems: _Optional[_Iterable[str]] = ..., peers: _Optional[_Iterable[_Union[PeerStatus, _Mapping]]] = ..., contributions: _Optional[_Iterable[_Union[ContributionStatus, _Mapping]]] = ..., gauges: _Optional[_Iterable[_Union[Gauge, _Mapping]]] = ..., scored: _Optional[int] = ..., dropped: _Optional[_Iterable[_Union[Dropped, _Mapping]]] = ..., state_bytes: _Optional[int] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class Dropped(_message.Message):
     __slots__ = ("cause", "count")
@@ -281,6 +303,45 @@ class RetireRequest(_message.Message):
 class RetireReply(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class ReviseRequest(_message.Message):
+    __slots__ = ("add", "remove", "add_classes", "settings", "sample", "dry_run")
+    class SettingsEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: str
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[str] = ...) -> None: ...
+    ADD_FIELD_NUMBER: _ClassVar[int]
+    REMOVE_FIELD_NUMBER: _ClassVar[int]
+    ADD_CLASSES_FIELD_NUMBER: _ClassVar[int]
+    SETTINGS_FIELD_NUMBER: _ClassVar[int]
+    SAMPLE_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
+    add: _containers.RepeatedCompositeFieldContainer[_model_pb2.Input]
+    remove: _containers.RepeatedScalarFieldContainer[str]
+    add_classes: _containers.RepeatedScalarFieldContainer[str]
+    settings: _containers.ScalarMap[str, str]
+    sample: _containers.RepeatedCompositeFieldContainer[_model_pb2.NamedArray]
+    dry_run: bool
+    def __init__(self, add: _Optional[_Iterable[_Union[_model_pb2.Input, _Mapping]]] = ..., remove: _Optional[_Iterable[str]] = ..., add_classes: _Optional[_Iterable[str]] = ..., settings: _Optional[_Mapping[str, str]] = ..., sample: _Optional[_Iterable[_Union[_model_pb2.NamedArray, _Mapping]]] = ..., dry_run: bool = ...) -> None: ...
+
+class ForgetRequest(_message.Message):
+    __slots__ = ("since", "until", "drop_older")
+    SINCE_FIELD_NUMBER: _ClassVar[int]
+    UNTIL_FIELD_NUMBER: _ClassVar[int]
+    DROP_OLDER_FIELD_NUMBER: _ClassVar[int]
+    since: float
+    until: float
+    drop_older: bool
+    def __init__(self, since: _Optional[float] = ..., until: _Optional[float] = ..., drop_older: bool = ...) -> None: ...
+
+class Changes(_message.Message):
+    __slots__ = ("changes",)
+    CHANGES_FIELD_NUMBER: _ClassVar[int]
+    changes: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, changes: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class BackupRequest(_message.Message):
     __slots__ = ("key",)

@@ -59,6 +59,11 @@ class NodeStub(object):
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.Samples.SerializeToString,
                 response_deserializer=kernelmesh_dot_v1_dot_node__pb2.Explanations.FromString,
                 _registered_method=True)
+        self.GetModelFile = channel.unary_stream(
+                '/kernelmesh.v1.Node/GetModelFile',
+                request_serializer=kernelmesh_dot_v1_dot_node__pb2.ModelFileRequest.SerializeToString,
+                response_deserializer=kernelmesh_dot_v1_dot_node__pb2.ModelFilePiece.FromString,
+                _registered_method=True)
         self.GetSharedModel = channel.unary_stream(
                 '/kernelmesh.v1.Node/GetSharedModel',
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.SharedModelRequest.SerializeToString,
@@ -83,6 +88,16 @@ class NodeStub(object):
                 '/kernelmesh.v1.Node/Retire',
                 request_serializer=kernelmesh_dot_v1_dot_node__pb2.RetireRequest.SerializeToString,
                 response_deserializer=kernelmesh_dot_v1_dot_node__pb2.RetireReply.FromString,
+                _registered_method=True)
+        self.Revise = channel.unary_unary(
+                '/kernelmesh.v1.Node/Revise',
+                request_serializer=kernelmesh_dot_v1_dot_node__pb2.ReviseRequest.SerializeToString,
+                response_deserializer=kernelmesh_dot_v1_dot_node__pb2.Changes.FromString,
+                _registered_method=True)
+        self.Forget = channel.unary_unary(
+                '/kernelmesh.v1.Node/Forget',
+                request_serializer=kernelmesh_dot_v1_dot_node__pb2.ForgetRequest.SerializeToString,
+                response_deserializer=kernelmesh_dot_v1_dot_node__pb2.Changes.FromString,
                 _registered_method=True)
         self.Backup = channel.unary_stream(
                 '/kernelmesh.v1.Node/Backup',
@@ -130,8 +145,15 @@ class NodeServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def GetModelFile(self, request, context):
+        """The fleet's first model file, in pieces. It is what a new member needs in order to link.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def GetSharedModel(self, request, context):
-        """What `kernelmesh export` needs: the model file and the fleet's contributions, in pieces.
+        """What `kernelmesh export` needs: the present model and the fleet's contributions, in pieces.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -159,6 +181,20 @@ class NodeServicer(object):
 
     def Retire(self, request, context):
         """Removes a device's contribution from the whole fleet, for good.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Revise(self, request, context):
+        """Changes the whole fleet's inputs, classes or settings. Replies once that is on disk.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Forget(self, request, context):
+        """Removes this node's samples between two times. Replies once it has refitted without them.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -199,6 +235,11 @@ def add_NodeServicer_to_server(servicer, server):
                     request_deserializer=kernelmesh_dot_v1_dot_node__pb2.Samples.FromString,
                     response_serializer=kernelmesh_dot_v1_dot_node__pb2.Explanations.SerializeToString,
             ),
+            'GetModelFile': grpc.unary_stream_rpc_method_handler(
+                    servicer.GetModelFile,
+                    request_deserializer=kernelmesh_dot_v1_dot_node__pb2.ModelFileRequest.FromString,
+                    response_serializer=kernelmesh_dot_v1_dot_node__pb2.ModelFilePiece.SerializeToString,
+            ),
             'GetSharedModel': grpc.unary_stream_rpc_method_handler(
                     servicer.GetSharedModel,
                     request_deserializer=kernelmesh_dot_v1_dot_node__pb2.SharedModelRequest.FromString,
@@ -223,6 +264,16 @@ def add_NodeServicer_to_server(servicer, server):
                     servicer.Retire,
                     request_deserializer=kernelmesh_dot_v1_dot_node__pb2.RetireRequest.FromString,
                     response_serializer=kernelmesh_dot_v1_dot_node__pb2.RetireReply.SerializeToString,
+            ),
+            'Revise': grpc.unary_unary_rpc_method_handler(
+                    servicer.Revise,
+                    request_deserializer=kernelmesh_dot_v1_dot_node__pb2.ReviseRequest.FromString,
+                    response_serializer=kernelmesh_dot_v1_dot_node__pb2.Changes.SerializeToString,
+            ),
+            'Forget': grpc.unary_unary_rpc_method_handler(
+                    servicer.Forget,
+                    request_deserializer=kernelmesh_dot_v1_dot_node__pb2.ForgetRequest.FromString,
+                    response_serializer=kernelmesh_dot_v1_dot_node__pb2.Changes.SerializeToString,
             ),
             'Backup': grpc.unary_stream_rpc_method_handler(
                     servicer.Backup,
@@ -376,6 +427,33 @@ class Node(object):
             _registered_method=True)
 
     @staticmethod
+    def GetModelFile(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/kernelmesh.v1.Node/GetModelFile',
+            kernelmesh_dot_v1_dot_node__pb2.ModelFileRequest.SerializeToString,
+            kernelmesh_dot_v1_dot_node__pb2.ModelFilePiece.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
     def GetSharedModel(request,
             target,
             options=(),
@@ -500,6 +578,60 @@ class Node(object):
             '/kernelmesh.v1.Node/Retire',
             kernelmesh_dot_v1_dot_node__pb2.RetireRequest.SerializeToString,
             kernelmesh_dot_v1_dot_node__pb2.RetireReply.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Revise(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelmesh.v1.Node/Revise',
+            kernelmesh_dot_v1_dot_node__pb2.ReviseRequest.SerializeToString,
+            kernelmesh_dot_v1_dot_node__pb2.Changes.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Forget(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/kernelmesh.v1.Node/Forget',
+            kernelmesh_dot_v1_dot_node__pb2.ForgetRequest.SerializeToString,
+            kernelmesh_dot_v1_dot_node__pb2.Changes.FromString,
             options,
             channel_credentials,
             insecure,
