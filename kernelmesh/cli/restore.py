@@ -30,4 +30,4 @@ def command(backup: Path, state: Path) -> None:
     with replacing(state / FILE_NAME) as draft:
         draft.touch(0o600)
         shutil.copyfile(backup, draft)
-    click.echo(f"Restored {state}. Start the node on it, with the same name and model file.")
+    click.echo(f"Restored {state}. Start the node on it, with the same name.")

@@ -6,7 +6,7 @@ import os
 import secrets
 import time
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from itertools import count
 from pathlib import Path
 
@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from kernelmesh.errors import StorageError
 from kernelmesh.member.member import Member
 from kernelmesh.migrations.state import LOG, TALLY, migrate_entry, migrate_snapshot, read_log
+from kernelmesh.model.file import Model
 from kernelmesh.replication.state import ReplicaState
 from kernelmesh.service.storage.database import FILE_NAME, KEY_NAME, DamagedError, Database
 from kernelmesh.service.storage.files import sync_directory
@@ -33,6 +34,29 @@ log = logging.getLogger(__name__)
 _DRAFT, _READY = "state.draft", "state.ready"
 
 
+def kept_model(path: Path) -> Model | None:
+    """The model file that a state directory was made with, if it has been made."""
+    if not (made := [path / name for name in (_READY, FILE_NAME) if (path / name).exists()]):
+        return None
+    with ExitStack() as stack:
+        stack.callback(os.close, _lock(path))
+        database = stack.enter_context(closing(Database(made[0])))
+        database.check_format()
+        [(value,)] = database.run("SELECT value FROM parts WHERE name = 'model'") or [(None,)]
+        return Model.from_bytes(database.unpack(value, bytes, "its model file"))
+
+
+def _lock(path: Path) -> int:
+    """Returns a descriptor that holds the lock until it is closed."""
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        os.close(descriptor)
+        raise StorageError(f"another process is using the state in {path}") from None
+    return descriptor
+
+
 class StateDirectory:
     def __init__(self, path: Path, member: Member, retention: Retention) -> None:
         self.path = path
@@ -41,12 +65,7 @@ class StateDirectory:
         self._member = member
         # The archive holds raw samples.
         path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        self._lock = os.open(path, os.O_RDONLY)
-        try:
-            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(self._lock)
-            raise StorageError(f"another process is using the state in {path}") from None
+        self._lock = _lock(path)
 
     def recover(self) -> None:
         if (self.path / _READY).exists():

@@ -113,6 +113,8 @@ class Store:
         self.database.create()
         with self.database.transaction():
             self.archive.add_schema(self._member.model.schema)
+            model_file = pack(self._member.model.to_bytes())
+            self.database.run("INSERT INTO parts VALUES ('model', ?)", model_file)
         self.checkpoint(checkpoint)
 
     def open(self) -> None:
