@@ -1,5 +1,6 @@
 """Builds the dashboard: python deploy/grafana/dashboard.py > deploy/grafana/dashboard.json"""
 
+from string import ascii_uppercase
 from typing import Any
 
 from grafana_foundation_sdk.builders import common, dashboard, prometheus, stat, timeseries
@@ -68,8 +69,8 @@ def chart(title: str, description: str, unit: str, lines: dict[str, str]) -> tim
         .span(8)
         .height(9)
     )
-    for name, (label, expression) in zip("ABC", lines.items(), strict=False):
-        panel.with_target(query(expression, label).range().ref_id(name))
+    for place, (label, expression) in enumerate(lines.items()):
+        panel.with_target(query(expression, label).range().ref_id(ascii_uppercase[place]))
     return panel
 
 

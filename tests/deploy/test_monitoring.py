@@ -106,9 +106,9 @@ def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, abs
     names = names_in(expressions)
     assert {name for name in names if not prometheus(name)} == absent
 
-    def shown(title):
+    def shown(title, line=0):
         return prometheus(
-            next(each for each in PANELS if each["title"] == title)["targets"][0]["expr"]
+            next(each for each in PANELS if each["title"] == title)["targets"][line]["expr"]
         )
 
     def payload_bits():
@@ -116,6 +116,7 @@ def test_every_query_has_data_behind_it(fleet, tmp_path, prometheus, method, abs
 
     assert shown("Members up") == [2]
     assert shown("Raw bits/sample") == [3 * 32]
+    assert shown("Bits per sample", 3) == pytest.approx([8 * (12 + 140)])  # with mutual TLS
     assert sum(shown("Expert or kernel weights")) == pytest.approx(1)
     eventually(lambda: shown("Payload bits/sample") == [payload_bits() / 200])
 
