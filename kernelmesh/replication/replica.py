@@ -8,6 +8,8 @@ from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import Pooling
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.replication.datagram.endpoint import Endpoint
+from kernelmesh.replication.datagram.records import sender_of
+from kernelmesh.replication.datagram.replays import ReplayFilter
 from kernelmesh.replication.ledger.incarnation import RETIRED
 from kernelmesh.replication.ledger.ledger import (
     TOMBSTONE,
@@ -56,6 +58,7 @@ class Replica:
         self.ready = self.links.agenda.ready
         self.neighbours = self.links.by_name
         self.endpoints: list[Endpoint] = []  # on carriers of datagrams
+        self.replays = ReplayFilter()
         self._frames_sent = self._frames_received = 0  # on links
         self._subscribers: dict[int, Subscriber] = {}
         self._may_publish_at: dict[int, float] = {}
@@ -167,6 +170,9 @@ class Replica:
             link = self.neighbours[name][-1]
             link.outbox.add_note(stream, body)
             link.wake(now)
+        if to is not None and to not in self.neighbours:
+            for endpoint in self.endpoints:
+                endpoint.send_note(stream, to, body, now)
 
     def send_answers(self, now: float) -> None:
         for link in self.links.open:
@@ -254,7 +260,14 @@ class Replica:
             if key.origin not in ledger.retired
         ]
         retired, spent = sorted(ledger.retired), self.budget.save()
-        return ReplicaState(origin.incarnation, origin.payload_bits, contributions, retired, spent)
+        return ReplicaState(
+            origin.incarnation,
+            origin.payload_bits,
+            contributions,
+            retired,
+            spent,
+            self.replays.save(),
+        )
 
     def load(self, state: ReplicaState) -> None:
         """Restore a new replica. Replay the journal next, and then call `restart`."""
@@ -265,6 +278,8 @@ class Replica:
                 self.ledger.merge(Key(saved.stream, saved.origin), saved.incarnation, saved.body)
         self.origin.resume(state.incarnation, state.payload_bits)
         self.budget.load(state.spent)
+        self.replays.load(state.heard)
+        self.replays.note_own(sender_of(self.name, state.incarnation))
 
     def restart(self, now: float) -> None:
         """Take a new incarnation. Save it before making any link."""

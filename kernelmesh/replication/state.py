@@ -16,3 +16,4 @@ class ReplicaState(Struct, frozen=True):
     contributions: list[SavedContribution]
     retired: list[str]
     spent: list[int]  # as Budget.save gives it
+    heard: dict[bytes, int] = {}  # as ReplayFilter.save gives it

@@ -9,11 +9,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kernelmesh.errors import InputError, PeerError
+from kernelmesh.member.roster import Roster
 from kernelmesh.replication.datagram import records
 from kernelmesh.replication.datagram.joining import join
 from kernelmesh.replication.datagram.medium import LoRa, Medium
 from kernelmesh.replication.datagram.pieces import MAX_PIECES, Reassembly, cut
-from kernelmesh.replication.datagram.records import Beacon, Increment, Listing, Piece, Whole
+from kernelmesh.replication.datagram.records import Beacon, Increment, Listing, Note, Piece, Whole
+from kernelmesh.replication.datagram.replays import ReplayFilter
 from kernelmesh.replication.ledger.ledger import Key
 from kernelmesh.replication.link.timing import Timing
 from tests.faults.disk import Disk
@@ -44,6 +46,7 @@ RECORDS = st.one_of(
     st.builds(Whole, KEYS, st.sampled_from([0, 1, FIRST, 2**64 - 1]), st.binary(max_size=40)),
     st.builds(Beacon, HANDLES, st.just(b"") | st.binary(min_size=16, max_size=16)),
     st.builds(Piece, IDS, NUMBERS, NUMBERS, st.binary(max_size=9)),
+    st.builds(Note, st.integers(-1, 1), st.binary(max_size=9)),
     LISTINGS,
 )
 SEATS = [{"name": "a"}, {"name": "a", "has_centre": True}, {"name": "fusion"}]
@@ -140,6 +143,46 @@ def test_a_replayed_frame_is_counted_and_draws_no_answer():
     assert near.rejected == {"replayed": 1}
 
 
+@given(st.lists(st.integers(0, 300)))
+def test_a_frame_is_admitted_once_unless_it_is_far_behind_or_before_the_first(counters):
+    replays, heard = ReplayFilter(), []
+    for counter in counters:
+        is_new = not heard or (counter not in heard and counter > max(heard[0], max(heard) - 64))
+        assert replays.admit(b"peer", False, counter) == is_new
+        heard += [counter] * is_new
+
+
+@pytest.mark.parametrize("topology", ["mesh", "fusion"])
+def test_frames_from_before_a_restart_are_replays_and_so_are_a_members_own(topology):
+    world, devices = fleet_on(Medium(), topology, 2)
+    feed_all(world, rounds=3, gap_s=10)
+    device = devices[-1]
+    recorded = {frame for *ends, frame in world.ether.recorded if device in ends}
+    device.checkpoint()
+    for _ in range(2):
+        device.stop()
+        device.start()
+    for frame in sorted(recorded):
+        device.endpoint.receive(frame, device.now)
+    assert device.endpoint.rejected == {"replayed": len(recorded)}
+    assert not device.member.replica.last_heard(device.now)
+    feed_all(world, gap_s=60)
+    check_agreement(world)
+
+
+def test_frames_that_a_crash_forgot_are_replays_once_their_sender_is_heard_again():
+    world, (sender, device) = fleet_on(Medium(), "mesh", 2)
+    feed_all(world, rounds=3, gap_s=10)
+    recorded = [frame for source, _, frame in world.ether.recorded if source is sender]
+    device.stop()
+    device.start()
+    sender.feed()
+    world.run_for(1)
+    for frame in recorded:
+        device.endpoint.receive(frame, device.now)
+    assert device.endpoint.rejected == {"replayed": len(recorded)}
+
+
 def test_pieces_that_never_complete_take_bounded_memory():
     _, endpoint = on_air()
     for number in range(6000):
@@ -148,11 +191,29 @@ def test_pieces_that_never_complete_take_bounded_memory():
     assert MAX_PIECES < len(endpoint.reassembly) <= 2 * MAX_PIECES
 
 
-def test_an_update_of_too_many_frames_is_reported():
+@pytest.mark.parametrize("remedy", ["shrinks", "is retired"])
+def test_an_update_of_too_many_frames_is_reported_for_as_long_as_it_is_held(remedy):
     member, endpoint = on_air(size=8000)
     values = np.random.default_rng(0).integers(1 << 30, size=8000)
     member.replica.merge(Key(0, "far"), FIRST, whole(member, "far", values=values).body, 0.0)
     assert f"the most is {MAX_PIECES:,}" in member.problems[0] and not endpoint.is_busy
+    if remedy == "shrinks":
+        member.replica.merge(Key(0, "far"), FIRST, whole(member, "far", 2, values=0).body, 0.0)
+    else:
+        member.replica.retire("far", 0.0)
+    assert not member.problems
+
+
+def test_a_node_gets_the_list_of_the_fleet_from_its_centre_in_as_many_frames_as_it_takes():
+    world, (asker, *_, centre) = fleet_on(SMALL, "fusion", 4)
+    rows = []
+    Roster(centre.member.replica, world.pooling, rows.extend)
+    roster = Roster(asker.member.replica, world.pooling, rows.extend)
+    feed_all(world, gap_s=600)
+    roster.ask_centre(asker.now)
+    asker.pump()
+    world.run_for(1)
+    assert [(row.origin, row.samples) for row in rows] == [(f"n{at}", 1) for at in range(4)]
 
 
 def test_a_method_without_a_ledger_is_refused():

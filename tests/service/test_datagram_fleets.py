@@ -118,6 +118,9 @@ def test_nodes_reach_a_centre_by_udp_and_say_when_it_is_away(fleet, keys):
     wait_for_agreement(a, b, centre)
     assert b.error_on(make_batch(200, seed=5)) < 0.5
     assert not a.status().problems and centre.status().peers_connected == 2
+    eventually(
+        lambda: samples_by_origin(b) == samples_by_origin(centre) and "a" in samples_by_origin(b)
+    )
 
 
 @contextmanager

@@ -12,21 +12,23 @@ from random import Random
 from typing import TYPE_CHECKING, Any
 
 from kernelmesh.errors import PeerError
-from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.replication.datagram.medium import SEAL_BYTES, Medium
-from kernelmesh.replication.datagram.pieces import MAX_PIECES, Reassembly
+from kernelmesh.replication.datagram.pieces import MAX_PIECES, Reassembly, cut
 from kernelmesh.replication.datagram.records import (
     COUNTER_BYTES,
     HANDLE_BYTES,
     HEADER_BYTES,
     Beacon,
+    Note,
     Piece,
     Record,
     Whole,
     decode,
+    encode,
     sender_of,
 )
 from kernelmesh.replication.datagram.repair import Repair
+from kernelmesh.replication.datagram.replays import MOST_SENDERS
 from kernelmesh.replication.ledger.incarnation import RETIRED
 from kernelmesh.replication.ledger.ledger import Key, Version
 from kernelmesh.replication.ledger.names import CENTRE, is_name
@@ -36,9 +38,6 @@ if TYPE_CHECKING:
     from kernelmesh.replication.replica import Replica
 
 REJECTIONS = ("forged", "replayed", "malformed")
-# A frame that this many of its sender's have overtaken counts as replayed.
-_WINDOW = 64
-_MOST_SENDERS = 2 * MAX_ORIGINS
 
 
 @dataclass(eq=False)
@@ -49,18 +48,6 @@ class Sender:
     name: str = ""  # until an update shows it
     address: Any = None  # of its latest frame, as the carrier gave it
     heard_at: float = -math.inf
-    latest: int = -1
-    window: int = 0  # bit i is set if frame `latest - i` has been heard
-
-    def admit(self, counter: int) -> bool:
-        if counter > self.latest:
-            ahead = min(counter - self.latest, _WINDOW)
-            self.window, self.latest = (self.window << ahead) % (1 << _WINDOW), counter
-        age = self.latest - counter
-        if age >= _WINDOW or self.window >> age & 1:
-            return False
-        self.window |= 1 << age
-        return True
 
 
 class Endpoint(ABC):
@@ -73,7 +60,7 @@ class Endpoint(ABC):
         self.rejected: Counter[str] = Counter()  # frames, by one of REJECTIONS
         self.frames_sent = self.frames_received = self.wire_bytes = 0
         self.airtime_s = 0.0
-        self.problem = ""
+        self._too_long: set[Key] = set()
         self._senders: dict[bytes, Sender] = {}  # the one heard longest ago first
         # An earlier process may have sent a frame just now.
         self._free_at = now + medium.spacing_s(medium.frame_bytes - SEAL_BYTES)
@@ -81,6 +68,20 @@ class Endpoint(ABC):
     @property
     def deadline(self) -> float:
         return math.inf if self.replica.origin.silenced else max(self._due_at(), self._free_at)
+
+    @property
+    def problem(self) -> str:
+        """Lasts for as long as a contribution that could not be sent is too long."""
+        ledger = self.replica.ledger
+        for key in sorted(self._too_long & ledger.entries.keys()):
+            record = encode(Whole(key, ledger.version(key).incarnation, ledger.whole(key)))
+            if (frames := len(cut(record, 0, self.room))) > MAX_PIECES:
+                return (
+                    f"an update of {key.origin} needs {frames:,} frames, and the most is "
+                    f"{MAX_PIECES:,}; make a smaller model file, or use larger frames"
+                )
+            self._too_long.remove(key)
+        return ""
 
     @property
     @abstractmethod
@@ -114,11 +115,11 @@ class Endpoint(ABC):
     def note_forged(self) -> None:
         self.rejected["forged"] += 1
 
-    def note_too_long(self, origin: str, frames: int) -> None:
-        self.problem = (
-            f"an update of {origin} needs {frames:,} frames, and the most is {MAX_PIECES:,}; make "
-            "a smaller model file, or use larger frames"
-        )
+    def note_too_long(self, key: Key) -> None:
+        self._too_long.add(key)
+
+    def send_note(self, stream: int, to: str, body: bytes, now: float) -> None:  # noqa: B027
+        """Only a node and its centre exchange notes. One that is lost is not sent again."""
 
     def receive(self, frame: bytes, now: float, address: Any = None) -> None:
         replica, id = self.replica, frame[:HANDLE_BYTES]
@@ -158,6 +159,7 @@ class Endpoint(ABC):
         if not records:
             return None
         frame = self._own_id() + counter + records
+        self.replica.replays.note_own(frame[:HANDLE_BYTES])
         self.frames_sent += 1
         self.wire_bytes += medium.wire_bytes(len(frame))
         self.airtime_s += medium.airtime_s(len(frame))
@@ -209,12 +211,11 @@ class Endpoint(ABC):
         return sender_of(self.replica.name, self.replica.origin.incarnation)
 
     def _admit(self, id: bytes, counter: int, address: Any, now: float) -> Sender | None:
-        sender = self._senders.get(id) or Sender(id)
-        if not sender.admit(counter):
+        if not self.replica.replays.admit(id, bool(self.medium.radio), counter):
             return None
-        self._senders.pop(id, None)
+        sender = self._senders.pop(id, None) or Sender(id)
         self._senders[id] = sender
-        if len(self._senders) > _MOST_SENDERS:
+        if len(self._senders) > MOST_SENDERS:
             del self._senders[next(iter(self._senders))]
         sender.heard_at, sender.address = now, address
         return sender
@@ -237,6 +238,10 @@ class Endpoint(ABC):
             raise PeerError("the pieces of a record hold no record")
         if isinstance(record, Beacon):
             self._read_beacon(repair.compare(record, salt), sender, now)
+            return
+        if isinstance(record, Note):
+            if name := self._name(sender):
+                self.replica.heard(name, record.stream, record.body, now)
             return
         if isinstance(record, Whole) and not sender.name:
             origin = record.key.origin

@@ -27,6 +27,7 @@ class Kind(IntEnum):
     BEACON = 2
     LISTING = 3
     PIECE = 4
+    NOTE = 5
 
 
 class Increment(NamedTuple):
@@ -73,7 +74,14 @@ class Piece(NamedTuple):
     data: bytes
 
 
-Record = Increment | Whole | Beacon | Listing | Piece
+class Note(NamedTuple):
+    """For a stream's subscriber at the other end, and not for the ledger."""
+
+    stream: int
+    body: bytes
+
+
+Record = Increment | Whole | Beacon | Listing | Piece | Note
 
 
 def bucket_of(origin: str) -> int:
@@ -117,6 +125,8 @@ def encode(record: Record) -> bytes:
             content += b"".join(handle + _number(last) for handle, last in sequences.items())
         case Piece(id, place, total, data):
             kind, content = Kind.PIECE, id + _number(place) + _number(total) + data
+        case Note(stream, body):
+            kind, content = Kind.NOTE, _number(stream - MEMBERSHIP) + body
     if len(content) < _LONG:
         return bytes([kind << 5 | len(content)]) + content
     return bytes([kind << 5 | _LONG]) + _sized(content)
@@ -179,6 +189,8 @@ def _read_record(kind: int, reader: "_Reader") -> Record:
         case Kind.PIECE:
             id = reader.take(PIECE_ID_BYTES)
             return Piece(id, reader.number(), reader.number(), reader.rest())
+        case Kind.NOTE:
+            return Note(reader.number() + MEMBERSHIP, reader.rest())
     raise PeerError("a frame holds a record that makes no sense")
 
 

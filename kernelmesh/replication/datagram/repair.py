@@ -18,6 +18,7 @@ from kernelmesh.replication.datagram.records import (
     Beacon,
     Increment,
     Listing,
+    Note,
     Record,
     Whole,
     bucket_in,
@@ -92,6 +93,9 @@ class Repair:
         """Queue the update that has just made a key's entry."""
         (incarnation, _), _, recent = self._ledger.entries[key]
         self._queue_update(key, incarnation, recent[-1], {}, at)
+
+    def push_note(self, note: Note, now: float) -> None:
+        self._enqueue(note, self._endpoint.replica.name, {}, now)
 
     def hand_back(self, key: Key, now: float) -> None:
         """Queue what an earlier life of the origin had published, a few times at most."""
@@ -188,20 +192,27 @@ class Repair:
     def _queue_update(
         self, key: Key, incarnation: int, body: bytes, held: dict[bytes, int], at: float
     ) -> None:
-        record: Record = Increment(handle_of(key, incarnation), body)
-        if self._ledger.peek(key, body)[0]:
-            record = Whole(key, incarnation, body)
+        ledger = self._ledger
+        if not ledger.peek(key, body)[0]:
+            if self._enqueue(Increment(handle_of(key, incarnation), body), key.origin, held, at):
+                return
+            body = ledger.whole(key)
+        if not self._enqueue(Whole(key, incarnation, body), key.origin, held, at):
+            self._endpoint.note_too_long(key)
+
+    def _enqueue(self, record: Record, origin: str, held: dict[bytes, int], at: float) -> bool:
+        """Returns False if it needs too many pieces."""
         data, room = encode(record), self._endpoint.room
         records = [data]
         if len(data) > room:
-            pieces = cut(data, bucket_of(key.origin), room)
+            pieces = cut(data, bucket_of(origin), room)
             if len(pieces) > MAX_PIECES:
-                self._endpoint.note_too_long(key.origin, len(pieces))
-                return
+                return False
             records = [encode(p) for p in pieces if not held.get(p.id, 0) >> p.place & 1]
         if len(self._queue) + len(records) <= _MOST_QUEUED:
             self._send_at = min(self._send_at, at) if self._queue else at
-            self._queue |= dict.fromkeys(records, key.origin)
+            self._queue |= dict.fromkeys(records, origin)
+        return True
 
     def _queue_listings(self, now: float) -> None:
         """They go first, and replace any earlier ones, since they are soon out of date."""

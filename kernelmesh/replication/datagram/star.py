@@ -10,7 +10,7 @@ from typing import Any
 
 from kernelmesh.replication.datagram.endpoint import Endpoint, Sender
 from kernelmesh.replication.datagram.medium import Medium
-from kernelmesh.replication.datagram.records import CENTRE_BUCKET, encode
+from kernelmesh.replication.datagram.records import CENTRE_BUCKET, Note, encode
 from kernelmesh.replication.datagram.repair import Repair
 from kernelmesh.replication.ledger.ledger import Key
 from kernelmesh.replication.ledger.names import CENTRE
@@ -46,6 +46,9 @@ class Spoke(Endpoint):
             self._retry_s = self.medium.shortest_s
         if not was_heard_here:
             self._repair.push(key, now)
+
+    def send_note(self, stream: int, to: str, body: bytes, now: float) -> None:
+        self._repair.push_note(Note(stream, body), now)
 
     def _due_at(self) -> float:
         return min(self._repair.due_at, self._call_at)
@@ -112,6 +115,12 @@ class Hub(Endpoint):
             for sender, repair in self._repairs.items():
                 if sender.name == key.origin:
                     repair.hand_back(key, now)
+
+    def send_note(self, stream: int, to: str, body: bytes, now: float) -> None:
+        """It goes with the answer to the frame that asked for it."""
+        for sender, repair in self._repairs.items():
+            if sender.name == to:
+                repair.push_note(Note(stream, body), now)
 
     def _due_at(self) -> float:
         return min(self._answer_at.values(), default=math.inf)

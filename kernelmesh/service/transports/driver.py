@@ -112,7 +112,7 @@ class Driver:
 
     async def add_fleet(self, status: Status) -> None:
         """Under a fusion centre, list the whole fleet in a status, if the centre answers."""
-        if CENTRE not in self.replica.neighbours:
+        if CENTRE not in self.replica.last_heard(time.monotonic()):
             return
         now, is_metered = time.monotonic(), self.replica.budget.bytes_per_hour
         if now - self._fleet_asked_at > (_METERED_ROSTER_AGE_S if is_metered else _ROSTER_AGE_S):
