@@ -17,6 +17,7 @@ class Entry(Struct, array_like=True, frozen=True):
     sequence: int = 0
     bookmark: bytes = b""
     windows: Windows | None = None
+    accepted: tuple[str, ...] = ()  # watched sites whose change a person has called normal
 
     def checksum(self) -> int:
         """Tells a retry from other rows under the same number."""
@@ -26,6 +27,8 @@ class Entry(Struct, array_like=True, frozen=True):
 
     def learn(self, node: Node, clock: Callable[[], float]) -> Iterator[Outcome]:
         """Learn a slice at a time, and yield each one's outcome. There is at least one."""
+        if self.accepted:
+            node.accept_sites(self.accepted, clock())
         for rows in node.slices(len(self.batch)):
             windows = None if self.windows is None else self.windows[rows]
             yield node.learn(self.batch[rows], clock(), windows)

@@ -138,11 +138,18 @@ class Node:
         """`learn` for one labelled row, for a caller that keeps its own score."""
         self.participant.learn_row(row, label, now)
 
+    def sites_to_accept(self, site: str | None) -> tuple[str, ...]:
+        """The site, which must be a known one, or else all that alarm."""
+        return self._watching().sites_to_accept(site and fold(site))
+
     def accept(self, site: str | None, now: float) -> list[str]:
         """Make a site's present readings normal, or those of all that alarm. Returns the sites."""
-        if not isinstance(self.job, Watching):
-            raise InputError("this fleet does not watch, so it has no alarms to accept")
-        return self.job.accept(site and fold(site), now)
+        sites = self.sites_to_accept(site)
+        self.accept_sites(sites, now)
+        return list(sites)
+
+    def accept_sites(self, sites: Sequence[str], now: float) -> None:
+        self._watching().accept(sites, now)
 
     def save(self) -> Snapshot:
         learners = [each.learner.save() for each in self.participants]
@@ -162,6 +169,11 @@ class Node:
 
     def take_history(self) -> list[Events]:
         return [each.history.take() for each in self.participants]
+
+    def _watching(self) -> Watching:
+        if not isinstance(self.job, Watching):
+            raise InputError("this fleet does not watch, so it has no alarms to accept")
+        return self.job
 
     def _start_job(self, models: list[Model]) -> JobRunner:
         schema = self.model.schema

@@ -1,5 +1,7 @@
 """The watch job: every reading gets a score, and none needs a label."""
 
+from collections.abc import Sequence
+
 from kernelmesh.learners.base import Estimate, Gauge
 from kernelmesh.learners.watch.learner import Watch
 from kernelmesh.member.job import JobRunner
@@ -33,10 +35,12 @@ class Watching(JobRunner):
         self._score.add_unscored(len(batch))
         return Outcome(Estimate.join(estimates or [self.predict(batch)]), len(batch))
 
-    def accept(self, site: str | None, now: float) -> list[str]:
-        sites = self._watch.accept(site)
+    def sites_to_accept(self, site: str | None) -> tuple[str, ...]:
+        return self._watch.sites_to_accept(site)
+
+    def accept(self, sites: Sequence[str], now: float) -> None:
+        self._watch.accept(sites)
         self._participant.note_learned(now)
-        return sites
 
     def gauges(self) -> list[Gauge]:
         self._participant.follow()

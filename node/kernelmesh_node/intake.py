@@ -124,25 +124,19 @@ class Intake:
             )
         if len(bookmark) > MAX_BOOKMARK_BYTES:
             raise InputError(f"a bookmark has at most {MAX_BOOKMARK_BYTES} bytes")
-        answer: asyncio.Future[Answer] = asyncio.Future()
         if not (len(encoded.batch) or bookmark or gateway_state):
+            answer: asyncio.Future[Answer] = asyncio.Future()
             answer.set_result(self.predict(encoded))
             return answer
-        if self._is_full:
-            raise OverloadError("the node has too many samples waiting; try again shortly")
         entry = Entry(self._timed(encoded.batch), producer, sequence, bookmark, windows)
-        self._queue.append(_Queued(entry, encoded, gateway_state, answer))
-        self._queued_bytes += size_of(encoded)
-        self._has_work.set()
-        return answer
+        return self._enqueue(entry, encoded, gateway_state)
 
     async def accept(self, site: str | None) -> list[str]:
-        """`Node.accept`. The journal holds only samples, so this returns after a snapshot."""
-        async with self._writer.lock:
-            sites = self._node.accept(site, time.monotonic())
-        self._service.driver.pump()
-        await self._writer.checkpoint()
-        return sites
+        """Make a site's present readings normal, or those of all that alarm. Returns the sites."""
+        sites, nothing = self._node.sites_to_accept(site), self.encoder.records([])
+        if sites:
+            await self._enqueue(Entry(nothing.batch, accepted=sites), nothing, {})
+        return list(sites)
 
     async def room(self) -> None:
         """Wait until `learn`, if called at once, will not raise OverloadError."""
@@ -166,6 +160,17 @@ class Intake:
             return batch
         times = np.full(len(batch), np.nan) if batch.times is None else batch.times
         return replace(batch, times=np.where(np.isnan(times), time.time(), times))
+
+    def _enqueue(
+        self, entry: Entry, encoded: Encoded, gateway_state: Mapping[str, bytes]
+    ) -> asyncio.Future[Answer]:
+        if self._is_full:
+            raise OverloadError("the node has too many samples waiting; try again shortly")
+        answer: asyncio.Future[Answer] = asyncio.Future()
+        self._queue.append(_Queued(entry, encoded, gateway_state, answer))
+        self._queued_bytes += size_of(encoded)
+        self._has_work.set()
+        return answer
 
     async def _work(self) -> None:
         while True:

@@ -1,7 +1,9 @@
 """The jobs on real processes."""
 
 import json
+import sqlite3
 import urllib.request
+from contextlib import closing
 
 import numpy as np
 import pytest
@@ -59,7 +61,7 @@ def test_a_forecasting_node_keeps_its_histories_through_a_kill(fleet):
             client.accept()
 
 
-def test_an_alarm_and_its_acceptance_both_outlive_a_kill(fleet, tmp_path):
+def test_an_alarm_outlives_a_kill_and_its_acceptance_a_rebuild(fleet, tmp_path):
     fleet.use_model(watch_model())
     node, names = fleet.add("a"), watch_model().schema.names
     broken = pump(200, seed=1, site="west")
@@ -81,6 +83,8 @@ def test_an_alarm_and_its_acceptance_both_outlive_a_kill(fleet, tmp_path):
 
         assert "at 'west'" in kernelmesh("accept", "--node", node.address).stdout
         node.kill()
+        with closing(sqlite3.connect(node.state / "state.db")) as database, database:
+            database.execute("UPDATE snapshot SET value = x'00'")
         node.start()
         later = client.learn(records(broken[40:], names), predict=True).predictions
     assert np.mean([each.alarm for each in later]) < 0.03

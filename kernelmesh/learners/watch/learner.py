@@ -114,16 +114,19 @@ class Watch(Learner):
             self._make_report()
         return self._estimate(inputs, scores, culprits, is_blind, alarming)
 
-    def accept(self, site: str | None) -> list[str]:
-        """Make a site's present readings normal, or those of all that alarm. Returns the sites."""
-        states = self._sites.states
-        if site is not None and site not in states:
+    def sites_to_accept(self, site: str | None) -> tuple[str, ...]:
+        if site is None:
+            return tuple(self._alarming_sites())
+        if site not in self._sites.states:
             raise InputError(f"this node has had no reading from the site {show(site)}")
-        sites = [*self._alarming_sites()] if site is None else [site]
-        for name in sites:
-            states[name] = states[name].accepted()
+        return (site,)
+
+    def accept(self, sites: Sequence[str]) -> None:
+        """A site may be unknown, in a replay of only part of the archive."""
+        states = self._sites.states
+        for site in states.keys() & sites:
+            states[site] = states[site].accepted()
         self._alarming = len(self._alarming_sites())
-        return sites
 
     def follow(self, shared: Summary) -> None:
         # One site does not show how far sites differ, so it is no guide to another.

@@ -145,7 +145,7 @@ class Store:
                 )
             for entry in entries:
                 admissions.append(self._admit(entry, number + 1))
-                if admissions[-1].verdict.is_taken and len(entry.batch):
+                if admissions[-1].verdict.is_taken and (len(entry.batch) or entry.accepted):
                     number, rows = number + 1, rows + len(entry.batch)
                     size += self.archive.add(number, entry, self.uptime)
                     waiting |= self.waiting.find(entry)
