@@ -21,7 +21,7 @@ from kernelmesh.service.options import client_options
 from kernelmesh.service.storage.files import write_whole
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.calls import calling
-from kernelmesh.v1.node_pb2 import SharedModelRequest
+from kernelmesh.v1.node_pb2 import ModelFileRequest, SharedModelRequest
 
 
 @click.command("export")
@@ -31,7 +31,7 @@ from kernelmesh.v1.node_pb2 import SharedModelRequest
     "--output",
     required=True,
     type=click.Path(dir_okay=False, path_type=Path),
-    help="A name that ends in .onnx, .h or .state. The file is replaced if it exists.",
+    help="A name that ends in .onnx, .h, .state or .km. The file is replaced if it exists.",
 )
 def command(node: Address, tls: Path | None, output: Path) -> None:
     """Write the fleet's shared model, from a running node or fusion centre.
@@ -40,13 +40,21 @@ def command(node: Address, tls: Path | None, output: Path) -> None:
       model.onnx     for ONNX Runtime
       model.h        one C header for a microcontroller, which needs only math.h
       learner.state  for kernelmesh.embedded.Learner.load
+      model.km       the first model file, for a new device that cannot get it from the fleet
     """
     kind = output.suffix.lower()
-    if kind not in (".onnx", ".h", ".state"):
-        raise InputError(f"cannot write {output.name}; end its name in .onnx, .h or .state")
+    if kind not in (".onnx", ".h", ".state", ".km"):
+        raise InputError(f"cannot write {output.name}; end its name in .onnx, .h, .state or .km")
     if not output.parent.is_dir():
         raise InputError(f"cannot write {output}; there is no folder {output.parent}")
-    model, shared = _fetch(node, tls)
+    if kind == ".km":
+        write_whole(output, _first_model(node, tls).to_bytes())
+    else:
+        _write_shared_model(*_fetch(node, tls), output, kind)
+    click.echo(f"Wrote {output} ({format_bytes(output.stat().st_size)}).")
+
+
+def _write_shared_model(model: Model, shared: SharedModel, output: Path, kind: str) -> None:
     _check_exportable(model, shared)
     if kind == ".state":
         Learner.from_model(model, shared).save(output)
@@ -54,7 +62,6 @@ def command(node: Address, tls: Path | None, output: Path) -> None:
         write_whole(output, to_onnx(formula_of(model, shared)))
     else:
         write_whole(output, to_header(formula_of(model, shared), output.stem).encode())
-    click.echo(f"Wrote {output} ({format_bytes(output.stat().st_size)}).")
     times = [each.name for each in model.schema.inputs if each.kind == Kind.TIME]
     if times and kind != ".state":
         click.echo(
@@ -62,6 +69,12 @@ def command(node: Address, tls: Path | None, output: Path) -> None:
             "rounds the whole count by up to a minute",
             err=True,
         )
+
+
+def _first_model(node: Address, tls: Path | None) -> Model:
+    with calling(node, tls) as stub:
+        pieces = stub.GetModelFile(ModelFileRequest(), timeout=CALL_TIMEOUT_S)
+        return Model.from_bytes(b"".join(piece.data for piece in pieces))
 
 
 def _fetch(node: Address, tls: Path | None) -> tuple[Model, SharedModel]:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Coroutine, Iterable, Iterator, Mapping
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kernelmesh.errors import InputError, StorageError
 from kernelmesh.member.member import Member
@@ -24,7 +24,6 @@ from kernelmesh.service.security.tls import (
     Credentials,
     ForbiddenError,
     Identity,
-    require_tls_off_loopback,
 )
 from kernelmesh.service.storage.directory import StateDirectory
 from kernelmesh.service.storage.retention import Retention
@@ -40,6 +39,9 @@ from kernelmesh.service.transports.meter import (
 )
 from kernelmesh.service.transports.requests import RequestReader
 from kernelmesh.v1 import node_pb2
+
+if TYPE_CHECKING:
+    from kernelmesh.service.transports.discovery import Discovery
 
 log = logging.getLogger(__name__)
 
@@ -58,6 +60,14 @@ class Config:
     dial: tuple[Address, ...] = ()
     stop_with_stdin: bool = False
     retention: Retention = Retention()  # noqa: RUF009 (it is immutable)
+    discover: bool = False
+
+    def discovery(self, listen: Address) -> "Discovery | None":
+        if not (self.discover and self.credentials):
+            return None
+        from kernelmesh.service.transports.discovery import Discovery  # its library is large
+
+        return Discovery(self.credentials, listen)
 
 
 class Service:
@@ -77,7 +87,7 @@ class Service:
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
         self.problem_sources: list[Callable[[], str]] = []
         self.drop_sources: list[Callable[[], Mapping[str, int]]] = []
-        self._diallers = [Dialler(self.driver, each, config.credentials) for each in config.dial]
+        self._diallers = dict[Address, Dialler]()
         self._complaints = Complaints(log)
         self._stopping: asyncio.Future[None] = asyncio.Future()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -100,8 +110,11 @@ class Service:
             for way_in in ways_in:
                 await stack.enter_async_context(way_in)
             self.spawn(self._do_chores())
-            for dialler in self._diallers:
-                self.spawn(dialler.run())
+            for address in self.config.dial:
+                self._dial(address)
+            if discovery := self.config.discovery(self.address):
+                self.spawn(discovery.run(announce=True))
+                self.spawn(self._dial_those_found(discovery))
             self.driver.pump()
             # What is alive now stays alive, so later collections need not scan it.
             gc.freeze()
@@ -143,7 +156,7 @@ class Service:
                 status.dropped.add(cause=cause, count=count)
         status.wire_bytes = self.driver.meter.read()
         problems = [*self.member.problems, self.writer.problem]
-        problems += [dialler.problem for dialler in self._diallers]
+        problems += [dialler.problem for dialler in self._diallers.values()]
         problems += [source() for source in self.problem_sources]
         status.problems.extend(filter(None, problems))
         return status
@@ -161,6 +174,22 @@ class Service:
             await self.writer.checkpoint()
         except StorageError as error:
             raise StorageError(f"{name} is retired, but that is not saved yet: {error}") from error
+
+    def _dial(self, address: Address) -> None:
+        if address not in self._diallers:
+            self._diallers[address] = Dialler(self.driver, address, self.config.credentials)
+            self.spawn(self._diallers[address].run())
+
+    async def _dial_those_found(self, discovery: "Discovery") -> None:
+        while True:
+            wanted = {*self.config.dial, *discovery.peers_to_dial()}
+            for address, dialler in list(self._diallers.items()):
+                # A link that works is kept: mDNS also loses sight of a peer when packets are lost.
+                if address not in wanted and dialler.problem:
+                    self._diallers.pop(address).give_up()
+            for address in wanted:
+                self._dial(address)
+            await asyncio.sleep(_CHORE_PERIOD_S)
 
     async def _do_chores(self) -> None:
         """Chores that would slow every sample if they were done on its path."""
@@ -222,6 +251,7 @@ class Service:
             self._stopping.set_result(None)
 
     def _stop_if_failed(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self._fail(error)
 
@@ -231,8 +261,6 @@ class Service:
 
 
 def _check(member: Member, config: Config) -> None:
-    for address in (config.listen, *config.dial):
-        require_tls_off_loopback(address, config.credentials)
     if credentials := config.credentials:
         name, role = credentials.identity
         if (name, role) != (member.name, "node"):

@@ -59,8 +59,8 @@ service_options = combine(
     option(
         "--model",
         type=click.Path(exists=True, dir_okay=False, path_type=Path),
-        required=True,
-        help="The fleet's model file, from `kernelmesh init`.",
+        help="The fleet's model file, from `kernelmesh init`. The state keeps a copy, and a new "
+        "node can get it from the fleet.",
     ),
     option(
         "--state",

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 import uvloop
+from click.core import ParameterSource
 
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import NodeContext
@@ -34,11 +35,29 @@ def _parse_position(_: object, __: object, text: str | None) -> tuple[float, flo
         raise click.BadParameter(str(error)) from None
 
 
+def _prepare_discovery(options: dict[str, Any], has_centre: bool) -> None:
+    if has_centre:
+        raise click.UsageError("a node has peers or a fusion centre, not both")
+    if not options["tls"]:
+        raise click.UsageError("--discover needs --tls, which tells the fleet from strangers")
+    listen = options["listen"]
+    if click.get_current_context().get_parameter_source("listen") == ParameterSource.DEFAULT:
+        options["listen"] = listen._replace(host="0.0.0.0")
+    elif not (listen.is_any or listen.host.replace(".", "").isdigit()):
+        raise click.UsageError("with --discover, give --listen an IPv4 address, or 0.0.0.0")
+
+
 @click.command("kernelmesh-node")
 @option("--name", required=True, help="This node's name, unique in its fleet.")
 @service_options
 @option("--peer", type=AddressType(), multiple=True, help="Link to this node. May be repeated.")
 @option("--fusion", type=AddressType(), help="Link to this fusion centre, and to no peers.")
+@option(
+    "--discover",
+    is_flag=True,
+    help="Find this network's peers by mDNS, and link to them. Makes --listen 0.0.0.0:7070 the "
+    "default.",
+)
 @node_datagram_options
 @option(
     "--http",
@@ -69,9 +88,11 @@ def command(
     """Run a node: it learns from its own samples, and shares what it learns with its fleet.
 
     A link needs naming at one end only, and updates are relayed, so a new node can join by naming
-    any one node that is already there.
+    any one node that is already there. It gets the model file from that node.
     """
     has_centre = bool(fusion) or datagrams.has_centre
+    if options["discover"]:
+        _prepare_discovery(options, has_centre)
     dial = (fusion,) if fusion else tuple(dict.fromkeys(peer))
     model, method, timing, config = start_up(**options, dial=dial, has_centre=has_centre)
     context = NodeContext(name, fresh_rng(), position)

@@ -67,12 +67,13 @@ class Process:
             if self.name == "fusion"
             else ["kernelmesh_node", "--name", self.name]
         )
-        options = ["--model", self.model, "--state", self.state, "--listen", self.address]
+        options = ["--model", self.model] if self.model else []
+        options += ["--state", self.state, "--listen", self.address]
         options += ["--metrics", self.metrics_address, *(["--tls", self.tls] if self.tls else [])]
         return [sys.executable, "-m", *program, *map(str, options + self.arguments)]
 
     def start(self, wait=True, prefix=(), env=None):
-        self._earlier_starts = self.log().count("is listening") if self.popen else 0
+        self._earlier_starts = self.log().count("is listening on") if self.popen else 0
         with self.log_path.open("a") as log:
             command = [*prefix, *self.command(), "--stop-with-stdin"]
             self.popen = subprocess.Popen(command, stdin=subprocess.PIPE, stderr=log, env=env)
@@ -80,7 +81,7 @@ class Process:
 
     def wait_until_ready(self):
         def has_started():
-            return self.log().count("is listening") > self._earlier_starts
+            return self.log().count("is listening on") > self._earlier_starts
 
         eventually(lambda: has_started() or self.popen.poll() is not None)
         assert has_started(), self.log()

@@ -93,6 +93,8 @@ def explain(error: grpc.RpcError, secure: bool) -> str:
     details = " ".join((error.details() or error.code().name).split())
     if error.code() == grpc.StatusCode.DEADLINE_EXCEEDED:
         return "it did not answer in time"
+    if error.code() == grpc.StatusCode.UNIMPLEMENTED:
+        return "it does not know that call; upgrade kernelmesh there"
     if error.code() != grpc.StatusCode.UNAVAILABLE:
         return details
     if re.search("refused", details, re.IGNORECASE) and "connect" in details.lower():

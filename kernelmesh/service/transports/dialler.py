@@ -40,13 +40,18 @@ class Dialler:
         self._heartbeat = Heartbeat(driver.replica.timing.heartbeat_s)
         self._is_linked = False
         self._has_complained = False
+        self._is_wanted = True
+
+    def give_up(self) -> None:
+        """Make no further attempt."""
+        self._is_wanted = False
 
     async def run(self) -> None:
         replica = self._driver.replica
         retries = Backoff(_FIRST_RETRY_S, _LONGEST_RETRY_S)
         after_refusal = Backoff(_RETRY_AFTER_REFUSAL_S, _RETRY_AFTER_REFUSAL_S)
         linked_at, is_refusal = time.monotonic(), False
-        while not replica.origin.silenced:
+        while self._is_wanted and not replica.origin.silenced:
             dialled_at, self._is_linked = time.monotonic(), False
             cause = ""
             try:

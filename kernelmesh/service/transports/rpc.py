@@ -3,7 +3,7 @@
 import asyncio
 import functools
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import aclosing
 from typing import TYPE_CHECKING, Any
 
@@ -77,6 +77,10 @@ def _status_of(error: DecodeError | KernelmeshError) -> tuple[grpc.StatusCode, s
     return code_of(error), details
 
 
+def _pieces(data: bytes) -> Iterator[bytes]:
+    return (data[start : start + _PIECE_BYTES] for start in range(0, len(data), _PIECE_BYTES))
+
+
 class MemberRpc(NodeServicer, MeshServicer):
     def __init__(self, service: Service) -> None:
         self.service = service
@@ -115,13 +119,17 @@ class MemberRpc(NodeServicer, MeshServicer):
         return status
 
     @guarded(Action.EXPORT)
+    async def GetModelFile(self, _: api.ModelFileRequest, context: Context) -> None:
+        for piece in _pieces(self.service.member.model.to_bytes()):
+            await context.write(api.ModelFilePiece(data=piece))
+
+    @guarded(Action.EXPORT)
     async def GetSharedModel(self, _: api.SharedModelRequest, context: Context) -> None:
         member = self.service.member
         shared = stored.encode(SharedModel.of(member.ledger))
         for field, data in {"model_file": member.model.to_bytes(), "contributions": shared}.items():
-            for start in range(0, len(data), _PIECE_BYTES):
-                piece = {field: data[start : start + _PIECE_BYTES]}
-                await context.write(api.SharedModelPiece(**piece))
+            for piece in _pieces(data):
+                await context.write(api.SharedModelPiece(**{field: piece}))
 
     @guarded(Action.RETIRE)
     async def Retire(self, request: api.RetireRequest, context: Context) -> api.RetireReply:
