@@ -16,7 +16,7 @@ Reals = NDArray[np.floating[Any]]  # of either precision
 Integers = NDArray[np.int64]
 Arrays = dict[str, NDArray[Any]]
 
-_DTYPES = frozenset({"<f8", "<f4", "<i8", "|u1", "|b1"})
+DTYPES = frozenset({"<f8", "<f4", "<i8", "|u1", "|b1"})
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class ArrayGroup:
 def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> list[model_pb2.NamedArray]:
     packed = []
     for name, array in sorted(arrays.items()):
-        if array.dtype.str not in _DTYPES:
+        if array.dtype.str not in DTYPES:
             raise TypeError(f"array {name} has type {array.dtype}, which cannot be stored")
         message = model_pb2.Array(dtype=array.dtype.str, shape=array.shape, data=array.tobytes())
         packed.append(model_pb2.NamedArray(name=name, array=message))
@@ -52,7 +52,7 @@ def unpack_arrays(packed: Iterable[model_pb2.NamedArray]) -> Arrays:
     arrays = {}
     for named in packed:
         array = named.array
-        if array.dtype not in _DTYPES:
+        if array.dtype not in DTYPES:
             raise ValueError(f"array {named.name!r} has the unknown type {array.dtype!r}")
         arrays[named.name] = np.frombuffer(array.data, array.dtype).reshape(tuple(array.shape))
     return arrays

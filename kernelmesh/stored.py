@@ -5,9 +5,9 @@ from typing import Any, TypeVar
 import msgspec
 import numpy as np
 
-T = TypeVar("T")
+from kernelmesh.arrays import DTYPES
 
-_DTYPES = frozenset({"<f8", "<f4", "<i8", "|u1", "|b1"})
+T = TypeVar("T")
 
 
 def encode(state: object) -> bytes:
@@ -25,13 +25,13 @@ def decode(data: bytes, kind: type[T]) -> T:
 def _pack(value: object) -> object:
     if isinstance(value, np.generic):
         return value.item()
-    if isinstance(value, np.ndarray) and value.dtype.str in _DTYPES:
+    if isinstance(value, np.ndarray) and value.dtype.str in DTYPES:
         return value.dtype.str, value.shape, value.tobytes()
     raise TypeError(f"{type(value).__name__} cannot be stored")
 
 
 def _unpack(_: type, packed: Any) -> object:
     dtype, shape, data = packed
-    if dtype not in _DTYPES:
+    if dtype not in DTYPES:
         raise ValueError(f"an array has the unknown type {dtype!r}")
     return np.frombuffer(data, dtype).reshape(shape).copy()

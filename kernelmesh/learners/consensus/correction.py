@@ -24,56 +24,33 @@ _LEAST_SIGN = 0.15  # so that a drift too slight to matter is never significant
 _STEP = 0.65  # in deviations of the fit's statistical noise
 
 
-class Moments(Struct):
-    """Sums of the regressors' products. They suit any later slow model."""
-
-    gram: Floats  # with themselves
-    features: Floats  # with every coordinate
-    targets: Floats
-    fit: Floats  # (regressors, outputs)
-
-    @classmethod
-    def empty(cls, size: int, shape: tuple[int, int]) -> "Moments":
-        return cls(*(np.zeros((size, width)) for width in (size, *shape, shape[1])))
-
-    def add(self, kept: float, weighted: Floats, *parts: Floats) -> None:
-        for total, part in zip((self.gram, self.features, self.targets), parts, strict=True):
-            total *= kept
-            total += weighted.dot(part)
-
-    def refit(self, slow: Floats) -> None:
-        ridges = np.full(len(self.gram), _RIDGE)
-        ridges[0], ridges[1 : 1 + slow.shape[1]] = _CONSTANT_RIDGE, _GAIN_RIDGE
-        system = self.gram + np.diag(ridges + 1e-12 * self.gram.trace())
-        self.fit = np.linalg.solve(system, self.targets - self.features.dot(slow))
-
-
 class Correction(Struct):
-    recent: Moments
-    lasting: Moments
+    # (fits, regressors, regressors + outputs + coordinates): the sums of the regressors' products
+    # with themselves, the targets and every coordinate, so that they suit any later slow model.
+    # The first are recent. Any second are of the whole past, to compare the recent fit with.
+    moments: Floats
+    fit: Floats  # (regressors, outputs) the recent one, while it is wanted
     offset: Floats  # (outputs,) the long-run mean of the bounded errors
     # For the two signs of drift: recent sums of them, and of their squares.
     signs: Floats
     sign_squares: Floats
-    watches_fit: bool
     loss: float = 1.0  # long-run
     rows: int = 0
     is_wanted: bool = False
 
     @classmethod
     def start(cls, problem: Problem) -> "Correction":
-        recent, lasting = (Moments.empty(problem.corrected, problem.shape) for _ in range(2))
-        offset = np.zeros(problem.loss.outputs)
-        signs, sign_squares = np.zeros((2, 2))
+        size, (coordinates, outputs) = problem.corrected, problem.shape
         # A classifier's recent fit always differs, since its logits keep growing sharper.
-        watches_fit = not problem.schema.classes
-        return cls(recent, lasting, offset, signs, sign_squares, watches_fit)
+        fits = 1 if problem.schema.classes else 2
+        moments = np.zeros((fits, size, size + outputs + coordinates))
+        return cls(moments, np.zeros((size, outputs)), np.zeros(outputs), *np.zeros((2, 2)))
 
     @property
     def drift(self) -> int:
         """This node's evidence of drift, in standard errors."""
-        errors = float(np.nan_to_num(self.signs / (np.sqrt(self.sign_squares) + 1e-30)).max())
-        return round(min(max(errors, -_MOST_DRIFT), _MOST_DRIFT))
+        errors = max((self.signs / (np.sqrt(self.sign_squares) + 1e-30)).tolist())
+        return round(max(-_MOST_DRIFT, min(_MOST_DRIFT, errors)))
 
     def review(
         self,
@@ -85,10 +62,11 @@ class Correction(Struct):
         half_life: float,
     ) -> None:
         """`lagged` are the slow model's residuals just before each row."""
-        slow = shared.slow
+        slow, (fits, size, _) = shared.slow, self.moments.shape
         rows, scores = len(features), features.dot(slow)
-        strongest = features[:, : len(self.recent.gram) - 1 - slow.shape[1]]
-        regressors = np.hstack([np.ones((rows, 1)), scores, strongest])
+        strongest = features[:, : size - 1 - slow.shape[1]]
+        parts = np.concatenate([np.ones((rows, 1)), scores, strongest, targets, features], axis=1)
+        regressors = parts[:, :size]
         errors = weights[:, None] * (targets - scores)
         rate, self.rows = blend(rows, self.rows, math.inf), self.rows + rows
         self.loss += rate * (float(np.vdot(errors, errors)) / rows + 1e-12 - self.loss)
@@ -98,13 +76,12 @@ class Correction(Struct):
         bounded, products = np.tanh(errors / loss**0.5), np.zeros((2, rows))
         before = np.tanh(lagged / loss**0.5)
         products[0] = np.vecdot(bounded - self.offset, before)
-        if self.watches_fit:
-            self.lasting.refit(slow)
-            self.recent.refit(slow)
+        if fits > 1:
+            recent, lasting = _solve(self.moments, slow)
             # The fleet's correction is evidence too, for as long as it helps.
-            change = regressors.dot(self.recent.fit - self.lasting.fit + shared.correction)
+            change = regressors.dot(recent - lasting + shared.correction)
             products[1] = np.tanh(np.vecdot(errors, change) / loss)
-        self.offset += rate * (bounded.mean(axis=0) - self.offset)
+        self.offset += rate * (bounded.sum(axis=0) / rows - self.offset)
         kept = _EVIDENCE_ROWS / (_EVIDENCE_ROWS + rows)
         self.signs = kept * self.signs + products.sum(axis=1)
         self.sign_squares = kept**2 * self.sign_squares + np.vecdot(products, products)
@@ -112,13 +89,26 @@ class Correction(Struct):
         self.is_wanted = shared.fleet.drift >= (_INSIGNIFICANT if self.is_wanted else _SIGNIFICANT)
 
         ages = 0.5 ** (np.arange(rows, -1, -1) / half_life)
-        weighted = regressors.T * weights
-        self.lasting.add(1.0, weighted, regressors, features, targets)
-        self.recent.add(ages[0], weighted * ages[1:], regressors, features, targets)
+        weighted = regressors.T * np.array([weights * ages[1:], weights])[:fits, None]
+        self.moments[0] *= ages[0]
+        self.moments += weighted.reshape(-1, rows).dot(parts).reshape(fits, size, -1)
         if self.is_wanted:
-            self.recent.refit(slow)
+            self.fit = _solve(self.moments[:1], slow)[0]
 
     def step(self, loss: float) -> float:
         """About the fit's statistical noise."""
-        gram = self.recent.gram
-        return float(_STEP * (loss / (max(gram[0, 0], gram.trace() / len(gram)) + _RIDGE)) ** 0.5)
+        squares = self.moments[0].diagonal().tolist()
+        return float(
+            _STEP * (loss / (max(squares[0], sum(squares) / len(squares)) + _RIDGE)) ** 0.5
+        )
+
+
+def _solve(moments: Floats, slow: Floats) -> Floats:
+    """Ridge regressions on the slow model's residuals, as (fits, regressors, outputs)."""
+    size, outputs = moments.shape[1], slow.shape[1]
+    gram, targets = moments[..., :size], moments[..., size : size + outputs]
+    ridges = np.diag([_CONSTANT_RIDGE] + [_GAIN_RIDGE] * outputs + [_RIDGE] * (size - 1 - outputs))
+    # A ridge that is lost in rounding leaves no solution.
+    system = gram + ridges + 1e-12 * gram.trace(axis1=1, axis2=2)[:, None, None] * np.eye(size)
+    residuals = targets - moments[..., size + outputs :] @ slow
+    return np.asarray(np.linalg.solve(system, residuals), float)

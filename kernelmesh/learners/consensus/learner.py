@@ -30,6 +30,7 @@ _USUAL_LOSS = 3.0  # times the fleet's
 _LARGE_MODEL = 300
 _WORST_HONEST_LOSS = 4.0  # in the target's variances
 _SHORTEST_HALF_LIFE = 4  # of the node's own rows
+_LAGGED = (LAST_RESIDUAL + MEAN_RESIDUAL) / 2
 
 
 class Consensus(Learner):
@@ -148,7 +149,7 @@ class Consensus(Learner):
         if self._settings.half_life:
             half_life = max(share * self._settings.half_life, _SHORTEST_HALF_LIFE)
             weights, targets = self._problem.loss.linearise(rows.shared, rows.targets, limit)
-            lagged = block.terms.dot(LAST_RESIDUAL + MEAN_RESIDUAL) / 2
+            lagged = block.terms.dot(_LAGGED)
             self.state.correction.review(
                 rows.features, weights, targets, lagged, self._shared, half_life
             )
@@ -156,7 +157,7 @@ class Consensus(Learner):
     def _review_health(self, block: Block) -> None:
         # A node is not to blame for a shared model that is worse than none.
         unmodelled = np.maximum(self._problem.loss.squares(block.targets), _WORST_HONEST_LOSS)
-        self.state.health.review(np.minimum(block.shared_errors, unmodelled))
+        self.state.health.review(np.minimum(self.predictor.shared_errors(block), unmodelled))
         if isinstance(self._problem.loss, Huber):
             self.state.health.count_signs(block.labels)
             self.state.health.judge(self.state.predictor.mixture.line(), self._shared.fleet.loss)

@@ -35,15 +35,11 @@ class Loss(ABC):
 
     @abstractmethod
     def doubtful_means(self, scores: Floats, widening: Floats) -> Floats:
-        """The same for (rows, outputs, models) scores that are in doubt by this squared reach."""
+        """The same for (rows, models, outputs) scores that are in doubt by this squared reach."""
 
     @abstractmethod
     def values(self, means: Floats) -> Floats:
         """Each row's prediction, in the target's units or as a class index."""
-
-    @abstractmethod
-    def squares(self, errors: Floats) -> Floats:
-        """Each row's squared error, from errors with outputs on the last axis."""
 
     @abstractmethod
     def linearise(self, scores: Floats, targets: Floats, limit: float) -> tuple[Floats, Floats]:
@@ -59,6 +55,10 @@ class Loss(ABC):
     @abstractmethod
     def surprise_if_changed(self, scores: Floats, targets: Floats, variance: float) -> Floats:
         """The same, if labels no longer follow the scores."""
+
+    def squares(self, errors: Floats) -> Floats:
+        """Each row's squared error, from errors with outputs on the last axis."""
+        return np.square(errors[..., 0]) if self.outputs == 1 else np.vecdot(errors, errors) / 2
 
     def unit_variance(self, scores: Floats, variance: float) -> float:
         """That of a working target of weight 1, among rows with these scores."""
@@ -88,9 +88,6 @@ class Huber(Loss):
 
     def values(self, means: Floats) -> Floats:
         return means[:, 0] * self.scale + self.centre
-
-    def squares(self, errors: Floats) -> Floats:
-        return np.square(errors[..., 0])
 
     def linearise(self, scores: Floats, targets: Floats, limit: float) -> tuple[Floats, Floats]:
         sizes, absurd = np.abs(targets - scores)[:, 0], max(_ABSURD_LIMITS * limit, _ABSURD_SIZE)
@@ -127,27 +124,25 @@ class Logistic(Loss):
         return self._codes[labels.astype(np.intp)]
 
     def means(self, scores: Floats) -> Floats:
-        scores = scores + self.centres
-        if self.outputs == 1:
-            return np.tanh(scores)
-        odds = np.exp(2 * (scores - scores.max(axis=-1, keepdims=True)))
-        return 2 * odds / odds.sum(axis=-1, keepdims=True) - 1
+        return self._means_of(scores + self.centres)
 
     def doubtful_means(self, scores: Floats, widening: Floats) -> Floats:
         # The mean of a sigmoid over a normal logit is about the sigmoid of a shrunken logit.
-        halves = (scores.transpose(0, 2, 1) + self.centres) / np.sqrt(1 + widening)[:, None, None]
-        return self.means(halves - self.centres).transpose(0, 2, 1)
+        return self._means_of((scores + self.centres) / np.sqrt(1 + widening)[:, None, None])
+
+    def _means_of(self, halves: Floats) -> Floats:
+        if self.outputs == 1:
+            return np.tanh(halves)
+        odds = np.exp(2 * (halves - halves.max(axis=-1, keepdims=True)))
+        return 2 * odds / odds.sum(axis=-1, keepdims=True) - 1
 
     def values(self, means: Floats) -> Floats:
         return (means[:, 0] > 0 if self.outputs == 1 else means.argmax(axis=1)).astype(float)
 
     def probabilities(self, means: Floats) -> Floats:
         """(rows, classes), also for mixed means that have left the range of ±1."""
-        shares = np.maximum(1 + (np.hstack([-means, means]) if self.outputs == 1 else means), 1e-9)
+        shares = np.maximum(1 + (means * self._codes.T if self.outputs == 1 else means), 1e-9)
         return shares / shares.sum(axis=1, keepdims=True)
-
-    def squares(self, errors: Floats) -> Floats:
-        return np.vecdot(errors, errors) / min(self.outputs, 2)
 
     def linearise(self, scores: Floats, targets: Floats, limit: float) -> tuple[Floats, Floats]:
         means = self.means(scores)

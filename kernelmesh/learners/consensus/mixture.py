@@ -45,10 +45,13 @@ _REGRESSORS = np.array(
     ]
 )
 _FIT_ROWS = 400
-# For each fitted expert: how many regressors it takes, and in units of the loss, their ridge and
-# what they would explain by chance.
-_FITTED = (_CALIBRATED, 2, 4.0, 2.0), (_TRACKING, len(_REGRESSORS), 15.0, 3.0)
+# For each fitted expert, in units of the loss: the ridge on the regressors that it takes, and what
+# they would explain by chance.
 _CONSTANT_RIDGE = 0.5
+_FITTED = (
+    (_CALIBRATED, np.diag([_CONSTANT_RIDGE, 4.0]), 2.0),
+    (_TRACKING, np.diag([_CONSTANT_RIDGE] + [15.0] * (len(_REGRESSORS) - 1)), 3.0),
+)
 _SWITCH_RATE = 0.002  # per row
 _MOST_REGRET = 100.0  # so that no weight is rounded to zero
 _OUTLIER_DAMPING = 0.3
@@ -111,26 +114,13 @@ class Mixture(Struct):
         self, terms: Floats, targets: Floats, follows: Mask, loss: Loss, rate: float
     ) -> None:
         """Fixed-share Hedge on losses in units of the recent loss, and then a refit."""
-        rows = len(targets)
-        values = terms.dot(self.experts.T)
-        # An expert that could not have answered is given the answer of the others.
-        values[~follows, :, _TRACKING:] = terms[~follows].dot(self.sums()[:, :1])
-        served = loss.squares(values.dot(self.weights[1]) - targets)
-        losses = loss.squares(values.transpose(2, 0, 1) - targets)
-        # A row that every expert gets badly wrong says little about which is best.
-        least, unit = losses.min(axis=0), max(self.loss, self.lasting_loss / 2)
-        regrets = np.minimum((losses - least) / (unit + _OUTLIER_DAMPING * least), _ROW_REGRET)
-        regrets = regrets.sum(axis=1)
-        switched = -math.expm1(-_SWITCH_RATE * rows)
-        weights = (1 - switched) * self.weights + switched * _PRIORS
-        weights *= np.exp(np.maximum(rate * (regrets.min() - regrets), -_MOST_REGRET))
-        self.weights = weights / weights.sum(axis=1, keepdims=True)
-        self.loss += blend(rows, self.count + 2, 50) * (served.sum() / rows + 1e-9 - self.loss)
-        self.rows += rows
-        self.lasting_loss += blend(rows, self.rows - rows, math.inf) * (
-            self.loss - self.lasting_loss
-        )
-        self._refit(terms, targets, follows)
+        # From here on there is a column for each output of each row.
+        columns, is_alone = terms.reshape(-1, TERMS).T, ~follows.repeat(targets.shape[1])
+        if rate:
+            self._reweigh(columns, targets, is_alone, loss, rate)
+        self._add_products(columns, targets, is_alone)  # which `line` needs too
+        if rate:
+            self._refit()
 
     def line(self) -> Line:
         (count, total), (_, squares) = self.products[:2, :2].tolist()
@@ -147,20 +137,45 @@ class Mixture(Struct):
         series[_LAGS:, :, 1] = labels - means[..., 1]
         return series
 
-    def _refit(self, terms: Floats, targets: Floats, follows: Mask) -> None:
+    def _reweigh(
+        self, columns: Floats, targets: Floats, is_alone: Mask, loss: Loss, rate: float
+    ) -> None:
+        rows, errors = len(targets), self.experts.dot(columns) - targets.ravel()
+        # An expert that could not have answered is given the answer of the others.
+        np.copyto(errors[_TRACKING:], self.weights[0].dot(errors), where=is_alone)
+        served = loss.squares(self.weights[1].dot(errors).reshape(targets.shape))
+        losses = loss.squares(errors.reshape(-1, *targets.shape))
+        # A row that every expert gets badly wrong says little about which is best.
+        least, unit = losses.min(axis=0), max(self.loss, self.lasting_loss / 2)
+        regrets = np.minimum((losses - least) / (unit + _OUTLIER_DAMPING * least), _ROW_REGRET)
+        regrets = regrets.sum(axis=1)
+        switched = -math.expm1(-_SWITCH_RATE * rows)
+        weights = (1 - switched) * self.weights + switched * _PRIORS
+        weights *= np.exp(np.maximum(rate * (regrets.min() - regrets), -_MOST_REGRET))
+        self.weights = weights / weights.sum(axis=1, keepdims=True)
+        self.loss += blend(rows, self.count + 2, 50) * (
+            float(served.sum()) / rows + 1e-9 - self.loss
+        )
+        self.rows += rows
+        self.lasting_loss += blend(rows, self.rows - rows, math.inf) * (
+            self.loss - self.lasting_loss
+        )
+
+    def _add_products(self, columns: Floats, targets: Floats, is_alone: Mask) -> None:
         rows, outputs = targets.shape
-        regressors = np.dstack([terms.dot(_REGRESSORS.T), targets - terms[..., 0]])
-        regressors[~follows, :, 4:-1] = 0.0
-        regressors = regressors.reshape(rows * outputs, -1)
+        regressors = np.concatenate([_REGRESSORS.dot(columns), [targets.ravel() - columns[0]]])
+        np.copyto(regressors[4:-1], 0.0, where=is_alone)
         kept = 1 - rows / (rows + min(_FIT_ROWS, 2 * self.count + 10))
         self.count = kept * self.count + rows
-        self.products = kept * self.products + regressors.T.dot(regressors) / min(outputs, 2)
+        self.products = kept * self.products + regressors.dot(regressors.T) / min(outputs, 2)
+
+    def _refit(self) -> None:
         # Means may dwarf the loss, and a ridge that is lost in rounding leaves no solution.
         unit = max(self.loss, self.lasting_loss / 2) + 1e-14 * self.products.trace()
-        for expert, size, ridge, chance in _FITTED:
-            ridges = unit * np.array([_CONSTANT_RIDGE] + [ridge] * (size - 1))
+        for expert, ridge, chance in _FITTED:
+            size = len(ridge)
             moment = self.products[:size, -1]
-            fit = np.linalg.solve(self.products[:size, :size] + np.diag(ridges), moment)
+            fit = np.linalg.solve(self.products[:size, :size] + unit * ridge, moment)
             # James and Stein's shrinkage: a fit that explains no more than chance would is noise.
             fit *= max(1 - chance * unit / (float(fit.dot(moment)) + 1e-30), 0.0)
             self.experts[expert] = SHARED + fit.dot(_REGRESSORS[:size])

@@ -4,6 +4,8 @@ A CUSUM test weighs each label as evidence for every regime that the node keeps,
 The latest rows are held back while any such evidence stands, to keep a fault from earlier samples.
 """
 
+from copy import deepcopy
+
 import numpy as np
 
 from kernelmesh.arrays import Floats
@@ -11,7 +13,6 @@ from kernelmesh.learners.consensus.averages import blend
 from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.regimes import Regime, RegimesState, Rows
-from kernelmesh.learners.consensus.statistics import SufficientStatistics
 from kernelmesh.wire.update import MAX_MAGNITUDE
 
 _MOST_HELD_ROWS = 128
@@ -191,7 +192,8 @@ class Monitor:
             variance = max(variance, _HARMLESS_VARIANCE)
         for _ in range(loss.newton_steps):
             weights, working = loss.linearise(rows.features.dot(after), targets, np.inf)
-            both = regime.statistics + SufficientStatistics.of(rows.features, weights, working)
+            both = deepcopy(regime.statistics)
+            both.add(rows.features, weights, working)
             after = both.fit(centre, penalty, after)
         scores = rows.features.dot(after)
         gains = loss.surprise(scores, targets, variance)
@@ -244,15 +246,16 @@ class Monitor:
         least = np.minimum(*noises) if regime.number == shared.fleet.regime else noises[0]
         rate = blend(count, seen + 2, _USUAL_ROWS)
         regime.variance += rate * (float(least.sum()) / count + 1e-9 - regime.variance)
-        residuals = np.tanh((targets - loss.means(scores)) / regime.variance**0.5)
+        errors = targets - loss.means(scores)
         if count > 1:
-            steps = np.square(np.diff(residuals, axis=0)).mean()
-            ratio = float(steps / (2 * np.square(residuals).mean() + 1e-12))
+            residuals = np.tanh(errors / regime.variance**0.5)
+            steps = _mean_square(residuals[1:] - residuals[:-1])
+            ratio = steps / (2 * _mean_square(residuals) + 1e-12)
             regime.independence += rate * (min(max(ratio, 0.05), 1.0) - regime.independence)
         advantage = float((noises[1] - noises[0]).sum()) / count
         regime.own_advantage += blend(count, seen, 100) * (advantage - regime.own_advantage)
-        regime.statistics += SufficientStatistics.of(rows.features, weights, working)
-        self._note_spread(np.abs(targets - loss.means(scores))[:, 0], targets)
+        regime.statistics.add(rows.features, weights, working)
+        self._note_spread(np.abs(errors[:, 0]), targets[:, 0])
 
     def _note_spread(self, sizes: Floats, targets: Floats) -> None:
         """Move Huber's limit, by the sizes of some rows' residuals."""
@@ -261,12 +264,16 @@ class Monitor:
             state.downweighted += int(np.count_nonzero(sizes > 2 * self.limit))
         sizes = np.minimum(sizes, _DEVIATION_CAP * regime.deviation)
         # A label that repeats the last says nothing of the spread, as between two showers of rain.
-        sizes = sizes[np.diff(targets[:, 0], prepend=state.last_target) != 0]
-        state.last_target = targets.item(-1, 0)
+        sizes = sizes[targets != np.concatenate([[state.last_target], targets[:-1]])]
+        state.last_target = targets.item(-1)
         if len(sizes):
             regime.deviations += len(sizes)
             rate = len(sizes) / min(regime.deviations, _USUAL_ROWS + len(sizes))
             regime.deviation += rate * (float(sizes.sum()) / len(sizes) + 1e-9 - regime.deviation)
+
+
+def _mean_square(values: Floats) -> float:
+    return float(np.vdot(values, values)) / values.size
 
 
 def _is_systematic(means: Floats, targets: Floats) -> bool:

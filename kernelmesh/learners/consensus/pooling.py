@@ -72,38 +72,30 @@ class ConsensusPooling(Pooling[Shared]):
         self.rules = repr((self._settings, self.layout.blocks, *constants))
 
     def pool(self, contributions: tuple[Contribution, ...]) -> Shared:
-        reports = [Report._make(each.figures) for each in contributions]
-        vote = Vote(reports, self._settings.miscalibrated_loss)
-        trusts = [vote.judge(report).trust for report in reports]
-        weights = [trust * report.weight for trust, report in zip(trusts, reports, strict=True)]
+        vote, blocks = self._vote(contributions), self._blocks
+        weights = vote.weights
         fleet = _summary(vote, sum(weights))
-        total, ranges = np.zeros(self.layout.size), self.layout.empty.vector[self._blocks.ranges]
+        total, ranges = np.zeros(blocks.site.stop), self.layout.empty.vector[blocks.ranges]
         # In blocks, so that the copy stays small however large the fleet is.
         for start in range(0, len(contributions), _BLOCK):
             vectors = np.array([each.vector for each in contributions[start : start + _BLOCK]])
-            total += np.dot(weights[start : start + _BLOCK], vectors)
-            counted = vectors[np.flatnonzero(weights[start : start + _BLOCK])][
-                :, self._blocks.ranges
-            ]
-            ranges = np.maximum(ranges, counted.max(axis=0, initial=0))
-        mean = UNIT * total[self._blocks.site].reshape(self._problem.shape) / (sum(weights) or 1)
-        slow = (
-            mean * (fleet.curvature / (fleet.curvature + ridge_for(self._problem, fleet)))[:, None]
-        )
+            some = np.array(weights[start : start + _BLOCK])
+            total += some.dot(vectors[:, blocks.site])
+            ranges = np.maximum(ranges, vectors[some > 0, blocks.ranges].max(axis=0, initial=0))
+        mean = UNIT * total.reshape(self._problem.shape) / (sum(weights) or 1)
+        slow = mean * _shares(fleet, ridge_for(self._problem, fleet))[:, None]
         if vote.served != vote.regime:
             fleet = fleet._replace(weight_level=0)
-        return _shared(
-            self._problem, fleet, slow, self._median(contributions, reports, vote), ranges
-        )
+        return _shared(self._problem, fleet, slow, self._median(contributions, vote), ranges)
 
     def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]:
-        reports = [Report._make(each.figures) for each in contributions]
-        verdicts = list(map(Vote(reports, self._settings.miscalibrated_loss).judge, reports))
-        weights = [v.trust * report.weight for v, report in zip(verdicts, reports, strict=True)]
-        total = sum(weights) or 1.0
+        vote = self._vote(contributions)
+        total, suspicions = sum(vote.weights) or 1.0, map(vote.suspicion, vote.reports)
         return [
             Standing(max(report.samples, 0), weight / total, bool(suspicion), suspicion)
-            for report, weight, (_, suspicion) in zip(reports, weights, verdicts, strict=True)
+            for report, weight, suspicion in zip(
+                vote.reports, vote.weights, suspicions, strict=True
+            )
         ]
 
     def summarise(
@@ -135,15 +127,17 @@ class ConsensusPooling(Pooling[Shared]):
             self._problem, Report._make(total.figures), slow, correction, blocks.read_ranges(total)
         )
 
-    def _median(
-        self, contributions: tuple[Contribution, ...], reports: list[Report], vote: Vote
-    ) -> Floats:
+    def _vote(self, contributions: tuple[Contribution, ...]) -> Vote:
+        reports = [Report._make(each.figures) for each in contributions]
+        return Vote(reports, self._settings.miscalibrated_loss)
+
+    def _median(self, contributions: tuple[Contribution, ...], vote: Vote) -> Floats:
         """Among an even number, no change is one more vote, so one of two cannot move it."""
         block = self._blocks.correction
         since = (vote.samples - _STALE_HALF_LIVES * self._settings.half_life) // CLOCK_TICK
         fresh = [
             contribution.vector[block]
-            for contribution, report in zip(contributions, reports, strict=True)
+            for contribution, report in zip(contributions, vote.reports, strict=True)
             if report.correcting and report.clock >= since and report.vote == vote.regime
         ]
         voters = sum([report.vote == vote.regime for report in vote.live])
@@ -172,14 +166,13 @@ def ridge_for(problem: Problem, fleet: Report) -> Floats:
 def _shared(
     problem: Problem, fleet: Report, slow: Floats, correction: Floats, ranges: Integers
 ) -> Shared:
-    weights = slow_weights = problem.weights(slow)
-    ridge = ridge_for(problem, fleet)
-    if fleet.floor > 0 and fleet.weight:
-        weights = slow_weights = problem.weights(_denoised(problem, fleet, slow, ridge))
-    if correction.any():
-        constant, gains, strongest = np.split(correction, [1, 1 + slow.shape[1]])
+    ridge, outputs = ridge_for(problem, fleet), slow.shape[1]
+    served = _denoised(problem, fleet, slow, ridge) if fleet.floor > 0 and fleet.weight else slow
+    weights = slow_weights = problem.weights(served)
+    if np.count_nonzero(correction):
+        gains, strongest = correction[1 : 1 + outputs], correction[1 + outputs :]
         weights = slow_weights + slow_weights.dot(gains) + problem.weights(strongest)
-        weights[:1] += constant  # the first raw feature is 1
+        weights[0] += correction[0]  # the first raw feature is 1
     trend = problem.trend(slow)
     return Shared(fleet, slow, correction, ranges, ridge, weights, slow_weights, trend)
 
@@ -191,15 +184,22 @@ def _denoised(problem: Problem, fleet: Report, slow: Floats, ridge: Floats) -> F
     """
     constant = (problem.basis[0] / problem.prior)[:, None]
     level = constant * np.vdot(constant, slow) / np.vdot(constant, constant)
-    shares = fleet.curvature / (fleet.curvature + ridge)
-    noise = shares.dot(shares) * fleet.loss / fleet.curvature
+    noise = _freedom(fleet, ridge) * fleet.loss / fleet.curvature
     return level + (slow - level) * max(1 - noise / (np.square(slow - level).sum() + 1e-30), 0.0)
 
 
 def freedom(shared: Shared) -> float:
     """How many coordinates the samples decide, and not the ridge."""
-    shares = shared.fleet.curvature / (shared.fleet.curvature + shared.ridge)
-    return max(1.0, float(shares.dot(shares)))
+    return max(1.0, _freedom(shared.fleet, shared.ridge))
+
+
+def _freedom(fleet: Report, ridge: Floats) -> float:
+    return float(np.square(_shares(fleet, ridge)).sum())
+
+
+def _shares(fleet: Report, ridge: Floats) -> Floats:
+    """How much of each coordinate the ridge leaves."""
+    return fleet.curvature / (fleet.curvature + ridge)
 
 
 def _summary(vote: Vote, weight: float) -> Report:

@@ -1,6 +1,6 @@
 """From inputs to answers. Labelled rows wait in a block, and nothing adapts until it is full."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
@@ -68,12 +68,8 @@ class Block(NamedTuple):
     terms: Floats
     steps: Floats  # squared, from the row before
     follows: Mask
-    errors: Floats  # (rows, situations) squared. For _FAR, the shared model's.
+    answers: Floats  # (rows, outputs, situations) means
     widening: Floats
-
-    @property
-    def shared_errors(self) -> Floats:
-        return self.errors[:, _FAR]
 
 
 class PredictorState(Struct):
@@ -81,7 +77,7 @@ class PredictorState(Struct):
     intervals: tuple[Conformal, Conformal, Conformal]  # by situation
     sharpness: Sharpness
     block: list[Block]
-    last_labelled: Floats  # tamed columns
+    last_labelled: Floats  # (1, columns) tamed
     last_unlabelled: Floats
     usual_step: float = _FIRST_STEP  # squared, from one labelled row to the next
     unheard: int = 0  # rows without a label since the fleet last had one
@@ -91,7 +87,8 @@ class PredictorState(Struct):
     @classmethod
     def start(cls, problem: Problem) -> "PredictorState":
         intervals = Conformal(_SHARED_WINDOW), Conformal(_OWN_WINDOW), Conformal(_OWN_WINDOW)
-        labelled, unlabelled = np.zeros((2, problem.features.scaler.width))
+        width = problem.features.scaler.width
+        labelled, unlabelled = np.zeros((1, width)), np.zeros(width)
         return cls(
             Mixture.start(problem.loss.outputs), intervals, Sharpness(), [], labelled, unlabelled
         )
@@ -103,17 +100,16 @@ class Predictor:
     def __init__(self, problem: Problem, state: PredictorState, ranges: Ranges) -> None:
         self._problem, self._loss, self._features = problem, problem.loss, problem.features
         self.state, self.ranges = state, ranges
-        self._weights = np.zeros((problem.features.size, problem.loss.outputs, len(_MODELS)))
+        self._weights = np.zeros((len(_MODELS), problem.loss.outputs, problem.features.size))
         self._has_own = False
         # A row is most often learned just after it was predicted, so that work is kept.
         self._predicted: dict[bytes, tuple[_Scored, _Mixed]] = {}
 
     def follow(self, shared: Shared) -> None:
         settings, fleet = self._problem.settings, shared.fleet
-        self._weights[..., _SHARED] = shared.weights
-        self._weights[..., _SLOW] = shared.slow_weights
+        self._weights[_SHARED], self._weights[_SLOW] = shared.weights.T, shared.slow_weights.T
         if not self._has_own:
-            self._weights[..., _OWN] = shared.slow_weights
+            self._weights[_OWN] = self._weights[_SLOW]
         self._trend_weights = shared.trend_weights
         self.ranges.follow(shared.ranges)
         is_young = fleet.samples < _FEWEST_FOR_FLOOR and fleet.floor >= 0
@@ -126,8 +122,8 @@ class Predictor:
     def use_own(self, weights: Floats | None, limit: float) -> None:
         """Take the node's own fit, if it has one, and Huber's limit. Called after each review."""
         self._has_own, self._limit = weights is not None, limit
-        self._weights[..., _OWN] = self._weights[..., _SLOW] if weights is None else weights
-        self._sums = np.column_stack([SHARED] * len(_SITUATIONS))
+        self._weights[_OWN] = self._weights[_SLOW] if weights is None else weights.T
+        self._sums = SHARED[:, None].repeat(len(_SITUATIONS), axis=1)
         if self._problem.settings.mixture_rate:
             self._sums[:, _NEARBY:] = self.state.mixture.sums()
         if self._is_apart():
@@ -146,7 +142,7 @@ class Predictor:
         # Only a stuck input is judged differently when the row does come next.
         if scored.check.runs.stuck is None:
             self._predicted = {row.tobytes(): (scored, mixed)}
-        situation = _situations(mixed.is_near, self.state.unlabelled).item()
+        situation = _situations(mixed.is_near.item(), self.state.unlabelled)
         value = self._loss.values(mixed.means[..., situation]).item()
         if isinstance(self._loss, Logistic):
             return value
@@ -170,7 +166,7 @@ class Predictor:
         """Answer rows in order, each from the labels before it, and add them to the block."""
         scored = self._score(inputs, is_next=served is None)
         mixed, follows = self._add_to_block(scored, labels.copy(), served)
-        situations = _situations(mixed.is_near, ages=np.where(follows, 0, 1))
+        situations = _situations(mixed.is_near, ages=1 - follows)
         return self._estimate(scored, mixed, situations, scored.widening)
 
     def keep_row(self, row: Floats, label: float) -> None:
@@ -192,16 +188,21 @@ class Predictor:
         rate = self._problem.settings.mixture_rate
         state.mixture.review(block.terms, block.believed, block.follows, self._loss, rate)
         far, nearby, following = state.intervals
-        far.review(block.errors[:, _FAR], block.widening)
-        nearby.review(block.errors[:, _NEARBY], block.widening)
-        following.review(block.errors[block.follows, _FOLLOWING], block.widening[block.follows])
+        errors = self._loss.squares(block.answers.transpose(2, 0, 1) - block.targets)
+        far.review(self.shared_errors(block), block.widening)
+        nearby.review(errors[_NEARBY], block.widening)
+        following.review(errors[_FOLLOWING][block.follows], block.widening[block.follows])
         self.ranges.note_labelled(block.columns)
         rate = blend(len(block.steps), far.rows - len(block.steps), _SHARED_WINDOW)
-        state.usual_step += rate * (float(block.steps.mean()) - state.usual_step)
+        state.usual_step += rate * (float(block.steps.sum()) / len(block.steps) - state.usual_step)
         return block
 
+    def shared_errors(self, block: Block) -> Floats:
+        """The shared model's squared errors."""
+        return self._loss.squares(block.terms[..., _SHARED] - block.targets)
+
     def _review_sharpness(self, loss: Logistic, block: Block) -> None:
-        sharpness, mixed = self.state.sharpness, block.terms.dot(self._sums)
+        sharpness, mixed = self.state.sharpness, block.answers
         means = np.where(block.follows[:, None], mixed[..., _FOLLOWING], mixed[..., _NEARBY])
         served = sharpness.apply(loss.probabilities(means), block.widening)
         sharpness.review(served, loss.values(means) == block.labels)
@@ -215,8 +216,11 @@ class Predictor:
         fleet, (far, nearby, following) = self._fleet, self.state.intervals
         reaches = [nearby.reach if self._is_apart() else fleet.reach, nearby.reach, following.reach]
         confidence = far.rows / (far.rows + _FLEET_ROWS)
-        self._reaches = confidence * np.square(reaches) + (1 - confidence) * fleet.reach**2
-        self._reaches *= (1 + min(max(fleet.vote, 0), 100) / 100) ** 2
+        discord = 1 + min(max(fleet.vote, 0), 100) / 100
+        borrowed = (1 - confidence) * fleet.reach**2
+        self._reaches = np.array(
+            [(confidence * each**2 + borrowed) * discord**2 for each in reaches]
+        )
         self._doubts = (Doubt("untrained"),) * (not fleet.samples and not far.rows)
         self._doubts += (Doubt("disagreement"),) * (fleet.vote >= _DISAGREEMENT)
         self._predicted = {}
@@ -224,29 +228,30 @@ class Predictor:
     def _score(self, inputs: Floats, is_next: bool) -> _Scored:
         check = self.ranges.check(self._features.columns(inputs), is_next)
         raw = self._features.of_columns(check.columns)
-        scores = _rounded(raw.dot(self._weights.reshape(raw.shape[1], -1)))
-        scores = scores.reshape(len(raw), *self._weights.shape[1:])
+        scores = _rounded(raw.dot(self._weights.reshape(-1, raw.shape[1]).T))
+        doubted = scores = scores.reshape(len(raw), *self._weights.shape[:2])
+        per_square = NORMAL_REACH**2 * self._problem.settings.widening
         # A rare row within the labelled range is as likely to be classed rightly as any.
-        rarities = check.rarities * isinstance(self._loss, Huber)
-        variances = self._problem.settings.widening * (rarities + check.novelties)
-        doubted = scores
-        if self._problem.has_trend and np.count_nonzero(check.novelties):
-            shares = (check.novelties / (check.novelties + _TREND_NOVELTY))[:, None, None]
-            to_trend = raw.dot(self._trend_weights) - scores[..., _SLOW]
-            doubted = scores + shares * to_trend[..., None]
+        widening = per_square * isinstance(self._loss, Huber) * check.rarities
+        if check.novelties is not None:
+            widening += per_square * check.novelties
+            if self._problem.has_trend:
+                shares = (check.novelties / (check.novelties + _TREND_NOVELTY))[:, None]
+                to_trend = raw.dot(self._trend_weights) - scores[:, _SLOW]
+                doubted = scores + (shares * to_trend)[:, None]
         if check.unknown is not None:
-            weights = self._weights[..., _SHARED]
-            variances += self._features.variances(check.columns, check.unknown, weights)
-        widening = _rounded(NORMAL_REACH**2 * variances)
-        means = self._loss.doubtful_means(doubted, widening)
-        return _Scored(check, raw, scores[..., _SHARED].copy(), means, widening)
+            weights = self._weights[_SHARED].T
+            variances = self._features.variances(check.columns, check.unknown, weights)
+            widening += _rounded(NORMAL_REACH**2 * variances)
+        means = self._loss.doubtful_means(doubted, widening).transpose(0, 2, 1)
+        return _Scored(check, raw, scores[:, _SHARED], means, widening)
 
     def _mix(self, scored: _Scored, labels: Floats | None = None) -> _Mixed:
         """With labels, each row follows the one before it. Without, each comes next."""
         state, tamed = self.state, scored.check.tamed
         before = state.last_labelled
         if labels is not None:
-            before = np.concatenate([before[None], tamed[:-1]])
+            before = np.concatenate([before, tamed[:-1]])
         moves = tamed - before
         steps, terms = np.vecdot(moves, moves), state.mixture.terms(scored.means, labels)
         return _Mixed(steps, steps <= _NEAR * state.usual_step, terms, terms.dot(self._sums))
@@ -268,19 +273,16 @@ class Predictor:
         follows = is_near.copy()
         if not is_latest or state.unlabelled != (served is not None):
             follows[0] = False
-        answers = answers.copy()
-        answers[..., _FAR] = means[..., _SHARED]
         if served is None:
             self.ranges.advance(check.runs)
         elif isinstance(loss, Huber):
             # Intervals must cover the errors of what was served, before newer labels had come.
-            answers[..., _FAR] = terms[..., _SHARED] = loss.targets(served.shared_values)
+            terms[..., _SHARED] = loss.targets(served.shared_values)
             answers[..., _FOLLOWING if follows[0] else _NEARBY] = loss.targets(served.values)
-        errors = loss.squares(answers.transpose(0, 2, 1) - targets[:, None])
         given = check.given, raw, labels, targets, believed
-        state.block.append(Block(*given, shared, terms, steps, follows, errors, widening))
+        state.block.append(Block(*given, shared, terms, steps, follows, answers, widening))
         state.mixture.remember(means, believed)
-        state.last_labelled, state.unlabelled = check.tamed[-1], 0 if is_latest else 2
+        state.last_labelled, state.unlabelled = check.tamed[-1:], 0 if is_latest else 2
         self._predicted = {}
         return mixed, follows
 
@@ -312,9 +314,9 @@ class Predictor:
         return Estimate(parts[0], parts[1], parts[2:].T, None, doubts)
 
 
-def _situations(is_near: Mask, ages: Integers | int) -> Integers:
-    """For rows that come after `ages` rows without a label."""
-    return np.where(is_near & (ages <= _OWN_WINDOW), _NEARBY + (ages == 0), _FAR)
+def _situations(is_near: Mask | bool, ages: Integers | int) -> Any:
+    """For one row or many, which come after `ages` rows without a label."""
+    return (is_near & (ages <= _OWN_WINDOW)) * (_NEARBY + (ages == 0))  # or else _FAR
 
 
 def _rounded(values: Floats) -> Floats:

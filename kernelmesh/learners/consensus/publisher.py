@@ -116,7 +116,7 @@ class Publisher:
         correction = self._state.correction
         held = self._blocks.read(published, self._blocks.correction)
         step = correction.step(self._state.health.loss / self._settings.detail)
-        return quantizer.quantize(held, correction.recent.fit, step, self._blocks.layout)
+        return quantizer.quantize(held, correction.fit, step, self._blocks.layout)
 
     def _ranges(self, shared: Shared, published: Contribution) -> Change:
         """Only what goes beyond the fleet's, and rarely unless it goes far beyond."""

@@ -43,7 +43,8 @@ def quantize(
 
     `shares` say how much of a change in each coordinate will reach the model.
     """
-    change = (np.nan_to_num(wanted).clip(-_LARGEST_ENTRY, _LARGEST_ENTRY) - published).ravel()
+    wanted = np.where(np.isnan(wanted), 0.0, wanted).clip(-_LARGEST_ENTRY, _LARGEST_ENTRY)
+    change = (wanted - published).ravel()
     sizes = np.abs(change)
     effects = (sizes.reshape(wanted.shape) * shares).ravel()
     step = layout.round_step(finest_step / UNIT)
@@ -51,7 +52,7 @@ def quantize(
         levels = np.floor(sizes / (UNIT * step) + _ROUNDING) * (
             effects > _LEAST_EFFECT * UNIT * step
         )
-        if not levels.any():
+        if not np.count_nonzero(levels):
             return NO_CHANGE
         if bits == math.inf or (excess := _bits(levels) / bits) <= 1:
             return Change(step, np.copysign(levels, change).astype(np.int64))

@@ -83,9 +83,31 @@ class Check(NamedTuple):
     unknown: Mask | None  # (rows, columns) missing, implausible or stuck
     # (rows,) mean squared distances: beyond the bulk but at most a little, and beyond the range.
     rarities: Floats
-    novelties: Floats
+    novelties: Floats | None  # None if every row is within it
     doubts: NDArray[np.object_] | None
     runs: Runs
+
+
+class _Bounds(NamedTuple):
+    """On tamed values. Each is (1, columns)."""
+
+    low: Floats
+    high: Floats
+
+    @classmethod
+    def of(cls, reaches: Floats, columns: int) -> "_Bounds":
+        """From how far each number may go below zero, and above. Other columns have no bounds."""
+        padded = np.full((2, 1, columns), np.inf)
+        padded[:, 0, : reaches.shape[1]] = reaches
+        return cls(-padded[0], padded[1])
+
+    def hold(self, tamed: Floats) -> Mask:
+        """False for a missing value."""
+        return (self.low <= tamed) & (tamed <= self.high)
+
+    def distances(self, tamed: Floats) -> Floats:
+        """0 for a missing value."""
+        return np.fmax(np.fmax(self.low - tamed, tamed - self.high), 0.0)
 
 
 class Ranges:
@@ -93,7 +115,8 @@ class Ranges:
         scaler = problem.features.scaler
         self.state, self._count, self._is_used = state, len(scaler.numbers), scaler.gains > 0
         self._names = [problem.schema.inputs[index].name for index in scaler.inputs]
-        self._gains = problem.features.standard_gains * self._is_used
+        # What a row is compared with is shaped like one, which spares numpy a broadcast.
+        self._gains = (problem.features.standard_gains * self._is_used)[None]
         self._number_gains = problem.features.standard_gains[: self._count]
         self._fleet: bytes | None = None
 
@@ -106,11 +129,13 @@ class Ranges:
         is_known = (levels > 0) & self._is_used[: self._count]
         bounds = np.where(is_known[:4], (levels[:4] - _ZERO) / _LEVELS, np.inf)
         signs, ends = np.array([[-1], [1]]), bounds[:2]
-        # (low and high, bulk and range, 1, numbers)
-        self._bounds = np.stack([signs * np.minimum(bounds[2:], ends), signs * ends], 1)[:, :, None]
         furthest = np.where(is_known[:2] | ~self._is_used[: self._count], ends, _USUAL_END)
         self.plausible = signs * np.sinh(furthest + _IMPLAUSIBLE) / self._number_gains
-        self._familiar = signs * np.minimum(ends + _UNFAMILIAR, furthest + _IMPLAUSIBLE)
+        familiar = np.minimum(ends + _UNFAMILIAR, furthest + _IMPLAUSIBLE)
+        self._bulk, self._range, self._familiar, self._usual = (
+            _Bounds.of(each, len(self._is_used))
+            for each in (np.minimum(bounds[2:], ends), ends, familiar, np.minimum(ends, familiar))
+        )
         self._longest = np.where(is_known[4], 4.0 ** (levels[4] - 1), np.inf)
 
     def note_labelled(self, columns: Floats) -> None:
@@ -124,35 +149,38 @@ class Ranges:
 
     def check(self, given: Floats, is_next: bool) -> Check:
         """`is_next` is whether the rows are next in the node's stream, or only asked about."""
-        columns, tamed = given, np.arcsinh(given * self._gains)
-        numbers, tamed_numbers = given[:, : self._count], tamed[:, : self._count]
+        numbers, tamed = given[:, : self._count], np.arcsinh(given * self._gains)
         runs = self._runs(numbers)
         stuck = runs.stuck if is_next else self._stuck_when_asked(numbers, runs.stuck)
-        below, above = self._bounds[0] - tamed_numbers, tamed_numbers - self._bounds[1]
-        # Unlike maximum, fmax gives 0 for a value that is missing.
-        distances = np.fmax(np.fmax(below, above), 0.0)
-        beyond_bulk, beyond_range = distances[0], distances[1]
-        np.minimum(beyond_bulk, _RAREST, out=beyond_bulk)
-        is_missing = np.isnan(columns)
-        is_unfamiliar = (tamed_numbers < self._familiar[0]) | (tamed_numbers > self._familiar[1])
-        unknown = doubts = None
-        if stuck is not None or np.count_nonzero(is_missing) or np.count_nonzero(is_unfamiliar):
-            flags = np.zeros((len(_KINDS) + 1, *columns.shape), bool)
-            flags[0] = is_missing & self._is_used
-            is_stuck, is_outside, is_implausible = flags[1:, :, : self._count]
-            is_stuck[:], is_outside[:] = False if stuck is None else stuck, is_unfamiliar
-            is_implausible[:] = (numbers < self.plausible[0]) | (numbers > self.plausible[1])
-            beyond_range[is_implausible] = 0.0
-            is_ignored = is_missing | flags[3]
-            columns, tamed = np.where(is_ignored, 0.0, columns), np.where(is_ignored, 0.0, tamed)
-            unknown, doubts = flags[0] | flags[1] | flags[3], self._doubts(flags[:-1])
-            unknown = unknown if unknown.any() else None
-        squares = np.vecdot(distances, distances) / max(self._count, 1)
-        return Check(given, columns, tamed, unknown, squares[0], squares[1], doubts, runs)
+        rarities = self._mean_squares(np.minimum(self._bulk.distances(tamed), _RAREST))
+        if stuck is None and np.count_nonzero(self._usual.hold(tamed)) == tamed.size:
+            return Check(given, given, tamed, None, rarities, None, None, runs)
+
+        is_missing = np.isnan(given)
+        flags = np.zeros((len(_KINDS) + 1, *given.shape), bool)
+        flags[0], flags[2] = is_missing & self._is_used, ~(is_missing | self._familiar.hold(tamed))
+        is_stuck, _, is_implausible = flags[1:, :, : self._count]
+        is_stuck[:] = False if stuck is None else stuck
+        is_implausible[:] = (numbers < self.plausible[0]) | (numbers > self.plausible[1])
+        novelties = self._mean_squares(np.where(flags[3], 0.0, self._range.distances(tamed)))
+        is_ignored, unknown = is_missing | flags[3], flags[0] | flags[1] | flags[3]
+        return Check(
+            given,
+            np.where(is_ignored, 0.0, given),
+            np.where(is_ignored, 0.0, tamed),
+            unknown if np.count_nonzero(unknown) else None,
+            rarities,
+            novelties if np.count_nonzero(novelties) else None,
+            self._doubts(flags[:-1]),
+            runs,
+        )
 
     def advance(self, runs: Runs) -> None:
         """The rows that were checked have come in the stream."""
         _, self.state.last, self.state.run, self.state.longest = runs
+
+    def _mean_squares(self, distances: Floats) -> Floats:
+        return np.vecdot(distances, distances) / max(self._count, 1)
 
     def _runs(self, numbers: Floats) -> Runs:
         state, rows = self.state, len(numbers)
@@ -161,8 +189,9 @@ class Ranges:
         last, stuck = numbers[-1].copy(), None
         if rows == 1:  # the same as below, without the cost of accumulating
             repeats = last == state.last
-            runs = (state.run * repeats + 1)[None]
-            longest = np.maximum(state.run * ~repeats, state.longest)[None]
+            continued = np.where(repeats, state.run, 0)
+            runs = (continued + 1)[None]
+            longest = np.maximum(state.run - continued, state.longest)[None]
         else:
             repeats, places = self._repeats(numbers), np.arange(rows)[:, None]
             runs = places + 1 - np.maximum.accumulate(np.where(repeats, -state.run, places))
@@ -185,12 +214,11 @@ class Ranges:
         return stuck if stuck.any() else None
 
     def _doubts(self, flags: Mask) -> NDArray[np.object_] | None:
-        by_row = flags.transpose(1, 0, 2)
-        rows = np.flatnonzero(by_row.any(axis=(1, 2)))
-        if not len(rows):
+        if not np.count_nonzero(flags):
             return None
+        by_row = flags.transpose(1, 0, 2)
         doubts, known = no_doubts(len(by_row)), dict[bytes, tuple[Doubt, ...]]()
-        for row in rows.tolist():
+        for row in np.flatnonzero(by_row.any(axis=(1, 2))).tolist():
             if (key := by_row[row].tobytes()) not in known:
                 places = np.argwhere(by_row[row]).tolist()
                 found = (Doubt(_KINDS[kind], self._names[column]) for kind, column in places)

@@ -6,27 +6,39 @@ from msgspec import Struct
 from kernelmesh.arrays import Floats
 
 _TOLERANCE = 1e-6  # on the squared residual: far below what quantizing loses
+# Adding to the Gram matrix costs as much as about 60 rows do, however few there are.
+_MOST_UNSUMMED = 128
 
 
 class SufficientStatistics(Struct):
     """The loss Σ w (y - φᵀx)² of any vector x is `squares - 2 xᵀ moment + xᵀ gram x`."""
 
-    gram: Floats  # (coordinates, coordinates) Σ w φφᵀ
+    summed: Floats  # (coordinates, coordinates) Σ w φφᵀ, without the rows in `unsummed`
     moment: Floats  # (coordinates, outputs) Σ w φy
     squares: float = 0.0  # Σ w y²
     weight: float = 0.0  # Σ w
     samples: int = 0
+    unsummed: list[Floats] = []  # blocks of √w φ
 
     @classmethod
     def empty(cls, shape: tuple[int, int]) -> "SufficientStatistics":
         return cls(np.zeros((shape[0], shape[0])), np.zeros(shape))
 
-    @classmethod
-    def of(cls, rows: Floats, weights: Floats, targets: Floats) -> "SufficientStatistics":
+    @property
+    def gram(self) -> Floats:
+        self._sum()
+        return self.summed
+
+    def add(self, rows: Floats, weights: Floats, targets: Floats) -> None:
         roots = np.sqrt(weights)[:, None]
         rows, targets = roots * rows, roots * targets
-        squares, weight = float(np.vdot(targets, targets)), float(weights.sum())
-        return cls(rows.T.dot(rows), rows.T.dot(targets), squares, weight, len(rows))
+        self.moment += rows.T.dot(targets)
+        self.squares += float(np.vdot(targets, targets))
+        self.weight += float(weights.sum())
+        self.samples += len(rows)
+        self.unsummed.append(rows)
+        if sum(map(len, self.unsummed)) > _MOST_UNSUMMED:
+            self._sum()
 
     def __add__(self, other: "SufficientStatistics") -> "SufficientStatistics":
         return SufficientStatistics(
@@ -36,14 +48,6 @@ class SufficientStatistics(Struct):
             self.weight + other.weight,
             self.samples + other.samples,
         )
-
-    def __iadd__(self, other: "SufficientStatistics") -> "SufficientStatistics":
-        self.gram += other.gram
-        self.moment += other.moment
-        self.squares += other.squares
-        self.weight += other.weight
-        self.samples += other.samples
-        return self
 
     def descent(self, vector: Floats) -> Floats:
         """Minus the gradient of half the loss."""
@@ -63,15 +67,15 @@ class SufficientStatistics(Struct):
 
         Whitening leaves few large eigenvalues, so this takes a fraction of a factorisation's time.
         """
-        penalty = penalty[:, None]
-        scales = 1 / (penalty + self.gram.diagonal()[:, None])
+        gram, penalty = self.gram, penalty[:, None]
+        scales = 1 / (penalty + gram.diagonal()[:, None])
         solution, residual, direction = np.zeros_like(descent), descent.copy(), scales * descent
         size = float(np.vdot(residual, direction))
         enough = _TOLERANCE * size + 1e-30
         for _ in range(len(penalty)):
             if size <= enough:
                 break
-            image = self.gram.dot(direction) + penalty * direction
+            image = gram.dot(direction) + penalty * direction
             length = size / float(np.vdot(direction, image))
             solution += length * direction
             residual -= length * image
@@ -85,3 +89,8 @@ class SufficientStatistics(Struct):
         return start + self.solve(
             penalty, self.descent(start) + penalty[:, None] * (centre - start)
         )
+
+    def _sum(self) -> None:
+        if self.unsummed:
+            rows, self.unsummed = np.concatenate(self.unsummed), []
+            self.summed += rows.T.dot(rows)

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import NamedTuple
 
 from kernelmesh.learners.consensus.report import CLOCK_TICK, Report
 
@@ -23,14 +22,9 @@ def silence(report: Report, fleet_samples: int) -> float:
     return (fleet_samples - sent_at) / max(sent_at, _LEAST_SILENCE)
 
 
-class Verdict(NamedTuple):
-    trust: float  # from 0 to 1
-    suspicion: str = ""
-
-
 class Vote:
     def __init__(self, reports: Sequence[Report], miscalibrated_loss: float) -> None:
-        self._miscalibrated_loss = miscalibrated_loss
+        self.reports, self._miscalibrated_loss = reports, miscalibrated_loss
         self.samples = sum([report.samples for report in reports if report.samples > 0])
         labelled = [report for report in reports if report.samples > 0]
         self.live = [each for each in labelled if silence(each, self.samples) <= 1] or labelled
@@ -47,22 +41,26 @@ class Vote:
         self.counted = [each for each in self.live if self._counts(each)]
         losses = sorted([report.loss for report in self.counted]) or [1.0]
         self.loss = losses[(len(losses) - 1) // 2]
+        self.weights = [self._trust(report) * report.weight for report in reports]
 
-    def judge(self, report: Report) -> Verdict:
-        if report.samples <= 0:
-            return Verdict(0.0)
-        excess, trust, suspicion = report.loss / self.loss, float(self._counts(report)), ""
+    def suspicion(self, report: Report) -> str:
+        """Why an origin is suspect, or nothing."""
+        if report.samples > 0 and report.vote != self.regime:
+            is_behind = report.vote < self.regime
+            return "it has not seen the fleet's change" if is_behind else "its labels changed"
+        if report.loss / self.loss > _UNUSUAL_LOSS and report.samples >= _FEWEST_SAMPLES_TO_JUDGE:
+            is_offset = report.miscalibrated
+            return "its labels have an offset or gain" if is_offset else "its error is high"
+        return ""
+
+    def _trust(self, report: Report) -> float:
+        if report.samples <= 0 or not self._counts(report):
+            return 0.0
+        trust = min(1.0, max(_WILD_LOSS, _WILD_EXCESS * self.loss) / report.loss) ** 2
         if report.miscalibrated and self._miscalibrated_loss:
             # This weight keeps the pull of an offset below the noise, however large the offset is.
-            trust *= min(1.0, self._miscalibrated_loss / excess)
-        trust *= min(1.0, max(_WILD_LOSS, _WILD_EXCESS * self.loss) / report.loss) ** 2
-        if report.vote != self.regime:
-            is_behind = report.vote < self.regime
-            suspicion = "it has not seen the fleet's change" if is_behind else "its labels changed"
-        elif excess > _UNUSUAL_LOSS and report.samples >= _FEWEST_SAMPLES_TO_JUDGE:
-            is_offset = report.miscalibrated
-            suspicion = "its labels have an offset or gain" if is_offset else "its error is high"
-        return Verdict(trust, suspicion)
+            trust *= min(1.0, self._miscalibrated_loss * self.loss / report.loss)
+        return trust
 
     def _counts(self, report: Report) -> bool:
         return report.regime == self.served and report.weight_level > 0
