@@ -157,22 +157,22 @@ class Device:
     def pump(self) -> None:
         if not self.awake:
             return
-        member = self.member
-        due = math.inf
-        if (ether := self.world.ether) and self.endpoint:
-            while sent := self.endpoint.next_frame(self.now):
+        replica, now, due = self.member.replica, self.now, math.inf
+        if (ether := self.world.ether) and (endpoint := self.endpoint):
+            while (due := endpoint.deadline) <= now and (sent := endpoint.next_frame(now)):
                 self.count_sent(ether.medium.wire_bytes(len(sent[0])))
                 ether.send(self, *sent)
-            due = self.endpoint.deadline
+            if due <= now:
+                due = endpoint.deadline
         self.world.audit.check_ledger(self)
-        while ends := [
-            self.ends[link] for link in member.replica.ready if self.ends[link].can_write
-        ]:
+        while replica.ready and (
+            ends := [self.ends[link] for link in replica.ready if self.ends[link].can_write]
+        ):
             for end in ends:
                 end.write()
-        if (due := min(due, member.replica.deadline)) < self._timer_at:
+        if (due := min(due, replica.deadline)) < self._timer_at:
             self._timer_at = due
-            self.world.after(max(0.001, due - self.now + 1e-6), self._tick, due)
+            self.world.after(max(0.001, due - now + 1e-6), self._tick, due)
 
     def _tick(self, due: float) -> None:
         if self.awake and due == self._timer_at:

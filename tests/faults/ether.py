@@ -1,6 +1,6 @@
 """Datagrams as radios and UDP give them: lost, repeated, reordered, replayed, or heard one way."""
 
-from collections import deque
+from collections import defaultdict, deque
 from typing import TYPE_CHECKING
 
 from kernelmesh.replication.datagram.medium import SEAL_BYTES, Medium
@@ -18,15 +18,23 @@ class Ether:
         self.share = share
         self.loss = self.repeat_chance = 0.0
         self.pairs: list[tuple[Device, Device]] = []  # in range of each other
-        self.one_way: list[tuple[Device, Device]] = []  # the second hears the first
+        self.has_one_way = False
         self.recorded: deque[tuple[Device, Device, bytes]] = deque(maxlen=200)
         self._world = world
+        self._in_range: dict[Device, dict[Device, None]] = defaultdict(dict)  # who hears each
+
+    def join(self, one: "Device", other: "Device") -> None:
+        self.pairs.append((one, other))
+        self._in_range[one][other] = self._in_range[other][one] = None
+
+    def join_one_way(self, sender: "Device", receiver: "Device") -> None:
+        self.has_one_way = True
+        self._in_range[sender][receiver] = None
 
     def send(self, sender: "Device", frame: bytes, address: "Device | None") -> None:
         world = self._world
         require(len(frame) + SEAL_BYTES <= self.medium.frame_bytes, "a frame is too long")
-        pairs = (*self.pairs, *((b, a) for a, b in self.pairs), *self.one_way)
-        for receiver in dict.fromkeys(far for near, far in pairs if near is sender):
+        for receiver in self._in_range[sender]:
             if address not in (None, receiver):
                 continue
             self.recorded.append((sender, receiver, frame))

@@ -97,7 +97,7 @@ class Mishaps:
         """For good, the device hears one that cannot hear it."""
         world, other = self._world, self._random.choice(self._world.devices)
         if world.ether and not world.has_centre and other.name != device.name:
-            world.ether.one_way.append((other, device))
+            world.ether.join_one_way(other, device)
 
     def dial_twice(self, device: Device) -> None:
         world = self._world

@@ -38,7 +38,7 @@ def check_quiet(world: World, seconds: float) -> None:
         require(had <= set(member.replica.links.open), f"{device} lost a link while idle")
         dials = [dial for dial in world.dials if device in (dial.dialler, dial.acceptor)]
         # Dialling a member that turns it away is not chatter.
-        if len(dials) == len(had) and not (world.ether and world.ether.one_way):
+        if len(dials) == len(had) and not (world.ether and world.ether.has_one_way):
             most = 2 * beats * len(had) + beacons * (len(devices) if device.name == CENTRE else 1)
             require(len(device.sent) - frames <= most, f"{device} is not quiet")
             require(device.ticks - ticks <= 3 * most + 1, f"{device} is not at rest")

@@ -62,7 +62,7 @@ class World:
 
     def link(self, dialler: Device, acceptor: Device) -> Dial | None:
         if self.ether and self.random.random() < self.ether.share:
-            self.ether.pairs.append((dialler, acceptor))
+            self.ether.join(dialler, acceptor)
             return None
         dial = Dial(dialler, acceptor)
         self.dials.append(dial)
