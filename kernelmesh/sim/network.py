@@ -142,7 +142,9 @@ class Network:
                         receiver.replica.disconnect(far, now)
                     elif frame is not None:
                         receiver.replica.receive(far, frame, now)
-        self._updates.clear()
+        # A datagram goes some time after its update is made, so the latest are kept.
+        while len(self._updates) > (2 * len(self.members) if self.air else 0):
+            del self._updates[next(iter(self._updates))]
 
 
 class _SharedPooling(ForwardingPooling):

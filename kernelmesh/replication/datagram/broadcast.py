@@ -31,6 +31,7 @@ class Broadcast(Endpoint):
 
     def note_news(self, key: Key, was_heard_here: bool, now: float) -> None:
         self._trickle.reset(now)
+        self._repair.note_change(key)
         if not was_heard_here:
             # Radios that sample together would collide, and two bridges would both send.
             must_wait = self.medium.radio or key.origin != self.replica.name

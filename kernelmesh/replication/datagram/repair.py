@@ -51,10 +51,10 @@ class Repair:
         self._unanswered: list[tuple[Listing, bytes]] = []  # with their senders
         self._send_at = self._list_at = math.inf
         self._handed_back: Counter[tuple[Key, int]] = Counter()
-        self._indexed_revision = -1
+        self._indexed_revision: int | None = None
         self._keys: dict[bytes, tuple[Key, int]] = {}  # with the incarnation, by handle
         self._buckets: list[dict[bytes, int]] = []  # sequence numbers by handle
-        self._states: list[bytes] = []  # the same, to be hashed
+        self._states: list[bytes] = []  # the same, to be hashed, or empty until a beacon needs it
         self._digest = b""
 
     @property
@@ -66,11 +66,26 @@ class Repair:
         return origin in self._queue.values() if origin else bool(self._queue)
 
     def rescope(self) -> None:
-        self._indexed_revision = -1
+        self._indexed_revision = None
+
+    def note_change(self, key: Key) -> None:
+        """Spares the index a rebuild, which takes as long as the fleet is large."""
+        ledger = self._ledger
+        if self._indexed_revision == ledger.revision - 1:
+            incarnation, sequence = ledger.version(key)
+            handle = handle_of(key, incarnation)
+            bucket = self._buckets[bucket_in(handle)]
+            if bucket.get(handle, sequence) != sequence:
+                bucket[handle] = sequence
+                self._indexed_revision, self._states = ledger.revision, []
 
     def beacon(self, salt: bytes | None) -> Beacon:
         """The salt keeps a difference from hiding for long behind one byte. None omits buckets."""
-        self._index()
+        buckets = self._index()
+        if not self._states:
+            self._states = [repr(bucket).encode() for bucket in buckets]
+            whole = b"".join(self._states)
+            self._digest = hashlib.blake2s(whole, digest_size=DIGEST_BYTES).digest()
         if salt is None:
             return Beacon(self._digest, b"")
         hashes = (hashlib.blake2s(salt + state, digest_size=1).digest() for state in self._states)
@@ -233,8 +248,5 @@ class Repair:
                 handle = handle_of(key, incarnation)
                 self._keys[handle] = key, incarnation
                 self._buckets[bucket_in(handle)][handle] = sequence
-            self._states = [repr(bucket).encode() for bucket in self._buckets]
-            self._digest = hashlib.blake2s(
-                b"".join(self._states), digest_size=DIGEST_BYTES
-            ).digest()
+            self._states = []
         return self._buckets
