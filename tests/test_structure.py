@@ -17,7 +17,7 @@ SOURCES = {
 # Each layer may import only from itself and those before it.
 LAYERS = [
     {"v1", "backoff", "errors", "limits", "arrays", "stored"},
-    {"schema", "wire", "envelope"},
+    {"schema", "wire", "envelope", "draws"},
     {"model", "series"},
     {"learners"},
     {"replication"},
@@ -32,7 +32,7 @@ LAYERS = [
     {"__main__"},
 ]
 RANK = {part: rank for rank, layer in enumerate(LAYERS) for part in layer}
-CORE = {"schema", "model", "series", "wire", "learners", "replication", "member"}
+CORE = {"draws", "schema", "model", "series", "wire", "learners", "replication", "member"}
 IO_MODULES = {"asyncio", "grpc", "logging", "os", "pathlib", "random", "socket", "sqlite3", "time"}
 
 

@@ -7,20 +7,24 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
+import msgspec
 
 from kernelmesh.arrays import Arrays
+from kernelmesh.draws import Draws
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method, Pooling
+from kernelmesh.learners.consensus.problem import prepare
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
 from kernelmesh.learners.settings import parse_settings
 from kernelmesh.model.file import Model
+from kernelmesh.model.recipe import Recipe
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Input, Job, Schema
 from kernelmesh.series.features import Horizon, feature_names
 from kernelmesh.series.steps import count_steps
 from kernelmesh.series.synthetic import synthetic_examples
 
+_DRAWN_ROWS = 2000
 _FORECAST_SETTINGS: dict[str, object] = {
     "kernels": False,  # the profiles leave them nothing to add
     "huber": 0.5,  # close to absolute loss
@@ -43,13 +47,46 @@ def build_model(
     nodes: int | None = None,
 ) -> Model:
     """The model file for any job."""
+    model = _build(method, schema, sample, options, nodes)
+    return _with_recipe(model, Recipe.of_sample(schema, sample))
+
+
+def model_of_recipe(method: Method, recipe: Recipe, settings_json: str) -> Model:
+    """The same model at every member, but for the last bits of its arrays."""
+    if method.prepare is prepare and recipe.schema.job == Job.CALIBRATE:
+        method = replace(
+            method,
+            prepare=lambda schema, rows, settings: prepare(
+                schema, rows, settings, recipe.hints(schema)
+            ),
+        )
+    elif recipe.schema.job == Job.CALIBRATE:
+        raise InputError(f"a fleet that learns by {method.name} cannot be revised")
+    try:
+        options = msgspec.json.decode(settings_json, type=dict[str, object])
+    except msgspec.DecodeError as error:
+        raise InputError(f"the settings are malformed: {error}") from error
+    return _with_recipe(_build(method, recipe.schema, recipe.sample(_DRAWN_ROWS), options), recipe)
+
+
+def _with_recipe(model: Model, recipe: Recipe) -> Model:
+    return replace(model, arrays=model.arrays | recipe.to_arrays())
+
+
+def _build(
+    method: Method,
+    schema: Schema,
+    sample: Batch,
+    options: Mapping[str, object],
+    nodes: int | None = None,
+) -> Model:
     if not schema.outputs:
         return method.build_model(schema, sample, options, nodes)
     if schema.job == Job.FORECAST:
         if method.learner is not live_method(DEFAULT_METHOD).learner:
             raise InputError(f"{method.name} cannot forecast; leave out --method")
         options = {**_FORECAST_SETTINGS, **options}
-        rng = np.random.default_rng(parse_settings(method.settings, options).seed)
+        rng = Draws(parse_settings(method.settings, options).seed)
         horizons = [
             Horizon(each, schema.step_s) for each in count_steps(schema.horizons, schema.step_s)
         ]

@@ -4,25 +4,27 @@ In them a node's curvature is close to a multiple of the identity. One number ca
 on the wire, and one quantizer step suits every coordinate.
 """
 
-from __future__ import annotations  # or every node would load numpy.random
-
 import numpy as np
 
 from kernelmesh.arrays import Floats, Singles
-from kernelmesh.model.features import Features
+from kernelmesh.draws import Draws, orthonormal
+from kernelmesh.model.features import Features, Hints
 from kernelmesh.model.scaling import WEEK_S, wander
 
-_ROWS = 2000
+_ROWS, _ROWS_AT_ONCE = 2000, 250
+_ITERATIONS = 6
 # Directions with less energy than this are rounding errors. Those above may matter once the
 # stream has left the sample's range.
 _LEAST_ENERGY = 1e-10
+# Members that derive a basis must count the same directions, so their cut is far above rounding.
+_LEAST_SHARED_ENERGY = 1e-6
 # Added to every energy, so that directions which the sample hardly shows are not overstated.
 _FLOOR = 0.0005
 _JITTER = 0.2
 
 
 def fit_basis(
-    features: Features, inputs: Floats, rng: np.random.Generator
+    features: Features, inputs: Floats, rng: Draws, hints: Hints | None = None
 ) -> tuple[Singles, Floats]:
     """Return the (features, coordinates) basis, and each coordinate's prior precision.
 
@@ -30,27 +32,51 @@ def fit_basis(
     """
     scaler, amplitudes = features.scaler, features.amplitudes
     columns = np.nan_to_num(features.columns(inputs)).clip(*features.tamed_limits)
-    rows = len(columns)
-    wandering = float(wander(np.arcsinh(columns))[scaler.is_measured].mean())
+    rows = hints.rows if hints else len(columns)
+    wanders = hints.wander[scaler.inputs] if hints else wander(np.arcsinh(columns))
+    wandering = float(wanders[scaler.is_measured].mean())
     # A short sample, or one from a short spell, lacks directions that the stream will have.
     jitter = min(1.0, _JITTER + 2 / max(rows, 1) ** 0.75 + 0.8 * wandering)
     floor = _FLOOR * (1 + 100 / (rows + 10) + 3 * wandering)
     blurred = _blur(columns, np.maximum(features.standard_gains, 1), jitter, rng)
     if scaler.is_phase.any():
         # Whatever spell the sample shows, the stream will come to every time of the week.
-        timed = features.columns(rng.uniform(0, WEEK_S, (_ROWS, inputs.shape[1])))
+        timed = features.columns(WEEK_S * rng.uniform(_ROWS, inputs.shape[1]))
         blurred[:, scaler.is_phase] = timed[:, scaler.is_phase]
-    raw = features.of_columns(blurred).astype(float) * amplitudes
-    energies, directions = np.linalg.eigh(raw.T @ raw / _ROWS)
+    moments, raw = (
+        np.zeros((features.size, features.size)),
+        np.empty((_ROWS_AT_ONCE, features.size)),
+    )
+    for part in np.split(blurred, _ROWS // _ROWS_AT_ONCE):
+        weighted = features.fill(raw, part) * amplitudes
+        moments += weighted.T @ weighted / _ROWS
+    energies, directions = _smooth_axes(moments, rng) if hints else _principal_axes(moments)
+    basis = amplitudes[:, None] * directions / np.sqrt(energies + floor)
+    return np.ascontiguousarray(basis, np.float32), 1 / (energies + floor)
+
+
+def _principal_axes(moments: Floats) -> tuple[Floats, Floats]:
+    energies, directions = np.linalg.eigh(moments)
     kept = np.flatnonzero(energies > _LEAST_ENERGY)[::-1]
-    energies = energies[kept] + floor
-    basis = amplitudes[:, None] * directions[:, kept] / np.sqrt(energies)
-    return np.ascontiguousarray(basis, np.float32), 1 / energies
+    return energies[kept], directions[:, kept]
 
 
-def _blur(columns: Floats, gains: Floats, jitter: float, rng: np.random.Generator) -> Floats:
+def _smooth_axes(moments: Floats, rng: Draws) -> tuple[Floats, Floats]:
+    """Orthonormal directions near the eigenvectors, about strongest first, and their energies.
+
+    Eigenvectors jump where two eigenvalues meet, so members could disagree on them. A few steps
+    of orthogonal iteration are smooth in the moments, and whiten as well.
+    """
+    count = np.count_nonzero(np.linalg.eigvalsh(moments) > _LEAST_SHARED_ENERGY)
+    directions = rng.normal(len(moments), int(count))
+    for _ in range(_ITERATIONS):
+        directions = orthonormal(moments @ directions)
+    return (directions * (moments @ directions)).sum(axis=0), directions
+
+
+def _blur(columns: Floats, gains: Floats, jitter: float, rng: Draws) -> Floats:
     """Draw rows near the sample's, moved along its own directions and at random."""
-    noise = rng.normal(size=(_ROWS, columns.shape[1])) / gains
+    noise = rng.normal(_ROWS, columns.shape[1]) / gains
     if len(columns) < 2:
         return noise
     near, first, second = columns[rng.permutation(3 * _ROWS).reshape(3, -1) % len(columns)]

@@ -4,15 +4,14 @@ Features are *raw*: cheap to make, and neither weighted nor independent. model/b
 coordinates in which they are learned.
 """
 
-from __future__ import annotations  # or every node would load numpy.random
-
 from dataclasses import dataclass
 from itertools import accumulate, combinations, pairwise
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Singles
+from kernelmesh.draws import Draws, orthonormal
 from kernelmesh.model.scaling import Mask, Scaler, Spread, wander
 from kernelmesh.schema.schema import Schema
 
@@ -59,6 +58,18 @@ _MOST_LINEAR = 256
 # Each row is one way to fill a row's gaps. The columns are orthogonal, so that the effects of up
 # to four gaps cannot cancel.
 _SIGNS = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1], [-1, -1, 1, 1]])
+
+R = TypeVar("R", Singles, Floats)
+
+
+class Hints(NamedTuple):
+    """What a recipe knows, and rows that are drawn from it do not show."""
+
+    rows: int  # in the real sample
+    wander: Floats  # (inputs,)
+    target_wander: float
+    relevance: Floats  # (inputs,) 1 is usual, and at 0 an input is ignored
+    seed: int
 
 
 class _Kernel(NamedTuple):
@@ -128,7 +139,10 @@ class Features:
 
     def of_columns(self, columns: Floats) -> Singles:
         """Takes 0, the median, in place of a missing value."""
-        raw = np.empty((len(columns), self.size), np.float32)
+        return self.fill(np.empty((len(columns), self.size), np.float32), columns)
+
+    def fill(self, raw: R, columns: Floats) -> R:
+        """The same, in the precision of `raw`."""
         raw[:, 0] = 1.0
         if self.plain.stop > self.plain.start:
             plain = (columns - self.plain_shifts) * self.plain_gains
@@ -137,7 +151,7 @@ class Features:
         projected = (np.arcsinh(bounded) - self.tamed_shifts).dot(self.projection)
         terms = self.linear.stop - self.linear.start
         raw[:, self.linear] = projected[:, :terms]
-        angles = projected[:, terms:].astype(np.float32)
+        angles = projected[:, terms:].astype(raw.dtype)
         np.sin(angles, out=raw[:, self.sines])
         np.cos(angles, out=raw[:, self.cosines])
         return raw
@@ -155,9 +169,10 @@ class Features:
 
 
 def fit_features(
-    schema: Schema, inputs: Floats, rng: np.random.Generator, has_kernels: bool = True
+    schema: Schema, inputs: Floats, rng: Draws, has_kernels: bool = True, hints: Hints | None = None
 ) -> Arrays:
-    scaler = Scaler.fit(schema, inputs)
+    scaler = Scaler.fit(schema, inputs, hints.relevance == 0 if hints else None)
+    rows = hints.rows if hints else len(inputs)
     expanded, width = scaler.expand(inputs), scaler.width
     spreads = np.array([Spread.of(column) for column in expanded.T]).T
     means, deviations, medians, absolute_deviations = spreads
@@ -165,11 +180,7 @@ def fit_features(
     is_number = np.arange(width) < len(scaler.numbers)
     medians = np.where(is_number, medians, scaler.centres)
     knees = np.interp(deviations / absolute_deviations, _TAILS, _KNEES)
-    knees = (
-        knees
-        if len(scaler.numbers) <= _FEW_INPUTS and len(inputs) >= _FEWEST_FOR_TAILS
-        else _KNEES[1]
-    )
+    knees = knees if len(scaler.numbers) <= _FEW_INPUTS and rows >= _FEWEST_FOR_TAILS else _KNEES[1]
     gains = np.where(is_number, 1 / (knees * absolute_deviations), _BOUNDED_GAIN)
     with np.errstate(over="ignore"):
         tamed = np.arcsinh(np.nan_to_num((expanded - medians) * gains).clip(-1e6, 1e6))
@@ -177,7 +188,8 @@ def fit_features(
     furthest = np.where(is_number & (knees > _KNEES[1]), np.arcsinh(5 * deviations * gains), np.inf)
     tamed = tamed.clip(-furthest, furthest)
     tamed_means, tamed_deviations = np.array([Spread.of(c)[:2] for c in tamed.T]).T
-    weights = (scaler.gains > 0) / (1 + _WANDER_REACH * wander(tamed)[scaler.is_measured].mean())
+    wandering = hints.wander[scaler.inputs] if hints else wander(tamed)
+    weights = (scaler.gains > 0) / (1 + _WANDER_REACH * wandering[scaler.is_measured].mean())
     tamed_gains = np.where(is_number, weights / tamed_deviations, scaler.gains / gains)
     reach = np.minimum(_TAMED_LIMIT / np.maximum(tamed_gains, 0.1), 6.0)
     bounds = medians + np.sinh(tamed_means + [[-1], [1]] * reach) / gains
@@ -210,19 +222,19 @@ def fit_features(
     return scaler.arrays() | fitted.to_arrays()
 
 
-def _linear_directions(standard: Floats, rng: np.random.Generator) -> Floats:
+def _linear_directions(standard: Floats, rng: Draws) -> Floats:
     """Every column, or if they are too many, the directions in which the sample varies most."""
     width = standard.shape[1]
     if width <= _MOST_LINEAR:
         return np.eye(width)
-    directions = rng.normal(size=(width, _MOST_LINEAR))
+    directions = rng.normal(width, _MOST_LINEAR)
     for _ in range(3):
         stretched = standard.T @ (standard @ directions) / max(1, len(standard))
-        directions = np.linalg.qr(stretched + 0.05 * directions)[0]
+        directions = orthonormal(stretched + 0.05 * directions)
     return directions
 
 
-def _draw_kernels(among: Mask, rng: np.random.Generator) -> list[_Kernel]:
+def _draw_kernels(among: Mask, rng: Draws) -> list[_Kernel]:
     active = int(np.count_nonzero(among))
     count = min(_MOST_WAVES, _FEWEST_WAVES + 12 * active) // len(_BANDWIDTHS)
     # Distances grow as √d. With few inputs, samples lie closer than that and resolve more detail.
@@ -235,16 +247,16 @@ def _draw_kernels(among: Mask, rng: np.random.Generator) -> list[_Kernel]:
     return kernels
 
 
-def _draw_pair_kernel(among: Mask, rng: np.random.Generator) -> _Kernel:
+def _draw_pair_kernel(among: Mask, rng: Draws) -> _Kernel:
     """Waves on two inputs each, so that what two do together holds wherever the others go."""
     pairs = np.array(list(combinations(np.flatnonzero(among), 2)))
-    pairs = np.resize(rng.permutation(pairs), (_PAIR_WAVES, 2))
+    pairs = np.resize(pairs[rng.permutation(len(pairs))], (_PAIR_WAVES, 2))
     frequencies = np.zeros((len(among), _PAIR_WAVES))
-    frequencies[pairs.T, np.arange(_PAIR_WAVES)] = rng.normal(0, _PAIR_FREQUENCY, (2, _PAIR_WAVES))
+    frequencies[pairs.T, np.arange(_PAIR_WAVES)] = _PAIR_FREQUENCY * rng.normal(2, _PAIR_WAVES)
     return _Kernel(frequencies, _PAIR_AMPLITUDE)
 
 
-def _draw_time_kernels(others: Mask, phases: Mask, rng: np.random.Generator) -> list[_Kernel]:
+def _draw_time_kernels(others: Mask, phases: Mask, rng: Draws) -> list[_Kernel]:
     alone = _orthogonal_gaussian(phases, _TIME_WAVES, rng)
     mixed = _MIXED_PHASE_FREQUENCY * _orthogonal_gaussian(phases, _MIXED_WAVES, rng)
     mixed += (
@@ -253,11 +265,11 @@ def _draw_time_kernels(others: Mask, phases: Mask, rng: np.random.Generator) -> 
     return [_Kernel(alone, _TIME_AMPLITUDE), _Kernel(mixed, _MIXED_AMPLITUDE)]
 
 
-def _orthogonal_gaussian(among: Mask, count: int, rng: np.random.Generator) -> Floats:
+def _orthogonal_gaussian(among: Mask, count: int, rng: Draws) -> Floats:
     """Gaussian draws on some of the columns. Making them orthogonal lowers the kernel's error."""
     active = int(np.count_nonzero(among))
     shape = (active, min(active, count))
-    blocks = [np.linalg.qr(rng.normal(size=shape))[0] for _ in range(-(-count // active))]
+    blocks = [orthonormal(rng.normal(*shape)) for _ in range(-(-count // active))]
     draws = np.zeros((len(among), count))
-    draws[among] = np.hstack(blocks)[:, :count] * np.sqrt(rng.chisquare(active, count))
+    draws[among] = np.hstack(blocks)[:, :count] * rng.chi(active, count)
     return draws

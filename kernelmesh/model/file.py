@@ -29,14 +29,14 @@ class Model:
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(self._body()).digest()[:_DIGEST_BYTES]
+        return hashlib.sha256(self._body).digest()[:_DIGEST_BYTES]
 
     def to_bytes(self) -> bytes:
-        return ENVELOPE.seal(self._body())
+        return ENVELOPE.seal(self._body)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
-        body, checksum = ENVELOPE.open(data)
+        body, _ = ENVELOPE.open(data)
         try:
             message = model_pb2.Model.FromString(body)
             schema = Schema.unpack(message.schema)
@@ -45,9 +45,10 @@ class Model:
             raise InputError(f"the model file is malformed: {error}") from error
         model = cls(schema, message.method, message.settings, arrays, is_from_file=True)
         # The file names the fleet, however a later protobuf release would encode its contents.
-        model.__dict__["digest"] = checksum[:_DIGEST_BYTES]
+        model.__dict__["_body"] = body
         return model
 
+    @cached_property
     def _body(self) -> bytes:
         return model_pb2.Model(
             schema=self.schema.pack(),

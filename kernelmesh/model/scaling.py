@@ -33,16 +33,10 @@ class Spread(NamedTuple):
 
     @classmethod
     def of(cls, column: Floats) -> "Spread":
-        values = np.sort(np.clip(column[~np.isnan(column)], -1e100, 1e100))
+        values = without_faults(column)
         if not len(values):
             return cls()
-        values = -_before_chasm(-_before_chasm(values)[::-1])[::-1]
-        median = float(np.median(values))
-        tail = max(1, len(values) // 50) if len(values) >= 5 else 0
-        reach = max(median - values[tail], values[-1 - tail] - median)
-        if reach > 0:
-            values = values[np.abs(values - median) <= _FAULT_REACH * reach]
-        deviation = float(values.std())
+        median, deviation = float(np.median(values)), float(values.std())
         if deviation <= 1e-12 * abs(median) + 1e-100:
             # It may yet move, so keep it, on the only scale that there is to go by.
             size = max(abs(median), 1.0)
@@ -82,13 +76,16 @@ class Scaler:
         self.gains = gains
 
     @classmethod
-    def fit(cls, schema: Schema, sample_inputs: Floats) -> "Scaler":
+    def fit(cls, schema: Schema, sample_inputs: Floats, unused: Mask | None = None) -> "Scaler":
+        """`unused` marks the inputs to ignore, if the sample cannot show which count rows."""
         scaler = cls(schema, np.zeros(0), np.zeros(0))
         columns = scaler.expand(sample_inputs).T
         numbers = columns[: len(scaler.numbers)]
         spreads = [Spread.of(column) for column in numbers]
         # A row id or a clock only ever leaves the range that was learned, so it gets no weight.
         ignored = np.array([is_counter(column[~np.isnan(column)]) for column in numbers], bool)
+        if unused is not None:
+            ignored = unused[scaler.numbers]
         gains = np.array([1 / spread.deviation for spread in spreads])
         if ignored.sum() < scaler.width:
             gains[ignored] = 0.0
@@ -139,6 +136,18 @@ class Scaler:
             angles = inputs.take(self._times, axis=-1).repeat(2, axis=-1) * self._turns_per_second
             parts += [np.sin(angles), np.cos(angles)]
         return np.concatenate(parts, axis=-1)
+
+
+def without_faults(column: Floats) -> Floats:
+    """The values in order, but for those that are missing, spikes or error codes."""
+    values = np.sort(np.clip(column[~np.isnan(column)], -1e100, 1e100))
+    if not len(values):
+        return values
+    values = -_before_chasm(-_before_chasm(values)[::-1])[::-1]
+    median = np.median(values)
+    tail = max(1, len(values) // 50) if len(values) >= 5 else 0
+    reach = max(median - values[tail], values[-1 - tail] - median)
+    return values[np.abs(values - median) <= _FAULT_REACH * reach] if reach > 0 else values
 
 
 def _before_chasm(values: Floats) -> Floats:

@@ -4,24 +4,23 @@ The features have no units, so they are spread much alike on any series. A real 
 be weeks long to show them.
 """
 
-from __future__ import annotations  # or every node would load numpy.random
-
 import numpy as np
 
 from kernelmesh.arrays import Floats
+from kernelmesh.draws import Draws
 from kernelmesh.schema.batch import Batch
 from kernelmesh.series.features import Horizon
 
 _SERIES, _ORIGINS_EACH = 40, 25
 
 
-def synthetic_examples(horizon: Horizon, inputs: int, rng: np.random.Generator) -> Batch:
+def synthetic_examples(horizon: Horizon, inputs: int, rng: Draws) -> Batch:
     """Features and labels of series with daily and weekly cycles, slow drift and noise."""
     batches = []
     week = round(7 * horizon.day)
     length = horizon.target_reach + horizon.steps + week
     for _ in range(_SERIES):
-        starts = rng.integers(horizon.steps, horizon.steps + week, (_ORIGINS_EACH, 1))
+        starts = horizon.steps + (week * rng.uniform(_ORIGINS_EACH, 1)).astype(int)
         target = _series(length, horizon.day, rng)
         others = np.reshape(
             [_series(length, horizon.day, rng) for _ in range(inputs)], (-1, length)
@@ -37,12 +36,12 @@ def synthetic_examples(horizon: Horizon, inputs: int, rng: np.random.Generator) 
     return examples[rng.permutation(len(examples))]
 
 
-def _series(length: int, day: float, rng: np.random.Generator) -> Floats:
+def _series(length: int, day: float, rng: Draws) -> Floats:
     days = np.arange(length) / day
-    daily = np.sin(2 * np.pi * (days + rng.random())).clip(rng.uniform(-1, 0))
-    is_workday = (days + 7 * rng.random()) % 7 < 5
-    cycle = daily * (1 - rng.random() * ~is_workday)
-    memory = np.exp(-np.arange(length) / (day * 10 ** rng.uniform(-1, 0.5)))
-    drift = np.fft.irfft(np.fft.rfft(rng.standard_t(4, length)) * np.fft.rfft(memory), length)
-    noise = rng.standard_t(4, length) * 10 ** rng.uniform(-1.5, -0.3)
-    return rng.uniform(0, 8) * cycle + drift / drift.std() + noise
+    daily = np.sin(2 * np.pi * (days + rng.between(0, 1))).clip(rng.between(-1, 0))
+    is_workday = (days + 7 * rng.between(0, 1)) % 7 < 5
+    cycle = daily * (1 - rng.between(0, 1) * ~is_workday)
+    memory = np.exp(-np.arange(length) / (day * 10 ** rng.between(-1, 0.5)))
+    drift = np.fft.irfft(np.fft.rfft(rng.student(4, length)) * np.fft.rfft(memory), length)
+    noise = rng.student(4, length) * 10 ** rng.between(-1.5, -0.3)
+    return rng.between(0, 8) * cycle + drift / drift.std() + noise

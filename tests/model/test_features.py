@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from kernelmesh.draws import Draws
 from kernelmesh.model.basis import fit_basis
 from kernelmesh.model.features import Features, fit_features
 from kernelmesh.model.scaling import CLIP, Scaler, Spread, wander
@@ -26,7 +27,7 @@ def mixed_rows(rows):
 
 
 def fitted(schema, sample):
-    rng = np.random.default_rng(0)
+    rng = Draws(0)
     arrays = fit_features(schema, sample, rng)
     features = Features(schema, arrays)
     return features, fit_basis(features, sample, rng)[0]

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Singles
+from kernelmesh.draws import Draws, NumpyDraws
 from kernelmesh.learners.base import TARGET_RANGE
 from kernelmesh.learners.consensus.loss import Loss, fit_target, loss_for
 from kernelmesh.learners.consensus.settings import ConsensusSettings
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.model.basis import fit_basis
-from kernelmesh.model.features import Features, fit_features
+from kernelmesh.model.features import Features, Hints, fit_features
 from kernelmesh.model.file import Model
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
@@ -28,14 +29,19 @@ class ProblemArrays(ArrayGroup):
     target: Floats  # the centre of each output or of all, and then the scale
 
 
-def prepare(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Arrays:
+def prepare(
+    schema: Schema, sample: Batch, settings: ConsensusSettings, hints: Hints | None = None
+) -> Arrays:
     """Nothing is fitted to the labels: they give only a centre and a scale."""
-    rng = np.random.default_rng(settings.seed)
-    arrays = fit_features(schema, sample.inputs, rng, settings.kernels)
+    rng = Draws(settings.seed + hints.seed) if hints else NumpyDraws(settings.seed)
+    arrays = fit_features(schema, sample.inputs, rng, settings.kernels, hints)
     features = Features(schema, arrays)
-    basis, prior = fit_basis(features, sample.inputs, rng)
+    basis, prior = fit_basis(features, sample.inputs, rng, hints)
     target = fit_target(len(schema.classes), sample.labels[~np.isnan(sample.labels)])
-    has_line = features.plain.stop > features.plain.start and len(sample) >= _FEWEST_FOR_TREND
+    if hints and not schema.classes:
+        target[-1] *= 1 + hints.target_wander
+    rows = hints.rows if hints else len(sample)
+    has_line = features.plain.stop > features.plain.start and rows >= _FEWEST_FOR_TREND
     if has_line and not schema.classes:
         arrays[_STRAIGHTEN] = _straighten(features, basis, sample.inputs)
     return arrays | ProblemArrays(basis, prior, target).to_arrays()
