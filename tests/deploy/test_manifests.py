@@ -32,6 +32,13 @@ def test_a_unit_is_valid_and_hardened(tmp_path, service):
     subprocess.run(security, check=True)
 
 
+@pytest.mark.parametrize("name", ["node", "fusion"])
+def test_a_unit_passes_on_every_file_that_enroll_makes(tmp_path, name):
+    text = (DEPLOY / f"systemd/kernelmesh-{name}.service").read_text()
+    made = {path.name for path in Authority(tmp_path).enroll(name, "node").iterdir()}
+    assert set(re.findall(r"^LoadCredential=(.+):", text, re.MULTILINE)) == made
+
+
 @pytest.mark.parametrize(
     ("path", "command"),
     [
