@@ -1,7 +1,6 @@
 """The forecast job: a node keeps each site's history, and labels itself as time passes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 from msgspec import Struct
@@ -9,34 +8,32 @@ from msgspec import Struct
 from kernelmesh import stored
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Doubt, Estimate, Gauge, no_doubts
+from kernelmesh.learners.consensus.intervals import Conformal
 from kernelmesh.member.job import JobRunner
 from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.participant import Participant
 from kernelmesh.member.pending import Windows
 from kernelmesh.member.score import Score
+from kernelmesh.model.scaling import Mask
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
-from kernelmesh.series.examples import Histories, Lesson
-from kernelmesh.series.features import feature_names
-from kernelmesh.series.history import History
+from kernelmesh.series.examples import Examples, Histories
+from kernelmesh.series.features import Origins
+from kernelmesh.series.history import History, Window
 
-# Examples are learned in groups of this size, however the readings are cut into batches.
+# Examples are made and learned in groups of this size, however the readings are cut into batches.
 _GROUP = 16
-# Each row is worked on with two copies of its site's history.
-_CHUNK_ROWS = 128
-
-
-@dataclass
-class _Waiting:
-    """A stream's examples, until they make a group."""
-
-    features: Floats
-    labels: Floats
+# Each row is worked on with a few copies of its site's history.
+_CHUNK_ROWS = 64
+_INTERVAL_WINDOW = 400  # examples
+_UNTRAINED, _SHORT_HISTORY = Doubt("untrained"), Doubt("short_history")
 
 
 class _State(Struct):
     sites: dict[str, History]
-    waiting: list[_Waiting]
+    intervals: list[Conformal]  # for each stream, on errors over their spreads
+    waiting: list[Window]  # that end at a completed step, until they make a group
+    learned: int = 0  # windows that came before those
 
 
 class Forecasting(JobRunner):
@@ -47,28 +44,20 @@ class Forecasting(JobRunner):
 
     def __init__(self, schema: Schema, participants: Sequence[Participant], score: Score) -> None:
         self._score = score
-        self._schema = schema
         self._participants = participants
+        self._missing = [Doubt("missing", name) for name in (schema.target, *schema.names)]
         self._histories = Histories(schema)
-        width = len(feature_names(len(schema.predictors)))
-        self._waiting = [_Waiting(np.empty((0, width)), np.empty(0)) for _ in participants]
+        intervals = [Conformal(_INTERVAL_WINDOW) for _ in participants]
+        self._state = _State(self._histories.sites.states, intervals, [])
 
     def predict(self, batch: Batch) -> Estimate:
-        estimates = []
-        for chunk in _chunks(batch):
-            lessons = self._histories.peek(chunk)
-            pairs = zip(self._participants, lessons, strict=True)
-            outputs = [each.predict(lesson.origins.features) for each, lesson in pairs]
-            estimates.append(self._estimate(chunk, lessons, outputs))
-        return Estimate.join(estimates)
+        return Estimate.join(
+            [self._answer(chunk, self._histories.peek(chunk)) for chunk in _chunks(batch)]
+        )
 
     def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
-        estimates = []
-        for chunk in _chunks(batch):
-            lessons = self._histories.add(chunk)
-            outputs = [self._teach(stream, each, now) for stream, each in enumerate(lessons)]
-            estimates.append(self._estimate(chunk, lessons, outputs))
-        return Outcome(Estimate.join(estimates), int(np.count_nonzero(~np.isnan(batch.labels))))
+        estimate = Estimate.join([self._learn(chunk, now) for chunk in _chunks(batch)])
+        return Outcome(estimate, int(np.count_nonzero(~np.isnan(batch.labels))))
 
     def gauges(self) -> list[Gauge]:
         return [Gauge("sites", "", len(self._histories.sites.states))]
@@ -77,57 +66,87 @@ class Forecasting(JobRunner):
         return self._histories.sites.problems()
 
     def save(self) -> bytes:
-        return stored.encode(_State(self._histories.sites.states, self._waiting))
+        return stored.encode(self._state)
 
     def load(self, state: bytes) -> None:
-        saved = stored.decode(state, _State)
-        self._histories.sites.states, self._waiting = saved.sites, saved.waiting
+        self._state = stored.decode(state, _State)
+        self._histories.sites.states = self._state.sites
 
-    def _teach(self, stream: int, lesson: Lesson, now: float) -> Estimate:
-        """Predict each row from the examples that earlier rows completed, and learn the rest."""
-        participant, waiting = self._participants[stream], self._waiting[stream]
-        features = np.concatenate([waiting.features, lesson.features])
-        labels = np.concatenate([waiting.labels, lesson.labels])
-        outputs, served, learned = [], 0, 0
-        for end in range(_GROUP, len(labels) + 1, _GROUP):
-            row = int(lesson.rows[end - 1 - len(waiting.labels)])
-            outputs.append(participant.predict(lesson.origins.features[served:row]))
-            estimate = participant.learn(features[learned:end], labels[learned:end], now)
-            if stream == 0:
-                self._score.add(estimate, labels[learned:end], self.gauges)
-            served, learned = row, end
-        outputs.append(participant.predict(lesson.origins.features[served:]))
-        self._waiting[stream] = _Waiting(features[learned:].copy(), labels[learned:].copy())
-        return Estimate.join(outputs)
+    def _learn(self, batch: Batch, now: float) -> Estimate:
+        """Answer each row from the groups of examples that it and earlier rows completed."""
+        state, (origins, completed) = self._state, self._histories.add(batch)
+        last_rows = list(completed)[_GROUP - 1 - len(state.waiting) :: _GROUP]
+        state.waiting += completed.values()
+        if not last_rows:
+            return self._answer(batch, origins)
+        count = _GROUP * len(last_rows)
+        by_stream = self._histories.examples(state.waiting[:count], state.learned)
+        state.waiting, state.learned = state.waiting[count:], state.learned + count
+        outputs, start = [], 0
+        for group, row in enumerate(last_rows):
+            if start < row:
+                outputs.append(self._outputs(origins, slice(start, row)))
+            for stream, examples in enumerate(by_stream):
+                self._teach(stream, examples, slice(_GROUP * group, _GROUP * (group + 1)), now)
+            start = row
+        outputs.append(self._outputs(origins, slice(start, None)))
+        return self._estimate(batch, origins, *map(np.concatenate, zip(*outputs, strict=True)))
 
-    def _estimate(self, batch: Batch, lessons: list[Lesson], outputs: list[Estimate]) -> Estimate:
+    def _teach(self, stream: int, examples: Examples, group: slice, now: float) -> None:
+        rows = group.start + np.flatnonzero(~np.isnan(examples.labels[group]))
+        if not len(rows):
+            return
+        features, labels, spreads, floors, signs, is_whole = (part[rows] for part in examples)
+        estimate = self._participants[stream].learn(signs[:, None] * features, signs * labels, now)
+        if stream == 0:
+            self._score.add(estimate, signs * labels, self.gauges)
+        errors = np.maximum(signs * estimate.values, floors) - labels
+        squares = np.square(errors / spreads)[is_whole]
+        self._state.intervals[stream].review(squares, np.zeros(len(squares)))
+
+    def _answer(self, batch: Batch, origins: list[Origins]) -> Estimate:
+        return self._estimate(batch, origins, *self._outputs(origins, slice(None)))
+
+    def _outputs(self, origins: list[Origins], rows: slice) -> tuple[Floats, Mask]:
+        """(rows, 3, streams): the output served, the shared model's, and the interval's reach.
+
+        Also whether, for each row, any stream was untrained.
+        """
+        by_stream = [part for each in origins for part in each.features[rows].swapaxes(0, 1)]
+        outputs = np.empty((len(by_stream[0]), 3, len(by_stream)))
+        is_untrained = np.zeros(len(outputs), bool)
+        for stream, features in enumerate(by_stream):
+            estimate = self._participants[stream].predict(features)
+            outputs[:, 0, stream], outputs[:, 1, stream] = estimate.values, estimate.shared_values
+            outputs[:, 2, stream] = self._state.intervals[stream].reach
+            # The learners' other doubts are about features, which mean nothing to a user.
+            if estimate.doubts is not None:
+                is_untrained |= np.array([_UNTRAINED in each for each in estimate.doubts], bool)
+        return outputs, is_untrained
+
+    def _estimate(
+        self, batch: Batch, origins: list[Origins], outputs: Floats, is_untrained: Mask
+    ) -> Estimate:
         """Return the learners' outputs to each site's own units."""
-        levels = np.stack([each.origins.level for each in lessons], axis=1)
-        scales = np.stack([each.origins.scale for each in lessons], axis=1)
-        joined = Estimate.side_by_side(outputs)
-        assert joined.interval is not None
-        return Estimate(
-            levels + scales * joined.values,
-            levels + scales * joined.shared_values,
-            levels[..., None] + scales[..., None] * joined.interval,
-            doubts=self._doubts(batch, lessons, joined),
+        level, scale, spread, floor = (
+            np.concatenate(part, axis=1) for part in list(zip(*origins, strict=True))[1:5]
         )
+        values, shared = np.maximum(level + scale * outputs[:, :2].swapaxes(0, 1), floor)
+        reach = scale * spread * outputs[:, 2]
+        interval = np.array([np.maximum(values - reach, floor), values + reach]).transpose(1, 2, 0)
+        flags = [is_untrained[:, None], ~origins[0].is_seasoned]
+        flags += [np.isnan(batch.labels[:, None]), np.isnan(batch.inputs)]
+        doubts = self._doubts(np.concatenate(flags, axis=1))
+        return Estimate(values, shared, interval, doubts=doubts)
 
-    def _doubts(
-        self, batch: Batch, lessons: list[Lesson], outputs: Estimate
-    ) -> np.typing.NDArray[np.object_]:
-        """The learners' other doubts are about features, which mean nothing to a user."""
-        doubts, untrained = no_doubts(len(batch)), Doubt("untrained")
-        names = [self._schema.target, *self._schema.names]
-        gaps = np.isnan(np.column_stack([batch.labels, batch.inputs]))
-        is_new = ~lessons[0].origins.is_seasoned
-        is_untrained = np.array([untrained in each for each in outputs.row_doubts()], bool)
-        for row in np.flatnonzero(is_untrained | is_new | gaps.any(axis=1)).tolist():
-            found = [untrained] if is_untrained[row] else []
-            found += [Doubt("short_history")] if is_new[row] else []
-            doubts[row] = (*found, *(Doubt("missing", names[at]) for at in gaps[row].nonzero()[0]))
+    def _doubts(self, flags: Mask) -> np.typing.NDArray[np.object_]:
+        doubts, kinds = no_doubts(len(flags)), [_UNTRAINED, _SHORT_HISTORY, *self._missing]
+        for row, kind in zip(*(each.tolist() for each in flags.nonzero()), strict=True):
+            doubts[row] += (kinds[kind],)
         return doubts
 
 
 def _chunks(batch: Batch) -> list[Batch]:
-    return [batch[at : at + _CHUNK_ROWS] for at in range(0, max(1, len(batch)), _CHUNK_ROWS)]
+    if len(batch) <= _CHUNK_ROWS:
+        return [batch]
+    return [batch[at : at + _CHUNK_ROWS] for at in range(0, len(batch), _CHUNK_ROWS)]

@@ -20,8 +20,7 @@ from kernelmesh.model.file import Model
 from kernelmesh.model.recipe import Recipe
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Input, Job, Schema
-from kernelmesh.series.features import Horizon, feature_names
-from kernelmesh.series.steps import count_steps
+from kernelmesh.series.features import feature_names
 from kernelmesh.series.synthetic import synthetic_examples
 
 _DRAWN_ROWS = 2000
@@ -87,11 +86,7 @@ def _build(
             raise InputError(f"{method.name} cannot forecast; leave out --method")
         options = {**_FORECAST_SETTINGS, **options}
         rng = Draws(parse_settings(method.settings, options).seed)
-        horizons = [
-            Horizon(each, schema.step_s) for each in count_steps(schema.horizons, schema.step_s)
-        ]
-        samples = [synthetic_examples(each, len(schema.predictors), rng) for each in horizons]
-        samples *= len(schema.targets)
+        samples = synthetic_examples(schema, rng) * len(schema.targets)
     else:
         samples = split_targets(schema, sample)
     parts = [

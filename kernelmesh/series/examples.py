@@ -4,101 +4,114 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
-from kernelmesh.arrays import Floats, Integers
+from kernelmesh.arrays import Floats
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
-from kernelmesh.series.features import Horizon, Origins
-from kernelmesh.series.history import History
+from kernelmesh.series.features import Horizons, Origins
+from kernelmesh.series.history import History, Placement, Window
 from kernelmesh.series.sites import SiteTable
 from kernelmesh.series.steps import count_steps
 
 # Leaves room to subtract and to average.
 _LARGEST_READING = 1e300
+# This share of the examples see only their last few days, as a new site would. The model would
+# otherwise rely on weekly profiles, and on choosing among many days, which a new site cannot do.
+_SHORTENED_SHARE = 0.2
+_SHORTENED_DAYS = 2, 9
+_SHORTEST_DAY_STEPS = 24
+# The fractions of their multiples spread evenly, and keep time with no number of sites or steps.
+_IRRATIONALS = np.array([[(1 + 5**0.5) / 2], [2**0.5]])
 
 
-class Lesson(NamedTuple):
-    """What some readings bring for one target and horizon."""
+class Examples(NamedTuple):
+    """For one target and horizon: earlier origins, and what followed."""
 
-    origins: Origins  # one for each reading
-    features: Floats  # of the earlier origins whose horizon has now passed
-    labels: Floats
-    rows: Integers  # the reading that completed each of those, in order
+    features: Floats
+    labels: Floats  # NaN where there is nothing to learn
+    spreads: Floats
+    floors: Floats  # in the labels' units
+    # Half are learned upside down, so that the model has no constant. Over a few days a constant
+    # would only carry on a chance rise or fall.
+    signs: Floats
+    is_whole: NDArray[np.bool_]  # whether the origin saw all of its site's history
 
 
 class Histories:
-    """Gives one Lesson for each target and horizon, with all of a target's horizons together."""
+    """Results come by target, and within a target by horizon."""
 
     def __init__(self, schema: Schema) -> None:
         self._step_s = schema.step_s
         steps = count_steps(schema.horizons, schema.step_s)
-        self._horizons = [Horizon(each, schema.step_s) for each in steps]
-        self._targets = len(schema.targets)
+        self._together = Horizons(steps, schema.step_s)
+        self._apart = {each: Horizons([each], schema.step_s) for each in steps}
         # Places among the label and then the inputs, with the targets first.
         names = [schema.target, *schema.names]
         self._columns = [names.index(name) for name in (*schema.targets, *schema.predictors)]
-        self._deep = max(each.steps + each.target_reach for each in self._horizons) + 1
-        self._shallow = max(each.steps + each.input_reach for each in self._horizons) + 1
-        depths = [self._deep] * self._targets + [self._shallow] * len(schema.predictors)
-        self.sites = SiteTable(lambda: History.empty(depths))
+        deep = max(ahead + each.target_reach for ahead, each in self._apart.items()) + 1
+        shallow = max(steps) + self._together.input_reach + 1
+        self._shapes = (len(schema.targets), deep), (len(schema.predictors), shallow)
+        self.sites = SiteTable(lambda: History.empty(*self._shapes))
 
-    def add(self, batch: Batch) -> list[Lesson]:
-        served, completed, rows = [], [], []
-        for row, (site, time_s, reading) in enumerate(self._readings(batch)):
-            history = self.sites.touch(site)
-            age, completed_age = history.add(time_s, reading, self._step_s)
-            served.append(history.windows(age, reading))
-            if completed_age is not None:
-                completed.append(history.windows(completed_age))
-                rows.append(row)
-        return self._lessons(served, completed, np.array(rows, np.int64))
+    def add(self, batch: Batch) -> tuple[list[Origins], dict[int, Window]]:
+        """Each target's origins; and by row, the window that ends at a step that it completed."""
+        placed = [
+            self.sites.touch(site).add(time_s, reading, self._step_s)
+            for site, time_s, reading in self._readings(batch)
+        ]
+        completed = {row: each.completed for row, each in enumerate(placed) if each.completed}
+        return self._origins(placed), completed
 
-    def peek(self, batch: Batch) -> list[Lesson]:
-        """As if each row were its site's next reading. It changes nothing, and has no examples."""
-        served = []
-        for site, time_s, reading in self._readings(batch):
-            history = self.sites.peek(site).copy()
-            served.append(history.windows(history.add(time_s, reading, self._step_s).age, reading))
-        return self._lessons(served, [], np.empty(0, np.int64))
+    def peek(self, batch: Batch) -> list[Origins]:
+        """As if each row were its site's next reading. It changes nothing."""
+        readings = self._readings(batch)
+        return self._origins(
+            [
+                self.sites.peek(site).copy().add(time_s, reading, self._step_s)
+                for site, time_s, reading in readings
+            ]
+        )
+
+    def examples(self, completed: Sequence[Window], earlier: int) -> list[Examples]:
+        """Each window's newest step labels the origin a horizon before. `earlier` came first."""
+        targets, inputs = self._stack(completed)
+        draws, coins = (earlier + np.arange(len(completed))) * _IRRATIONALS % 1
+        days = np.interp(draws, (0, _SHORTENED_SHARE), _SHORTENED_DAYS, right=np.inf)[:, None]
+        signs = np.where(coins < 0.5, 1.0, -1.0)
+        day, found = max(self._together.day, _SHORTEST_DAY_STEPS), []
+        for target in targets.swapaxes(0, 1):
+            for ahead, horizon in self._apart.items():
+                window = target[:, ahead : ahead + horizon.target_reach].copy()
+                window[np.arange(horizon.target_reach) >= days * day + ahead // day * day] = np.nan
+                origins = horizon.origins(window, inputs[..., ahead : ahead + horizon.input_reach])
+                # A forecast from a gap is a forecast over a longer horizon.
+                outcomes = np.where(np.isnan(window[:, :1]), np.nan, target[:, :1])
+                labels, floors = origins.labels(outcomes), origins.labels(origins.floor)
+                columns = (
+                    each[:, 0] for each in (origins.features, labels, origins.spread, floors)
+                )
+                found.append(Examples._make([*columns, signs, np.isinf(days[:, 0])]))
+        return found
 
     def _readings(self, batch: Batch) -> list[tuple[str, float, list[float]]]:
-        table = np.column_stack([batch.labels, batch.inputs])[:, self._columns]
+        table = np.concatenate([batch.labels[:, None], batch.inputs], axis=1)
         times = [np.nan] * len(batch) if batch.times is None else batch.times.tolist()
-        readings = table.clip(-_LARGEST_READING, _LARGEST_READING).tolist()
-        return list(zip(batch.row_sites(), times, readings, strict=True))
+        readings = table.take(self._columns, axis=1).clip(-_LARGEST_READING, _LARGEST_READING)
+        return list(zip(batch.row_sites(), times, readings.tolist(), strict=True))
 
-    def _lessons(
-        self, served: Sequence[list[Floats]], completed: Sequence[list[Floats]], rows: Integers
-    ) -> list[Lesson]:
-        (targets, inputs), (later_targets, later_inputs) = map(self._stack, (served, completed))
-        lessons, count = [], len(served)
-        for target in range(self._targets):
-            now, later = targets[:, target], later_targets[:, target]
-            for horizon in self._horizons:
-                # Both kinds of origin share one call, which is most of the cost of one reading.
-                window = _origins(now, later, horizon.steps, horizon.target_reach)
-                others = _origins(inputs, later_inputs, horizon.steps, horizon.input_reach)
-                origins = horizon.origins(window, others)
-                earlier = origins[count:]
-                labels = horizon.labels(earlier, later[:, 0])
-                kept = ~np.isnan(labels + window[count:, 0])
-                lessons.append(
-                    Lesson(origins[:count], earlier.features[kept], labels[kept], rows[kept])
-                )
-        return lessons
+    def _origins(self, placed: Sequence[Placement]) -> list[Origins]:
+        (targets, inputs), horizons = self._stack([each.origin for each in placed]), self._together
+        inputs = inputs[..., : horizons.input_reach]
+        return [
+            horizons.origins(targets[:, at, : horizons.target_reach], inputs)
+            for at in range(targets.shape[1])
+        ]
 
-    def _stack(self, windows: Sequence[list[Floats]]) -> tuple[Floats, Floats]:
+    def _stack(self, windows: Sequence[Window]) -> tuple[Floats, Floats]:
         """The targets' windows and the other columns', each as (rows, columns, steps)."""
-        rows, first = len(windows), self._targets
         targets, inputs = (
-            np.array([each[part] for each in windows]) for part in np.s_[:first, first:]
+            np.array([each[part] for each in windows]).reshape(len(windows), *shape)
+            for part, shape in enumerate(self._shapes)
         )
-        return (
-            targets.reshape(rows, first, self._deep),
-            inputs.reshape(rows, len(self._columns) - first, self._shallow),
-        )
-
-
-def _origins(now: Floats, later: Floats, steps: int, reach: int) -> Floats:
-    """The windows that end now, and then those that ended a horizon before the later ones."""
-    return np.concatenate([now[..., :reach], later[..., steps : steps + reach]])
+        return targets, inputs

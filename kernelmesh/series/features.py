@@ -4,16 +4,20 @@ Every feature is a difference from the present value, divided by the site's usua
 day to the next. So a building of 3 kWh and one of 900 teach the same shared model. Features depend
 only on a window of history, so they can be made again when their label arrives.
 
-A *profile* is a weighted mean of the past five weeks' days. Each gives three features: its value at
-the horizon, its value now, and how far the last day has run above it.
+A *profile* is a weighted mean of the past five weeks' days. Each gives two features: its value at
+the horizon, and its value now.
+
+Arrays start with the axes (rows, horizons). The second has length 1 for what horizons share.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kernelmesh.arrays import Floats, Integers, Reals
+from kernelmesh.series.gaps import first_known, mean, quantiles, weighted_means
 from kernelmesh.series.steps import DAY_S
 
 _WEEKS = 5
@@ -32,13 +36,18 @@ _REPEATING = 0.005
 _FEWEST_CHANGES = 8  # from one day to the next, for a scale to learn with
 # These count as the recent past. Half as many let short steps be learned before a day is out.
 _LATEST_STEPS = 120
+_LEAST_SPREAD = 0.04
+_FEW_DAYS = 1.5  # on so few, a spread is taken to be twice what they show
+# The ends of a series' range, and between them how much of it must be 0 for that to be its floor.
+_RANGE_SHARES, _TAMING_SHARE = np.array([0.02, 0.1, 0.98]), np.array([0.9])
 
 _PROFILES = ("yesterday", "daily", "weekly", "like_weekday", "like_level", "like_shape")
+_DAILY, _LIKE_WEEKDAY, _LIKE_LEVEL, _LIKE_SHAPE = 1, 3, 4, 5
+_FOLLOWED = slice(_DAILY, None, _LIKE_SHAPE - _DAILY)  # the two that today is compared with
 _OF_TARGET = (
     *("lag_1", "lag_2", "lag_horizon", "horizon_mean", "day_mean", "week_mean"),
-    *(f"{name}_{part}" for part in ("ahead", "now", "error") for name in _PROFILES),
-    *("unusual_ahead", "unusual_now", "weekly_trust", "trusted_ahead", "trusted_now"),
-    *(f"{name}_{part}" for part in ("pace", "swing", "still") for name in ("daily", "like_shape")),
+    *(f"{name}_{part}" for name in (*_PROFILES, "unusual") for part in ("ahead", "now")),
+    *(f"{name}_{part}" for part in ("pace", "swing") for name in _PROFILES[_FOLLOWED]),
     *("surprise_1", "surprise_2", "momentum"),
 )
 _OF_INPUT = ("step_change", "day_change", "level")
@@ -48,209 +57,238 @@ def feature_names(inputs: int) -> list[str]:
     return [*_OF_TARGET, *(f"input_{at}_{name}" for at in range(inputs) for name in _OF_INPUT)]
 
 
-@dataclass(frozen=True, slots=True)
-class Origins:
+class Origins(NamedTuple):
     """The moments that forecasts are made at. A forecast is `level + scale * output`."""
 
-    features: Floats  # (rows, features), all finite
+    features: Floats  # (rows, horizons, features), all finite
     level: Floats  # the newest known value, or NaN; if the series repeats, the latest day's
     scale: Floats  # 0 if the series has never moved, or repeats exactly
+    spread: Floats  # how large the output's error is likely to be, up to a common factor
+    floor: Floats  # 0 if the series often rests there and has not been below, or else -inf
     is_seasoned: NDArray[np.bool_]  # whether there is history enough to learn from
 
-    def __getitem__(self, rows: slice) -> "Origins":
-        return Origins(*(getattr(self, name)[rows] for name in self.__slots__))
+    def labels(self, outcomes: Floats) -> Floats:
+        """What the shared model should have output, or NaN where there is nothing to learn."""
+        with np.errstate(all="ignore"):
+            labels = _tamed((outcomes - self.level) / self.scale)
+        return np.where(self.is_seasoned & (self.scale > 0), labels, np.nan)
 
 
-class Horizon:
-    """Makes the features for one horizon from windows of (rows, steps), newest step first."""
+class Horizons:
+    """Makes the features for some horizons from windows of (rows, steps), newest step first."""
 
-    def __init__(self, steps: int, step_s: float) -> None:
-        self.steps = steps
+    def __init__(self, steps: Sequence[int], step_s: float) -> None:
         day = max(1.0, DAY_S / step_s)
         self.day = day = day if day <= _LONGEST_DAY_STEPS else _NOMINAL_DAY_STEPS
+        ahead = np.array(steps)[:, None]
         # How many days ago each past day was. The first is the latest to have reached the horizon.
-        self._ages = int(np.ceil(steps / day - 1e-9)) + np.arange(_DAYS)
-        self._same_weekday = int(np.argmax(self._ages % 7 == 0))
-        self._recent = np.union1d(np.arange(4), _lags(0, day, max(1.0, day / 12)))
-        self._past = np.rint(self._ages[:, None] * day).astype(int) + np.r_[-steps, self._recent]
+        ages = np.ceil(ahead / day - 1e-9).astype(int) + np.arange(_DAYS)
+        self._priors = _prior_weights(ages % 7 == 0)
+        self._same_weekday = np.arange(len(steps)), np.argmax(ages % 7 == 0, axis=1)
+
+        # The rest are lags, in steps.
+        past = np.rint(ages * day).astype(int)
+        self._ahead_and_now = np.stack([past - ahead, past], axis=-1)
+        self._today = np.union1d(np.arange(4), _lags(day, max(1.0, day / 12)))[None]
+        self._past_days = (past[:1] if (past == past[0]).all() else past)[..., None] + self._today
         # A sample of the fortnight, which comes to every time of day in turn.
-        self._fortnight = _lags(0, 14 * day, max(1.0, day / 11.3))
-        self._last_horizon = np.rint(np.linspace(0, max(steps, 4), 8)).astype(int)
+        self._fortnight = _lags(14 * day, max(1.0, day / 11.3))
+        self._day_before = self._fortnight + round(day)
+        self._latest = np.arange(_LATEST_STEPS)
+        self._last_horizon = np.rint(np.maximum(ahead, 4) * np.linspace(0, 1, 8)).astype(int)
+        per_day = len(self._fortnight) // 14
+        is_within = np.arange(len(self._fortnight)) < np.array([[per_day], [7 * per_day]])
+        self._day_and_week = is_within.astype(np.float32)
         self._span = min(round(day), _LONGEST_INPUT_SPAN_STEPS)
-        self.target_reach = min(int(self._past.max()) + 2, _LONGEST_REACH_STEPS)
+        self.target_reach = min(int(self._past_days.max()) + 2, _LONGEST_REACH_STEPS)
         self.input_reach = max(self._span, _NOMINAL_DAY_STEPS) + 1
 
     def origins(self, target: Floats, inputs: Floats) -> Origins:
         """`target` is (rows, target_reach), and `inputs` is (rows, inputs, input_reach)."""
         with np.errstate(all="ignore"):
-            level = _newest_known(target)
+            level = first_known(target)
             # The last step is made NaN, and stands for every lag that the window does not reach.
-            window = target - level[:, None]
+            window = target - level
             window[:, -1] = np.nan
-            ends = _quantiles(window.take(self._fortnight, axis=1, mode="clip"), 0.02, 0.98)
-            scale, is_seasoned, repetition = self._scale(window, ends[1] - ends[0])
-            latest_day = window.take(self._past[0, 0], axis=1, mode="clip")
-            repetition[np.isnan(latest_day)] = 0.0
-            window, ends = (
-                (window / scale[:, None]).astype(np.float32),
-                (ends / scale).astype(np.float32),
+            fortnight = _at(window, self._fortnight)
+            ends = quantiles(fortnight, _RANGE_SHARES)
+            low, high = ends[:, :1], ends[:, 2:]
+            scale, is_seasoned, repetition = self._scale(window, fortnight, high - low)
+            rests_at_zero = (low == -level) & (ends[:, 1:2] == low) & (level >= 0)
+            # The model takes a timer's rare jumps for outliers, so the latest day stands in for it.
+            latest_day = _at(window, self._ahead_and_now[:, 0, 0])
+            repetition = repetition * (latest_day == latest_day)
+            level = np.where(repetition > 0, level + repetition * latest_day, level)
+
+            window = (window / scale).astype(np.float32)
+            # Past days are held near the fortnight's range, so that a spike spoils no profile.
+            limits = ((2 * ends[:, ::2] - ends[:, ::-2]) / scale + [-3, 3]).astype(np.float32)
+            parts, spread = self._of_target(
+                window, limits[:, :1, None, None], limits[:, 1:, None, None]
             )
-            parts = [self._of_target(window, *ends[..., None, None]), self._of_inputs(inputs)]
-        features = np.hstack(parts, dtype=float).clip(-_LIMIT, _LIMIT)
-        features[np.isnan(features)] = 0.0
-        # The model takes a timer's rare jumps for outliers, so the latest day stands in for it.
-        level = level + repetition * np.nan_to_num(latest_day)
-        return Origins(features, level, (1 - repetition) * scale, is_seasoned)
+            features = _side_by_side([*parts, self._of_inputs(inputs)], spread.shape)
+        features[:] = np.where(np.isnan(features), 0.0, _tamed(features))
+        floor = np.where(rests_at_zero, 0.0, np.full(spread.shape, -np.inf))
+        return Origins(features, level, (1 - repetition) * scale, spread, floor, is_seasoned)
 
-    def labels(self, origins: Origins, outcomes: Floats) -> Floats:
-        """What the shared model should have output, or NaN where there is nothing to learn."""
-        with np.errstate(all="ignore"):
-            labels = ((outcomes - origins.level) / origins.scale).clip(-_LIMIT, _LIMIT)
-        return np.where(origins.is_seasoned & (origins.scale > 0), labels, np.nan)
-
-    def _scale(self, window: Floats, span: Reals) -> tuple[Floats, NDArray[np.bool_], Floats]:
+    def _scale(
+        self, window: Floats, fortnight: Reals, span: Reals
+    ) -> tuple[Floats, NDArray[np.bool_], Floats]:
         """The mean change over a day, or until that is known, the mean distance from the level.
 
         Also whether there is history enough, and from 0 to 1 how exactly each day repeats the last.
         """
-        changes = np.abs(_changes(window, self._fortnight, round(self.day)))
-        distances = np.abs(window[:, :_LATEST_STEPS])
-        has_days = np.count_nonzero(~np.isnan(changes), axis=1) >= _FEWEST_CHANGES
-        is_seasoned = has_days | (np.count_nonzero(distances > 0, axis=1) > _LATEST_STEPS / 2)
+        changes = np.abs(fortnight - _at(window, self._day_before))
+        is_seasoned = has_days = _count(changes >= 0) >= _FEWEST_CHANGES
         usual = _tamed_mean(changes)
+        repetition = has_days * np.fmax(1 - usual / (_REPEATING * span), 0.0)
         if not has_days.all():
+            distances = np.abs(window[:, :_LATEST_STEPS])
+            is_seasoned = has_days | (_count(distances > 0) > _LATEST_STEPS / 2)
             usual = np.where(has_days, usual, _tamed_mean(distances))
         # The features of a series that repeats itself still need a scale.
-        scale = np.fmax(usual, _LEAST_SCALE * span)
-        repetition = np.where(has_days, np.fmax(1 - usual / (_REPEATING * span), 0.0), 0.0)
-        return np.where(scale > 0, scale, 0.0), is_seasoned, repetition
+        return np.fmax(np.fmax(usual, _LEAST_SCALE * span), 0.0), is_seasoned, repetition
 
-    def _of_target(self, window: Reals, low: Reals, high: Reals) -> Reals:
-        """Nearly all of the last fortnight lies from `low` to `high`."""
-        fortnight = window.take(self._fortnight, axis=1, mode="clip")
-        recent = window.take(self._recent, axis=1, mode="clip").clip(-_LIMIT, _LIMIT)
-        # (rows, days, times): each past day at the horizon, now, and at the other recent times.
-        days = window.take(self._past, axis=1, mode="clip")
-        days = days.clip(2 * low - high - 3, 2 * high - low + 3)  # so a spike spoils no profile
-        weekdays = _mean(days[:, :, :2].reshape(-1, _WEEKS, 7, 2), "rwdt->rdt")
-        weights = self._weights(days[:, :, 1:] - recent[:, None], weekdays[:, :, 0])
-        filled, is_known = _without_gaps(days)
-        profiles = (weights @ filled) / (weights @ is_known)
-        errors = _mean(recent[:, None] - profiles[:, :, 1:])
-
-        unusual = days[:, 0, :2] - weekdays[:, 0]
-        # Near 1 where last week has been a better guide than yesterday, whose error is the scale.
-        weekly_error = _mean(np.abs(_changes(window, self._fortnight, round(7 * self.day))))[
-            :, None
+    def _of_target(self, window: Reals, low: Reals, high: Reals) -> tuple[list[Reals], Floats]:
+        """The features, in the order of _OF_TARGET, and the spread."""
+        rows, horizons = len(window), len(self._priors)
+        today, lately = _tamed(_at(window, self._today)), _tamed(_at(window, self._last_horizon))
+        fortnight = _tamed(_at(window, self._fortnight[:, None]))
+        day_and_week = weighted_means(self._day_and_week, fortnight).swapaxes(1, 2)
+        # (rows, horizons, days, times): each past day at the horizon and now, and at today's times.
+        pairs = _between(_at(window, self._ahead_and_now), low, high)
+        days = _between(_at(window, self._past_days), low, high)
+        by_week = pairs.reshape(rows, horizons, _WEEKS, 7, 2)
+        weekdays = mean(by_week.transpose(0, 1, 3, 4, 2))
+        weights = self._weights(days - today[:, None], weekdays[..., 0])
+        profiles = weighted_means(weights, pairs)
+        followed = weighted_means(weights[:, : days.shape[1], _FOLLOWED], days)
+        expected = profiles[:, :, _FOLLOWED, 0] - profiles[:, :, _FOLLOWED, 1]
+        moves, usual_moves = _moves(today[:, None]), _moves(followed)
+        surprises = moves[:, 0] - usual_moves[:, :, -1]
+        parts = [
+            *(today[..., 1:3], lately[..., -1:], mean(lately)[..., None], day_and_week),
+            profiles.reshape(rows, horizons, 2 * len(_PROFILES)),
+            pairs[:, :, 0] - weekdays[:, :, 0],  # how unusual the latest day was for its weekday
+            # A dull day follows its usual pace, and its usual swing, only in part.
+            expected * _excess_gain(moves, usual_moves, 0.01),
+            expected * _excess_gain(_centred(today[:, None]), _centred(followed), 0.1),
+            surprises[..., :2].cumsum(axis=-1),
+            surprises[..., :1] * self._momentum(window)[:, None, None],
         ]
-        trust = np.where(np.isnan(weekly_error), 0.3, 1 / (1 + weekly_error**4))
-        daily, weekly = profiles[:, 1, :2], profiles[:, 2, :2]
-        tamed, per_day = fortnight.clip(-_LIMIT, _LIMIT), len(self._fortnight) // 14
-        lately = window.take(self._last_horizon, axis=1, mode="clip").clip(-_LIMIT, _LIMIT)
-        spans = lately[:, -1:], lately, tamed[:, :per_day], tamed[:, : 7 * per_day]
-        means = np.stack([_mean(each) for each in spans], axis=1)
-        by_profile = [profiles[:, :, 0], profiles[:, :, 1], errors]
-        of_week = [unusual, trust, trust * (weekly - daily)]
-        of_today = self._of_today(window, recent, profiles[:, [1, 5]])
-        return np.hstack([recent[:, 1:3], means, *by_profile, *of_week, *of_today])
+        departures = pairs - profiles[:, :, _DAILY, None]
+        return parts, _spread(departures, self._priors[:, _DAILY, None], surprises, lately)
 
-    def _of_today(self, window: Reals, recent: Reals, profiles: Reals) -> list[Reals]:
-        """How far today bears out two profiles. A dull day follows its usual shape only in part."""
-        expected, usual = profiles[:, :, 0] - profiles[:, :, 1], profiles[:, :, 1:]
-        today = recent[:, None]
-        pace = _gain(np.diff(today[..., :4]), np.diff(usual[..., :4]), 0.01)
-        swing = _gain(today - _mean(today)[..., None], usual - _mean(usual)[..., None], 0.1)
-        is_still = recent[:, 1:2] == 0
-        surprises = recent[:, 1:3] - (usual[:, -1, 1:3] - usual[:, -1, :1])
-        # Whether this site's departures from yesterday tend to carry on, or to turn back.
-        turns = np.sign(np.diff(_changes(window, np.arange(_LATEST_STEPS), round(self.day))))
-        momentum = _mean(turns[:, 1:] * turns[:, :-1])[:, None] * surprises[:, :1]
-        return [
-            (pace - 1) * expected,
-            (swing - 1) * expected,
-            is_still * expected,
-            surprises,
-            momentum,
-        ]
+    def _momentum(self, window: Reals) -> Reals:
+        """From -1 if departures from yesterday always turn back, to 1 if they always carry on."""
+        changes = _at(window, self._latest) - _at(window, self._latest + round(self.day))
+        turns = np.sign(changes[:, 1:] - changes[:, :-1])
+        return mean(turns[:, 1:] * turns[:, :-1])
 
     def _weights(self, misfits: Reals, weekdays_ahead: Reals) -> Reals:
-        """(rows, profiles, days), in the order of _PROFILES.
+        """(rows, horizons, profiles, days), in the order of _PROFILES.
 
-        `misfits` is how each past day differed from the last, at the recent times.
+        `misfits` is how each past day differed from the last, at today's times.
         """
-        age = np.arange(_DAYS, dtype=np.float32)
-        is_same_weekday = (self._ages % 7 == 0).astype(np.float32)
+        weights = self._priors[None].repeat(len(misfits), axis=0)
         # A weekday is alike if it usually looks like the horizon's weekday at that time of day.
-        apart = np.abs(weekdays_ahead - weekdays_ahead[:, self._same_weekday, None])
-        alike = np.tile(np.where(np.isnan(apart), 0.5, 1 / (1 + (2 * apart) ** 3)), _WEEKS)
-        same_level = _closeness(misfits)
-        same_shape = _closeness(misfits - _mean(misfits)[..., None])
-        weights = (
-            0.1**age,
-            0.8**age,
-            is_same_weekday * 0.95**age + 1e-6 * 0.8**age,  # the daily one, in the first week
-            alike * 0.6**age,
-            alike * same_level**2 * 0.9**age,
-            same_shape**4 * (1 + 3 * is_same_weekday) * 0.95**age,
-        )
-        return np.stack(np.broadcast_arrays(*weights), axis=1)
+        apart = 2 * np.abs(weekdays_ahead - weekdays_ahead[:, *self._same_weekday, None])
+        apart[np.isnan(apart)] = 1.0
+        alike = (1 / (1 + apart * apart * apart)).take(np.arange(_DAYS), axis=-1, mode="wrap")
+        weights[:, :, _LIKE_WEEKDAY] *= alike
+        weights[:, :, _LIKE_LEVEL] *= alike * _closeness(misfits)
+        weights[:, :, _LIKE_SHAPE] *= np.square(_closeness(_centred(misfits)))
+        return weights
 
     def _of_inputs(self, windows: Floats) -> Floats:
         """Each other column's latest changes and level, in units of its recent spread."""
         rows, inputs, steps = windows.shape
         window = windows.reshape(-1, steps)
-        departures = window - _mean(window)[:, None]
-        now = _newest_known(departures)
-        changes = [now - departures[:, 1], now - departures[:, self._span], now]
-        features = np.stack(changes, axis=1) / _mean(np.abs(departures))[:, None]
-        return features.reshape(rows, inputs * len(_OF_INPUT))
+        rises = first_known(window) - window
+        level = mean(rises)[:, None]
+        changes = np.concatenate([rises.take([1, self._span], axis=1), level], axis=1)
+        features = changes / mean(np.abs(rises - level))[:, None]
+        return features.reshape(rows, 1, inputs * len(_OF_INPUT))
 
 
-def _lags(start: float, end: float, spacing: float) -> Integers:
-    return np.rint(np.arange(start, end - 1e-9, spacing)).astype(int)
+def _prior_weights(is_same_weekday: NDArray[np.bool_]) -> Reals:
+    """(horizons, profiles, days): what each past day counts for, before its likeness is known."""
+    age = np.arange(_DAYS)
+    weights = (
+        0.1**age,
+        0.8**age,
+        is_same_weekday * 0.95**age + 1e-6 * 0.8**age,  # the daily one, in the first week
+        0.6**age,
+        0.9**age,
+        (1 + 3 * is_same_weekday) * 0.95**age,
+    )
+    return np.stack(np.broadcast_arrays(*weights), axis=1).astype(np.float32)
 
 
-def _changes(window: Reals, lags: Integers, over: int) -> Reals:
-    return window.take(lags, axis=1, mode="clip") - window.take(lags + over, axis=1, mode="clip")
+def _spread(departures: Reals, weights: Reals, surprises: Reals, lately: Reals) -> Floats:
+    """How much past days have differed at the horizon's time, and how unsteady the last steps were.
+
+    `departures` are those of past days from their profile, at the horizon and now.
+    """
+    ahead = departures[..., :1]
+    # Where a departure lasts, only its change is unknown. At dusk it ends, however large it is.
+    sizes = np.abs(np.concatenate([ahead, ahead - departures[..., 1:]], axis=-1))
+    usual = np.fmin.reduce(weighted_means(weights, sizes)[:, :, 0], axis=-1)
+    days = np.add.reduce(ahead[..., 0] == ahead[..., 0], axis=-1)
+    spread = np.where(days > 1, usual, mean(np.abs(lately)))
+    spread = np.fmax(spread, 0.0) + np.fmax(mean(np.abs(surprises)), 0.0) / 2 + _LEAST_SPREAD
+    return spread * (1 + _FEW_DAYS / np.maximum(days, 1))
 
 
-def _gain(actual: Reals, expected: Reals, prior: float) -> Reals:
-    """The slope of one on the other, drawn toward 1."""
-    return ((_mean(actual * expected) + prior) / (_mean(expected**2) + prior)).clip(-0.5, 2.5)
+def _moves(today: Reals) -> Reals:
+    """Over each of the last three steps."""
+    return today[..., 1:4] - today[..., :3]
+
+
+def _excess_gain(actual: Reals, expected: Reals, prior: float) -> Reals:
+    """The slope of one on the other, less 1, and drawn toward 0."""
+    slope = (mean(actual * expected) + prior) / (mean(expected * expected) + prior)
+    return _between(slope - 1, -1.5, 1.5)
 
 
 def _closeness(misfits: Reals) -> Reals:
-    """(rows, days): 1 for the day that fits best, and toward 0 for worse ones."""
-    distances = _mean(np.abs(misfits)) + 0.05
-    distances[np.isnan(distances)] = 1e3
-    return distances.min(axis=1, keepdims=True) / distances
+    """For each day: 1 if it fits best, and toward 0 as the square of how much worse it fits."""
+    distances = np.fmin(mean(np.abs(misfits)), 1e3) + 0.05
+    return np.square(np.minimum.reduce(distances, axis=-1, keepdims=True) / distances)
 
 
-def _newest_known(window: Floats) -> Floats:
-    return window[np.arange(len(window)), np.argmin(np.isnan(window), axis=1)]
+def _side_by_side(parts: Sequence[Reals], shape: tuple[int, ...]) -> Floats:
+    joined, start = np.empty((*shape, sum(part.shape[-1] for part in parts))), 0
+    for part in parts:
+        joined[..., start : (start := start + part.shape[-1])] = part
+    return joined
 
 
-def _mean(values: Reals, summed: str = "...i->...") -> Reals:
-    """Of the values that are known. It is several times as fast as `nanmean`, and never warns."""
-    filled, is_known = _without_gaps(values)
-    return np.einsum(summed, filled) / np.einsum(summed, is_known)
+def _lags(end: float, spacing: float) -> Integers:
+    return np.rint(np.arange(0, end - 1e-9, spacing)).astype(int)
+
+
+def _at(window: Reals, lags: Integers) -> Reals:
+    return window.take(lags, axis=1, mode="clip")
+
+
+def _count(is_counted: NDArray[np.bool_]) -> Integers:
+    return np.add.reduce(is_counted, axis=1, keepdims=True)
+
+
+def _centred(values: Reals) -> Reals:
+    return values - mean(values)[..., None]
+
+
+def _between(values: Reals, low: Reals | float, high: Reals | float) -> Reals:
+    return np.minimum(np.maximum(values, low), high)
+
+
+def _tamed(values: Reals) -> Reals:
+    return _between(values, -_LIMIT, _LIMIT)
 
 
 def _tamed_mean(sizes: Reals) -> Reals:
-    """One that a few spikes cannot move far."""
-    return _mean(np.minimum(sizes, 3 * _quantiles(np.where(sizes > 0, sizes, np.nan), 0.9).T))
-
-
-def _without_gaps(values: Reals) -> tuple[Reals, Reals]:
-    """The values with 0 for NaN, and 1 for each that is known."""
-    gaps, filled = np.isnan(values), values.copy()
-    np.putmask(filled, gaps, 0)
-    return filled, (~gaps).astype(values.dtype)
-
-
-def _quantiles(values: Reals, *shares: float) -> Reals:
-    """(shares, rows), of the values that are known."""
-    gaps = np.isnan(values)
-    places = np.rint(np.outer(shares, values.shape[1] - 1 - gaps.sum(axis=1))).astype(int)
-    # NaN would sort last too, but several times as slowly.
-    return np.sort(np.where(gaps, np.inf, values), axis=1)[np.arange(len(values)), places]
+    """(rows, 1): one that a few spikes cannot move far."""
+    limit = 3 * quantiles(np.where(sizes > 0, sizes, np.nan), _TAMING_SHARE)
+    return mean(np.minimum(sizes, limit))[:, None]

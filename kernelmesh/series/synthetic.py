@@ -9,31 +9,33 @@ import numpy as np
 from kernelmesh.arrays import Floats
 from kernelmesh.draws import Draws
 from kernelmesh.schema.batch import Batch
-from kernelmesh.series.features import Horizon
+from kernelmesh.schema.schema import Schema
+from kernelmesh.series.features import Horizons
+from kernelmesh.series.steps import count_steps
 
 _SERIES, _ORIGINS_EACH = 40, 25
 
 
-def synthetic_examples(horizon: Horizon, inputs: int, rng: Draws) -> Batch:
-    """Features and labels of series with daily and weekly cycles, slow drift and noise."""
-    batches = []
-    week = round(7 * horizon.day)
-    length = horizon.target_reach + horizon.steps + week
+def synthetic_examples(schema: Schema, rng: Draws) -> list[Batch]:
+    """For each horizon: examples from series with daily and weekly cycles, slow drift and noise."""
+    steps = count_steps(schema.horizons, schema.step_s)
+    horizons, features, labels = Horizons(steps, schema.step_s), [], []
+    week = round(7 * horizons.day)
+    length = horizons.target_reach + max(steps) + week
     for _ in range(_SERIES):
-        starts = horizon.steps + (week * rng.uniform(_ORIGINS_EACH, 1)).astype(int)
-        target = _series(length, horizon.day, rng)
-        others = np.reshape(
-            [_series(length, horizon.day, rng) for _ in range(inputs)], (-1, length)
-        )
-        window = target[starts + np.arange(horizon.target_reach)]
-        window[:5, 3 * round(horizon.day) + 16 :] = np.nan  # as at a site that is new
-        origins = horizon.origins(
-            window, others[:, starts + np.arange(horizon.input_reach)].swapaxes(0, 1)
-        )
-        outcomes = target[starts[:, 0] - horizon.steps]
-        batches.append(Batch(origins.features, horizon.labels(origins, outcomes)))
-    examples = Batch.join(batches)
-    return examples[rng.permutation(len(examples))]
+        starts = max(steps) + (week * rng.uniform(_ORIGINS_EACH, 1)).astype(int)
+        columns = range(1 + len(schema.predictors))
+        table = np.array([_series(length, horizons.day, rng) for _ in columns])
+        window = table[0, starts + np.arange(horizons.target_reach)]
+        window[:5, 3 * round(horizons.day) + 16 :] = np.nan  # as at a site that is new
+        inputs = table[1:, starts + np.arange(horizons.input_reach)].swapaxes(0, 1)
+        origins = horizons.origins(window, inputs)
+        # Each is also taken upside down, so that a model that has learned nothing sees no trend.
+        features += [origins.features, -origins.features]
+        labels += [found := origins.labels(table[0, starts - steps]), -found]
+    order = rng.permutation(2 * _SERIES * _ORIGINS_EACH)
+    by_horizon = (np.concatenate(each)[order].swapaxes(0, 1) for each in (features, labels))
+    return list(map(Batch, *by_horizon))
 
 
 def _series(length: int, day: float, rng: Draws) -> Floats:

@@ -10,6 +10,8 @@ from kernelmesh.learners.registry import live_method
 from kernelmesh.member.streams import build_model
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
+from kernelmesh.series.examples import Histories
+from kernelmesh.series.features import feature_names
 from kernelmesh.sim.network import Network
 from tests.series.fleets import (
     HOUR,
@@ -53,6 +55,34 @@ def test_it_beats_yesterday_and_its_intervals_cover_nine_in_ten(season):
         lower, upper = estimate.interval[1200:-steps, at].T
         outcomes = batch.labels[1200 + steps :]
         assert 0.86 < np.mean((lower <= outcomes) & (outcomes <= upper)) < 0.94
+
+
+def solar(days):
+    rng, hours = np.random.default_rng(0), np.arange(24 * days)
+    clouds = rng.uniform(0.4, 1, days).repeat(24) * rng.uniform(0.8, 1, len(hours))
+    power = 900 * clouds * np.sin(2 * np.pi * (hours - 6) / 24).round(9).clip(0)
+    return replace(building(days), labels=power)
+
+
+def test_intervals_are_narrow_by_night_and_no_forecast_of_sunshine_is_negative():
+    batch = solar(40)
+    estimate = served(lone(), batch)[480:]
+    assert estimate.interval.min() == 0
+    for at, steps in enumerate(STEPS):
+        lower, upper = estimate.interval[:-steps, at].T
+        outcomes, hours = batch.labels[480 + steps :], np.arange(steps, 480) % 24
+        is_night, is_day = hours < 4, abs(hours - 12) < 4
+        assert (upper - lower)[is_night].mean() < 0.1 * (upper - lower)[is_day].mean()
+        assert np.mean(((lower <= outcomes) & (outcomes <= upper))[is_day]) > 0.8
+
+
+def test_one_sites_drift_is_not_expected_of_another():
+    rng, node = np.random.default_rng(0), lone()
+    served(node, replace(building(9), labels=rng.normal(0.3, 1, 24 * 9).cumsum()))
+    noise = replace(building(3, site="new"), labels=rng.normal(0, 1, 72))
+    mirrored = replace(noise, labels=-noise.labels, inputs=-noise.inputs)
+    ups, downs = (served(restored(node), each).values[48:, 1] for each in (noise, mirrored))
+    assert abs((ups + downs).mean() / 2) < 0.15
 
 
 def test_another_column_is_used_where_it_helps(season):
@@ -100,6 +130,16 @@ def test_a_site_that_joins_with_two_days_gains_from_unlike_sites_in_its_fleet():
     batch = building(6, seed=5, size=20)
     together = errors(served(network.nodes[2], batch), batch, 48)
     assert together[0] < 0.8 * errors(served(lone(), batch), batch, 48)[0]
+
+
+def test_an_old_site_also_teaches_what_to_do_without_a_weekly_profile():
+    histories = Histories(forecast_model("2h", "24h").schema)
+    _, completed = histories.add(building(30))
+    examples = histories.examples(list(completed.values())[-200:], 0)[1]
+    columns = dict(zip(feature_names(1), examples.features.T, strict=True))
+    lacks_week = np.isclose(columns["weekly_ahead"], columns["daily_ahead"], atol=1e-4)
+    assert 0.05 < lacks_week.mean() < 0.2
+    assert not examples.is_whole[lacks_week].any()
 
 
 def test_gaps_jitter_and_a_spike_cost_little(season):

@@ -9,14 +9,14 @@ START = 1_700_000_000.0
 NAN = np.nan
 
 
-def fed(readings, depth=400):
-    history = History.empty([depth])
-    placements = [history.add(START + hours * HOUR, [value], HOUR) for hours, value in readings]
+def fed(readings, step=HOUR, depth=400):
+    history = History.empty((1, depth), (0, 1))
+    placements = [history.add(START + hours * HOUR, [value], step) for hours, value in readings]
     return history, placements
 
 
 def newest(history, count):
-    return history.tracks[0][:count][::-1]
+    return history.window.targets[0, :count][::-1]
 
 
 @pytest.mark.parametrize(
@@ -39,11 +39,12 @@ def test_readings_are_resampled(readings, expected):
     np.testing.assert_array_equal(newest(history, len(expected) + 1), [NAN, *expected])
 
 
-def test_a_resent_spell_changes_nothing_and_labels_nothing():
-    readings = [(hour, hour**2) for hour in range(20)]
-    history, placements = fed(readings + readings[5:])
-    np.testing.assert_array_equal(history.tracks[0], fed(readings)[0].tracks[0])
-    assert {each.completed_age for each in placements[20:]} == {None}
+@pytest.mark.parametrize("offsets", [[0], [0, 0.1, 0.2]])
+def test_a_resent_spell_changes_nothing_and_labels_nothing(offsets):
+    readings = [(hour + part, (hour + part) ** 2) for hour in range(20) for part in offsets]
+    history, placements = fed(readings + readings[5 : -len(offsets)])
+    np.testing.assert_array_equal(history.window.targets, fed(readings)[0].window.targets)
+    assert not any(each.completed for each in placements[len(readings) :])
 
 
 @pytest.mark.parametrize("jump", [-8, -4e5, 4e5])
@@ -52,20 +53,44 @@ def test_history_runs_on_when_the_clock_is_set(jump):
     np.testing.assert_array_equal(newest(history, 15), [*range(10), NAN, NAN, 12, 13, 14])
 
 
+@pytest.mark.parametrize("jump", [-8, -4e5, 2000, 4e5])
+def test_a_clock_that_is_wrong_for_a_while_leaves_only_a_gap(jump):
+    hours = [*range(10), *range(12, 20)]  # the device was off for two hours
+    history, _ = fed([(hour + jump * (12 <= hour < 17), hour) for hour in hours[:-1]])
+    history = stored.decode(stored.encode(history), History)
+    history.add(START + 19 * HOUR, [19], HOUR)
+    np.testing.assert_array_equal(newest(history, 20), [*range(10), *[NAN] * 7, 17, 18, 19])
+
+
+def test_a_spell_that_is_sent_again_with_other_values_does_not_shift_the_days():
+    readings = [(hour, hour) for hour in range(20)]
+    history, _ = fed([*readings, *((hour, -1) for hour in range(5, 12)), (20, 20)])
+    assert newest(history, 21).tolist() == [*range(21)]
+
+
+@pytest.mark.parametrize("minutes", [1, 5, 15])
+def test_the_hour_that_summer_time_repeats_is_passed_over(minutes):
+    count = 60 // minutes
+    hours = [at / count - (at >= 2 * count) for at in range(4 * count)]
+    history, _ = fed(zip(hours, range(4 * count), strict=True), 60 * minutes)
+    expected = [NAN, *range(2 * count), *range(3 * count, 4 * count)]
+    np.testing.assert_array_equal(newest(history, len(expected)), expected)
+
+
 def test_a_long_outage_keeps_the_time_of_day():
     history, _ = fed([(0, 1), (300, 2), (301, 3), (302, 4)])
-    assert history.tracks[0][[0, 302]].tolist() == [4, 1]
+    assert history.window.targets[0, [0, 302]].tolist() == [4, 1]
 
 
 def test_each_step_becomes_a_label_once_when_it_is_complete():
-    _, placements = fed([(0, 1), (0.2, 1), (1, 2), (4, 3), (2, 5), (2, 5)])
-    assert [each.completed_age for each in placements[1:]] == [None, 1, 3, 2, None]
+    _, placements = fed([(0, 1), (0.2, 2), (1, 2), (4, 3), (2, 5), (2, 5)])
+    labels = [each.completed and each.completed.targets[0, 0] for each in placements[1:]]
+    assert labels == [None, 1.5, 2, 5, None]
 
 
 def test_a_late_reading_sees_nothing_that_came_after_its_time():
-    history, placements = fed([(0, 1), (2, 3), (3, 4), (1, 2)])
-    [window] = history.windows(placements[-1].age, [2])
-    np.testing.assert_array_equal(window[:3], [2, 1, NAN])
+    _, placements = fed([(0, 1), (2, 3), (3, 4), (1, 2)])
+    np.testing.assert_array_equal(placements[-1].origin.targets[0, :3], [2, 1, NAN])
 
 
 def test_it_is_stored_whole():
