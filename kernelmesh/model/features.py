@@ -58,6 +58,7 @@ _MOST_LINEAR = 256
 # Each row is one way to fill a row's gaps. The columns are orthogonal, so that the effects of up
 # to four gaps cannot cancel.
 _SIGNS = np.array([[1, 1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1], [-1, -1, 1, 1]])
+_ROWS_AT_ONCE = 32  # that are filled in every way, which bounds the memory
 
 R = TypeVar("R", Singles, Floats)
 
@@ -158,13 +159,15 @@ class Features:
 
     def variances(self, columns: Floats, unknown: Mask, weights: Floats) -> Floats:
         """The mean squared change in each row's scores, were what is unknown a deviation off."""
-        rows = np.flatnonzero(unknown.any(axis=1))
-        given, unknown = columns[rows], unknown[rows]
-        patterns = (unknown.cumsum(axis=1) - 1) % len(_SIGNS)
-        scores, variances = self.of_columns(given) @ weights, np.zeros(len(columns))
-        for signs in _SIGNS:
-            moved = self.of_columns(np.where(unknown, self._deviations * signs[patterns], given))
-            variances[rows] += np.square(moved @ weights - scores).mean(axis=1) / len(_SIGNS)
+        variances, doubted = np.zeros(len(columns)), np.flatnonzero(unknown.any(axis=1))
+        for start in range(0, len(doubted), _ROWS_AT_ONCE):
+            rows = doubted[start : start + _ROWS_AT_ONCE]
+            given, gaps = columns[rows], unknown[rows]
+            signs = _SIGNS[:, (gaps.cumsum(axis=1) - 1) % len(_SIGNS)]
+            moved = np.where(gaps, self._deviations * signs, given)
+            scores = self.of_columns(np.concatenate([given, *moved])).dot(weights)
+            scores = scores.reshape(1 + len(_SIGNS), len(rows), -1)
+            variances[rows] = np.square(scores[1:] - scores[0]).mean(axis=(0, 2))
         return variances
 
 

@@ -139,8 +139,7 @@ class Predictor:
     def predict_value(self, row: Floats) -> float:
         scored = self._score(row[None], is_next=False)
         mixed = self._mix(scored)
-        # Only a stuck input is judged differently when the row does come next.
-        if scored.check.runs.stuck is None:
+        if scored.check.holds_if_next:
             self._predicted = {row.tobytes(): (scored, mixed)}
         situation = _situations(mixed.is_near.item(), self.state.unlabelled)
         value = self._loss.values(mixed.means[..., situation]).item()
@@ -231,11 +230,10 @@ class Predictor:
         scores = _rounded(raw.dot(self._weights.reshape(-1, raw.shape[1]).T))
         doubted = scores = scores.reshape(len(raw), *self._weights.shape[:2])
         per_square = NORMAL_REACH**2 * self._problem.settings.widening
-        # A rare row within the labelled range is as likely to be classed rightly as any.
-        widening = per_square * isinstance(self._loss, Huber) * check.rarities
+        widening = per_square * check.rarities
         if check.novelties is not None:
             widening += per_square * check.novelties
-            if self._problem.has_trend:
+            if self._trend_weights is not None:
                 shares = (check.novelties / (check.novelties + _TREND_NOVELTY))[:, None]
                 to_trend = raw.dot(self._trend_weights) - scores[:, _SLOW]
                 doubted = scores + (shares * to_trend)[:, None]

@@ -86,6 +86,7 @@ class Check(NamedTuple):
     novelties: Floats | None  # None if every row is within it
     doubts: NDArray[np.object_] | None
     runs: Runs
+    holds_if_next: bool  # or else an input would be stuck, had the rows not just been asked about
 
 
 class _Bounds(NamedTuple):
@@ -118,6 +119,8 @@ class Ranges:
         # What a row is compared with is shaped like one, which spares numpy a broadcast.
         self._gains = (problem.features.standard_gains * self._is_used)[None]
         self._number_gains = problem.features.standard_gains[: self._count]
+        # A rare row within the labelled range is as likely to be classed rightly as any.
+        self._widens_for_rarity = problem.settings.widening and not problem.schema.classes
         self._fleet: bytes | None = None
 
     def follow(self, fleet: Integers) -> None:
@@ -152,9 +155,11 @@ class Ranges:
         numbers, tamed = given[:, : self._count], np.arcsinh(given * self._gains)
         runs = self._runs(numbers)
         stuck = runs.stuck if is_next else self._stuck_when_asked(numbers, runs.stuck)
-        rarities = self._mean_squares(np.minimum(self._bulk.distances(tamed), _RAREST))
+        holds_if_next, rarities = stuck is runs.stuck, np.zeros(len(given))
+        if self._widens_for_rarity:
+            rarities = self._mean_squares(np.minimum(self._bulk.distances(tamed), _RAREST))
         if stuck is None and np.count_nonzero(self._usual.hold(tamed)) == tamed.size:
-            return Check(given, given, tamed, None, rarities, None, None, runs)
+            return Check(given, given, tamed, None, rarities, None, None, runs, holds_if_next)
 
         is_missing = np.isnan(given)
         flags = np.zeros((len(_KINDS) + 1, *given.shape), bool)
@@ -173,6 +178,7 @@ class Ranges:
             novelties if np.count_nonzero(novelties) else None,
             self._doubts(flags[:-1]),
             runs,
+            holds_if_next,
         )
 
     def advance(self, runs: Runs) -> None:
@@ -199,7 +205,7 @@ class Ranges:
             longest = np.maximum(np.maximum.accumulate(ended), state.longest)
         if np.count_nonzero(is_long := runs >= _FEWEST_STUCK_ROWS):
             is_long &= runs >= _STUCK_RUNS * np.maximum(longest, self._longest)
-            stuck = is_long if is_long.any() else None
+            stuck = is_long if np.count_nonzero(is_long) else None
         return Runs(stuck, last, runs[-1], longest[-1])
 
     def _repeats(self, numbers: Floats) -> Mask:
@@ -210,8 +216,10 @@ class Ranges:
         """Most inputs stand still when someone asks what one of them does."""
         if stuck is None:
             return None
-        stuck = stuck & (self._repeats(numbers).mean(axis=1, keepdims=True) < 0.5)
-        return stuck if stuck.any() else None
+        is_probe = 2 * self._repeats(numbers).sum(axis=1, keepdims=True) >= self._count
+        if np.count_nonzero(is_probe):
+            stuck = stuck & ~is_probe
+        return stuck if np.count_nonzero(stuck) else None
 
     def _doubts(self, flags: Mask) -> NDArray[np.object_] | None:
         if not np.count_nonzero(flags):
