@@ -24,17 +24,23 @@ class ArrayGroup:
     """Some of a model file's arrays. A subclass is a dataclass with one field for each.
 
     An array's name in the file is `PREFIX` and then its field's, so renaming needs a migration.
+    A field that defaults to None is for an array that a file may lack.
     """
 
     PREFIX: ClassVar[str] = ""
 
     def to_arrays(self) -> Arrays:
-        return {self.PREFIX + field.name: getattr(self, field.name) for field in fields(self)}
+        return {self.PREFIX + name: each for name, each in vars(self).items() if each is not None}
 
     @classmethod
     def from_arrays(cls, arrays: Arrays) -> Self:
         """Raises KeyError with the name of an array that is missing."""
-        return cls(**{field.name: arrays[cls.PREFIX + field.name] for field in fields(cls)})
+        names = [
+            field.name
+            for field in fields(cls)
+            if field.default is not None or cls.PREFIX + field.name in arrays
+        ]
+        return cls(**{name: arrays[cls.PREFIX + name] for name in names})
 
 
 def pack_arrays(arrays: Mapping[str, NDArray[Any]]) -> list[model_pb2.NamedArray]:

@@ -71,7 +71,7 @@ def formula_of(model: Model, shared_model: SharedModel) -> Formula:
             f"ONNX and C are written for {METHOD.name} only, and this fleet uses {model.method}; "
             "export a saved learner, as with -o learner.state"
         )
-    schema, problem = model.schema, Problem(model)
+    schema, problem = model.schema, Problem.of(model)
     features, shared = problem.features, shared_model.pooled(ConsensusPooling(model))
     learner = Consensus(model, NodeContext("export", Random(0)))
     learner.follow(shared)

@@ -13,14 +13,12 @@ from kernelmesh.arrays import Arrays, Floats, Integers
 from kernelmesh.errors import InputError
 from kernelmesh.learners.settings import Settings, parse_settings, settings_to_json
 from kernelmesh.model.file import Model
-from kernelmesh.model.quantiles import fit_quantiles
+from kernelmesh.model.quantiles import TARGET_RANGE, fit_quantiles
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
 Shared = TypeVar("Shared")
-# The name of an array that every model file has.
-TARGET_RANGE = "target_range"
 
 # When watching, a score above this is an alarm.
 ALARM_SCORE = 1.0

@@ -9,9 +9,10 @@ from msgspec.structs import astuple
 
 from kernelmesh import stored
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import TARGET_RANGE, Estimate, Gauge
+from kernelmesh.learners.base import Estimate, Gauge
 from kernelmesh.limits import PUBLIC_BLOCK_LABELS
 from kernelmesh.model.file import Model
+from kernelmesh.model.quantiles import TARGET_RANGE
 
 # In widths of the target's range. One wild label would otherwise make a running total so large that
 # adding ordinary errors to it changed nothing.

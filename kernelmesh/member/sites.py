@@ -7,11 +7,12 @@ import numpy as np
 
 from kernelmesh import stored
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import TARGET_RANGE, Estimate, Gauge
+from kernelmesh.learners.base import Estimate, Gauge
 from kernelmesh.member.job import JobRunner
 from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.pending import Pending, Windows
 from kernelmesh.model.file import Model
+from kernelmesh.model.quantiles import TARGET_RANGE
 from kernelmesh.model.scaling import Mask
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema

@@ -35,7 +35,7 @@ _LAGGED = (LAST_RESIDUAL + MEAN_RESIDUAL) / 2
 
 class Consensus(Learner):
     def __init__(self, model: Model, context: NodeContext) -> None:
-        self._problem = Problem(model)
+        self._problem = Problem.of(model)
         self._settings, self._name = self._problem.settings, context.name
         self._shared = nothing_shared(self._problem)
         self._adopt(State.start(self._problem))

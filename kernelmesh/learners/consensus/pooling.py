@@ -56,12 +56,12 @@ class Shared:
     # (features, outputs) weights on raw features: of the shared model, the slow one and its trend.
     weights: Floats
     slow_weights: Floats
-    trend_weights: Floats
+    trend_weights: Floats | None
 
 
 class ConsensusPooling(Pooling[Shared]):
     def __init__(self, model: Model) -> None:
-        self._problem = Problem(model)
+        self._problem = Problem.of(model)
         self._settings = self._problem.settings
         self._blocks = Blocks(self._problem)
         self.layout = self.total_layout = self._blocks.layout

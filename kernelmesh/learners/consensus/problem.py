@@ -1,24 +1,24 @@
 """What a consensus fleet agrees on: its settings, features, basis and loss."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Singles
 from kernelmesh.draws import Draws, NumpyDraws
-from kernelmesh.learners.base import TARGET_RANGE
 from kernelmesh.learners.consensus.loss import Loss, fit_target, loss_for
 from kernelmesh.learners.consensus.settings import ConsensusSettings
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.model.basis import fit_basis
 from kernelmesh.model.features import Features, Hints, fit_features
 from kernelmesh.model.file import Model
+from kernelmesh.model.quantiles import TARGET_RANGE
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
 
 # The correction refits this many of the strongest coordinates.
 _CORRECTED = 24
-_STRAIGHTEN = "straighten"
 _FEWEST_FOR_TREND = 100  # rows of the sample
 
 
@@ -27,6 +27,7 @@ class ProblemArrays(ArrayGroup):
     basis: Singles  # (features, coordinates), strongest first
     prior: Floats  # (coordinates,) precisions
     target: Floats  # the centre of each output or of all, and then the scale
+    straighten: Singles | None = None  # (1 + plain terms, coordinates): see `_straighten`
 
 
 def prepare(
@@ -42,9 +43,9 @@ def prepare(
         target[-1] *= 1 + hints.target_wander
     rows = hints.rows if hints else len(sample)
     has_line = features.plain.stop > features.plain.start and rows >= _FEWEST_FOR_TREND
-    if has_line and not schema.classes:
-        arrays[_STRAIGHTEN] = _straighten(features, basis, sample.inputs)
-    return arrays | ProblemArrays(basis, prior, target).to_arrays()
+    has_trend = has_line and not schema.classes
+    straighten = _straighten(features, basis, sample.inputs) if has_trend else None
+    return arrays | ProblemArrays(basis, prior, target, straighten).to_arrays()
 
 
 def _straighten(features: Features, basis: Singles, inputs: Floats) -> Singles:
@@ -71,9 +72,14 @@ class Problem:
         self.shape = len(self.prior), self.loss.outputs
         # How many regressors the correction has.
         self.corrected = 1 + self.loss.outputs + min(_CORRECTED, len(self.prior))
-        # A model file may have none.
-        self._straighten = model.arrays.get(_STRAIGHTEN, np.zeros((0, len(self.prior))))
-        self.has_trend = len(self._straighten) > 0
+        self._straighten = fitted.straighten
+
+    @staticmethod
+    def of(model: Model) -> "Problem":
+        """One for all who use the model, since it is large and never changes."""
+        if model not in _PROBLEMS:
+            _PROBLEMS[model] = Problem(model)
+        return _PROBLEMS[model]
 
     def weights(self, vector: Floats) -> Floats:
         """Fold the basis into a vector, or into its first coordinates, to score raw features."""
@@ -82,12 +88,17 @@ class Problem:
     def whiten(self, raw: Singles) -> Floats:
         return (raw @ self.basis).astype(float)
 
-    def trend(self, vector: Floats) -> Floats:
+    def trend(self, vector: Floats) -> Floats | None:
         """The weights on raw features of the straight-line fit to a model, over the sample.
 
         Far from the labels, the model's own linear terms are a poor guide: the kernels had been
         making up for them.
         """
+        if self._straighten is None:
+            return None
         weights = np.zeros((self.features.size, vector.shape[1]))
         weights[: len(self._straighten)] = self._straighten.dot(vector)
         return weights
+
+
+_PROBLEMS = WeakKeyDictionary[Model, Problem]()
