@@ -7,7 +7,6 @@ import uvloop
 
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.rehearsal import check_model
-from kernelmesh.member.streams import stream_models
 from kernelmesh.service.lifecycle import Config, Service
 from kernelmesh.service.options import AddressType, option, service_options
 from kernelmesh.service.startup import fresh_rng, start_up
@@ -35,8 +34,7 @@ def command(http: Address | None, datagrams: Datagrams, **options: Any) -> None:
     """
     model, method, timing, config = start_up(**options)
     check_model(model, method)
-    poolings = [*map(method.pooling_for_centre(), stream_models(model))]
-    uvloop.run(_serve(Centre(model, poolings, timing, fresh_rng()), config, datagrams, http))
+    uvloop.run(_serve(Centre(model, method, timing, fresh_rng()), config, datagrams, http))
 
 
 async def _serve(

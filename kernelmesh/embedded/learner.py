@@ -4,6 +4,7 @@ import math
 import sys
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from random import Random
 from typing import Any, Self
@@ -47,10 +48,10 @@ class Learner(RiverEstimator):
         super().__init__(model, fleet)
         self._encoder = Encoder(model.schema)
         self._classes = list(typed_classes(model.schema.classes))
-        method, poolings = live_method(model.method), []
-        if fleet and method.pooling:
-            poolings = [PoolingWithFleet(method.pooling(model), fleet)]
-        self._node = Node(model, method, NodeContext("embedded", Random(0)), poolings=poolings)
+        method = live_method(model.method)
+        if fleet and (pooling := method.pooling):
+            method = replace(method, pooling=lambda model: PoolingWithFleet(pooling(model), fleet))
+        self._node = Node(model, method, NodeContext("embedded", Random(0)), keeps_rows=False)
         for each in self._node.participants:
             each.learner.awaits_acknowledgement = False  # since no link will ever give one
         self._has_keys = bool(model.schema.site or model.schema.step_s)

@@ -15,6 +15,7 @@ from kernelmesh.learners.settings import Settings, parse_settings, settings_to_j
 from kernelmesh.model.file import Model
 from kernelmesh.model.quantiles import TARGET_RANGE, fit_quantiles
 from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.conversion import renumber
 from kernelmesh.schema.schema import Schema
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
@@ -69,6 +70,21 @@ class Estimate:
 
     def parts(self) -> list[Any]:
         return [getattr(self, name) for name in self.__slots__]
+
+    def converted(self, source: Schema, target: Schema) -> "Estimate":
+        """With classes numbered as in `target`. One that it lacks becomes the first."""
+        if source.classes == target.classes:
+            return self
+        values, shared_values = (
+            np.nan_to_num(renumber(each, source.classes, target.classes))
+            for each in (self.values, self.shared_values)
+        )
+        probabilities = self.probabilities
+        if probabilities is not None:
+            probabilities = probabilities @ np.equal.outer(source.classes, target.classes)
+        return replace(
+            self, values=values, shared_values=shared_values, probabilities=probabilities
+        )
 
     def row_doubts(self) -> NDArray[np.object_]:
         return no_doubts(len(self.values)) if self.doubts is None else self.doubts
@@ -133,6 +149,24 @@ class Standing(NamedTuple):
     reason: str = ""  # why it is suspect, in words
 
 
+class Progress(NamedTuple):
+    """How far a learner and the shared model that it follows have got."""
+
+    samples: int = 0  # in the shared model
+    loss: float = 0.0  # the shared model's recent mean squared error, in the target's units
+    own_samples: int = 0
+
+
+class Examples(NamedTuple):
+    """Rows, and what the shared model of an earlier generation made of them."""
+
+    inputs: Floats
+    weights: Floats
+    values: Floats
+    probabilities: Floats | None
+    fleet: Progress
+
+
 class Learner(ABC):
     """One node's side of a method. Inputs and labels are in the form that Batch describes.
 
@@ -142,6 +176,11 @@ class Learner(ABC):
 
     # Publish nothing more until a link has acknowledged the last update.
     awaits_acknowledgement = False
+
+    @property
+    def is_catching_up(self) -> bool:
+        """Whether it wants chances to publish as in a pause, though samples keep coming."""
+        return False
 
     @abstractmethod
     def predict(self, inputs: Floats) -> Estimate:
@@ -197,6 +236,18 @@ class Learner(ABC):
         """
         return None
 
+    def progress(self) -> Progress:
+        return Progress()
+
+    def rejoin(self, afresh: bool) -> None:
+        """A new generation begins. If `afresh`, keep only what its own samples taught it."""
+
+    def discount(self) -> None:
+        """The samples so far lacked an input, so let later ones take their place."""
+
+    def make_up(self, samples: int, examples: Examples) -> None:
+        """Let the examples stand in for as many of these `samples` as it has not learned."""
+
     def greet(self, neighbour: str) -> None:
         """A link has come up."""
 
@@ -239,6 +290,10 @@ class Pooling(ABC, Generic[Shared]):
     @abstractmethod
     def read_total(self, total: Contribution) -> Shared:
         """At a node: the shared model that a fusion centre has published."""
+
+    def imitate(self, examples: Examples) -> Contribution:
+        """A total whose model answers as the examples do."""
+        return self.total_layout.empty
 
 
 @dataclass(frozen=True)

@@ -4,18 +4,17 @@ import math
 from typing import Any
 
 from kernelmesh.learners.base import Pooling
-from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM
+from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.replication.replica import Replica
 from kernelmesh.replication.subscriber import Subscriber
 
 
 class Aggregator(Subscriber):
-    def __init__(self, pooling: Pooling[Any], replica: Replica, stream: int = FIRST_STREAM) -> None:
+    def __init__(self, pooling: Pooling[Any], replica: Replica, stream: int) -> None:
         self.pooling = pooling
         self.stream = stream
         self._replica = replica
         self._summarised_revision = 0
-        replica.subscribe(stream, self, pooling)
 
     def act(self, now: float) -> None:
         replica = self._replica

@@ -1,27 +1,30 @@
 """One node: a replica, a learner on each stream, and the job that they do."""
 
-from collections.abc import Sequence
-from itertools import zip_longest
-from typing import Any
+from collections.abc import Callable, Sequence
 
 import numpy as np
 from msgspec import Struct
 
 from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError
-from kernelmesh.learners.base import Estimate, Learner, Method, NodeContext, Pooling
+from kernelmesh.learners.base import Estimate, Learner, Method, NodeContext
 from kernelmesh.learners.settings import Settings, settings_of
 from kernelmesh.member.calibrating import Calibrating
 from kernelmesh.member.forecasting import Forecasting
+from kernelmesh.member.generation import Derived, Generation
+from kernelmesh.member.generations import Generations
 from kernelmesh.member.history import Events
+from kernelmesh.member.incumbent import Incumbent, IncumbentState
 from kernelmesh.member.job import JobRunner
 from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.participant import Participant
 from kernelmesh.member.pending import Pending, Windows
+from kernelmesh.member.recent import RecentRows
 from kernelmesh.member.rehearsal import check_model
 from kernelmesh.member.score import Score
+from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.member.sites import calibrate_sites
-from kernelmesh.member.streams import stream_models, stream_poolings
+from kernelmesh.member.streams import stream_models
 from kernelmesh.member.targets import SeveralTargets
 from kernelmesh.member.watching import Watching
 from kernelmesh.model.file import Model
@@ -45,6 +48,12 @@ class Snapshot(Struct):
     rows: list[int]  # that each has seen
     score: bytes
     job: bytes = b""
+    generation: Generation = Generation()  # that all of this belongs to
+    # Each of these has an entry for each stream, or none.
+    frozen: list[SharedModel] = []
+    incumbents: list[IncumbentState | None] = []
+    recent: list[Batch] = []
+    has_forgotten: bool = False
 
 
 class Node:
@@ -55,14 +64,19 @@ class Node:
         context: NodeContext,
         timing: Timing | None = None,
         has_centre: bool = False,
-        poolings: Sequence[Pooling[Any]] = (),
+        derive_from: Callable[[Generation], Derived] | None = None,
         replica: Replica | None = None,
+        waiting_bytes: int | None = None,
+        keeps_rows: bool = True,
     ) -> None:
-        """A simulator gives the `poolings` and the `replica`, so that its nodes can share work."""
+        """A simulator gives `derive_from` and the `replica`, so that its nodes can share work.
+
+        Only a node that `keeps_rows` can find better features for its fleet.
+        """
         if model.is_from_file:
             check_model(model, method)
         self.name = check_node_name(context.name)
-        self.model = model
+        self.founding, self.context = model, context
         self.replica = replica or Replica(
             self.name,
             ROLE_SPOKE if has_centre else ROLE_PEER,
@@ -73,19 +87,20 @@ class Node:
             settings_of(model, Settings).bytes_per_hour,
         )
         self.ledger = self.replica.ledger
-        models = stream_models(model)
-        poolings = poolings or stream_poolings(model, method)
-        self.participants = [  # by stream
-            Participant(method.learner(its_model, context), pooling, self.replica, stream)
-            for stream, (its_model, pooling) in enumerate(zip_longest(models, poolings))
-        ]
-        self.participant = self.participants[0]
-        self.pooling = self.participant.pooling
-        self.score = Score(models[0])
-        self.pending = Pending(model.schema)
-        self.job = self._start_job(models)
-        columns = sum(1 + len(each.categories) for each in model.schema.inputs)
-        self._slice_rows = min(_SLICE_ROWS, 1 + _SLICE_VALUES // (1 + columns))
+        self.generations = Generations(model, method, self.replica, derive_from)
+        self.generations.before_change = self._freeze
+        self.pending = Pending(model.schema, waiting_bytes)
+        self.has_forgotten = False  # samples that its learners still hold
+        self._keeps_rows = keeps_rows
+        self._start(self.generations.latest)
+
+    @property
+    def generation(self) -> int:
+        return self.running.number
+
+    @property
+    def needs_refit(self) -> bool:
+        return self.running != self.generations.latest
 
     @property
     def learner(self) -> Learner:
@@ -94,7 +109,7 @@ class Node:
     @property
     def problems(self) -> list[str]:
         replica = self.replica
-        problems = [*replica.problems, *self.job.problems()]
+        problems = [*replica.problems, *self.generations.problems, *self.job.problems()]
         if replica.awaits_acknowledgement() and not (
             replica.has_company or replica.origin.silenced
         ):
@@ -151,13 +166,45 @@ class Node:
     def accept_sites(self, sites: Sequence[str], now: float) -> None:
         self._watching().accept(sites, now)
 
+    def forget(self, now: float) -> None:
+        """Have the fleet start its model again. Samples must leave the archive before the refit."""
+        self.generations.forget(now)
+        self.has_forgotten = True
+
+    def shared_model(self) -> SharedModel:
+        """The one that goes with `model`."""
+        return self.participant.shared_model()
+
     def save(self) -> Snapshot:
-        learners = [each.learner.save() for each in self.participants]
-        rows = [each.history.rows for each in self.participants]
-        return Snapshot(learners, rows, self.score.save(), self.job.save())
+        streams = self.participants
+        return Snapshot(
+            learners=[each.learner.save() for each in streams],
+            rows=[each.history.rows for each in streams],
+            score=self.score.save(),
+            job=self.job.save(),
+            generation=self.running,
+            frozen=[each.frozen for each in streams if each.frozen],
+            incumbents=[each.incumbent.save() if each.incumbent else None for each in streams],
+            recent=[each.recent.batch() for each in streams if each.recent],
+            has_forgotten=self.has_forgotten,
+        )
 
     def load(self, snapshot: Snapshot) -> None:
-        """Restore a new node."""
+        """Restore a new node after its replica, or take on a later generation."""
+        if snapshot.generation != self.running:
+            self.pending.convert(
+                self.model.schema, self.generations.derive(snapshot.generation).model.schema
+            )
+            self._start(snapshot.generation)
+        self.has_forgotten = snapshot.has_forgotten
+        for each, frozen in zip(self.participants, snapshot.frozen, strict=False):
+            each.freeze(frozen)
+        for each, recent in zip(self.participants, snapshot.recent, strict=False):
+            if each.recent:
+                each.recent.add(recent.inputs, recent.labels)
+        for stream, incumbent in enumerate(snapshot.incumbents):
+            if incumbent:
+                self.participants[stream].incumbent = self._load_incumbent(stream, incumbent)
         for each, state, rows in zip(
             self.participants, snapshot.learners, snapshot.rows, strict=True
         ):
@@ -174,6 +221,41 @@ class Node:
         if not isinstance(self.job, Watching):
             raise InputError("this fleet does not watch, so it has no alarms to accept")
         return self.job
+
+    def _start(self, generation: Generation) -> None:
+        """Make learners and a job with nothing learned."""
+        self.running = generation
+        self.model, poolings = self.generations.derive(generation)
+        models, schema = stream_models(self.model), self.model.schema
+        self.participants: list[Participant] = []  # by stream
+        for at, model in enumerate(models):
+            stream, pooling = generation.first_stream + at, poolings[at] if poolings else None
+            learner = self.generations.method.learner(model, self.context)
+            self.participants.append(
+                participant := Participant(model, learner, pooling, self.replica, stream)
+            )
+            if self.needs_refit:
+                participant.freeze(SharedModel((), is_total=False))
+            else:
+                self.replica.subscribe(stream, participant)
+            if self._keeps_rows and schema.job == Job.CALIBRATE and pooling:
+                participant.recent = RecentRows(len(model.schema.inputs))
+        self.participant = self.participants[0]
+        self.pooling = self.participant.pooling
+        self.score = Score(models[0])
+        self.job = self._start_job(models)
+        columns = sum(1 + len(each.categories) for each in schema.inputs)
+        self._slice_rows = min(_SLICE_ROWS, 1 + _SLICE_VALUES // (1 + columns))
+
+    def _freeze(self) -> None:
+        for each in self.participants:
+            each.freeze(each.shared_model())
+
+    def _load_incumbent(self, stream: int, state: IncumbentState) -> Incumbent:
+        model = stream_models(self.generations.derive(state.generation).model)[stream]
+        learner = state.shared.predictor(model, self.generations.method)
+        learner.load(state.learner)
+        return Incumbent(state, model, learner, self.participants[stream].model.schema)
 
     def _start_job(self, models: list[Model]) -> JobRunner:
         schema = self.model.schema

@@ -12,6 +12,7 @@ from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Doubt, Estimate, no_doubts
 from kernelmesh.limits import MAX_WAITING_BYTES
 from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.conversion import convert_inputs
 from kernelmesh.schema.schema import Schema
 
 # A sample waits under its id until its label comes. It may also wait under its site and time, and
@@ -42,6 +43,11 @@ class Waiting(Struct, array_like=True, gc=False):
         values = served.values.item(row), served.shared_values.item(row)
         doubts = () if served.doubts is None else served.doubts[row]
         return cls(inputs[row].tobytes(), *values, interval, probabilities, doubts, site)
+
+    def converted(self, source: Schema, target: Schema) -> "Waiting":
+        inputs, served = self.unpack()
+        inputs = convert_inputs(inputs, source, target)
+        return Waiting.of(inputs, served.converted(source, target), 0, self.site)
 
     def unpack(self) -> tuple[Floats, Estimate]:
         """As a batch of one row."""
@@ -145,6 +151,13 @@ class Pending:
         for key, sample in samples.items():
             self._index(key)
             self._recalled[key] = sample
+
+    def convert(self, source: Schema, target: Schema) -> None:
+        """The fleet's schema has changed."""
+        for samples in (self.changes, self._recalled) if source != target else ():
+            samples |= {
+                key: each.converted(source, target) for key, each in samples.items() if each
+            }
 
     def note_saved(self) -> None:
         self.changes, self._recalled, self._times = OrderedDict(), {}, []

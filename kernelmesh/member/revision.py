@@ -1,14 +1,11 @@
-"""A change that an admin asks of a whole fleet, and what it does to the schema and settings."""
+"""A change that an admin asks of a whole fleet, and what it does to the schema."""
 
-import json
 from dataclasses import replace
 
 from msgspec import Struct
 
 from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError
-from kernelmesh.learners.base import Method
-from kernelmesh.learners.settings import parse_settings, settings_to_json
 from kernelmesh.schema.names import fold_name
 from kernelmesh.schema.schema import Input, Job, Schema
 from kernelmesh.schema.values import fold, show, show_all
@@ -36,11 +33,6 @@ class Revision(Struct, frozen=True):
         if not revised.predictors and schema.job != Job.FORECAST:
             raise InputError("that would leave the fleet with no input")
         return revised
-
-    def settings_from(self, settings: str, method: Method) -> str:
-        """Both are JSON objects."""
-        options = json.loads(settings) | self.settings
-        return settings_to_json(parse_settings(method.settings, options))
 
     def _classes_from(self, schema: Schema) -> tuple[str, ...]:
         classes = schema.classes

@@ -1,35 +1,33 @@
 """Every member of the fleet and its standing. A node under a fusion centre must ask for them."""
 
 from collections.abc import Callable
-from typing import Any
 
 from google.protobuf.message import DecodeError
 
 from kernelmesh.errors import PeerError
-from kernelmesh.learners.base import Pooling
+from kernelmesh.member.member import Member
 from kernelmesh.replication.ledger.ledger import Key
-from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM, MEMBERSHIP
-from kernelmesh.replication.replica import Replica
+from kernelmesh.replication.ledger.names import CENTRE, MEMBERSHIP
 from kernelmesh.replication.subscriber import Subscriber
 from kernelmesh.v1.node_pb2 import ContributionStatus, Status
 
 
-def fleet_rows(
-    replica: Replica, pooling: Pooling[Any] | None, now: float
-) -> list[ContributionStatus]:
+def fleet_rows(member: Member, now: float) -> list[ContributionStatus]:
     """The fleet as far as this member's own ledger and links show it."""
-    ledger, via = replica.ledger, replica.routes(now)
+    ledger, via = member.ledger, member.replica.routes(now)
     rows = {
         name: ContributionStatus(origin=name, via=via.get(name), retired=name in ledger.retired)
         for name in sorted({*ledger.names, *via} - {CENTRE})
     }
+    for name, row in rows.items():
+        row.generation = ledger.generation_of(name)
     origins = [origin for origin in ledger.contributors() if origin != CENTRE]
-    standings = pooling.standings(ledger.contributions(origins)) if pooling else []
+    standings = ledger.standings(origins)
     for origin, standing in zip(origins, standings, strict=True):
         row = rows[origin]
         row.samples, row.weight = max(0, standing.samples), standing.weight
         row.suspect, row.reason = standing.suspect, standing.reason
-        row.updates = ledger.version(Key(FIRST_STREAM, origin)).sequence
+        row.updates = ledger.version(Key(ledger.first_stream, origin)).sequence
     return list(rows.values())
 
 
@@ -37,15 +35,11 @@ class Roster(Subscriber):
     """Rows go only on demand, so that a node's traffic does not grow with the fleet."""
 
     def __init__(
-        self,
-        replica: Replica,
-        pooling: Pooling[Any] | None,
-        on_answer: Callable[[list[ContributionStatus]], None],
+        self, member: Member, on_answer: Callable[[list[ContributionStatus]], None]
     ) -> None:
-        self._replica = replica
-        self._pooling = pooling
+        self._member, self._replica = member, member.replica
         self._on_answer = on_answer
-        replica.subscribe(MEMBERSHIP, self, None)
+        member.replica.subscribe(MEMBERSHIP, self)
 
     def ask_centre(self, now: float) -> None:
         self._replica.send_note(MEMBERSHIP, CENTRE, b"", now)
@@ -53,7 +47,7 @@ class Roster(Subscriber):
     def hear(self, neighbour: str, note: bytes, now: float) -> None:
         replica = self._replica
         if replica.name == CENTRE:
-            answer = Status(contributions=fleet_rows(replica, self._pooling, now))
+            answer = Status(contributions=fleet_rows(self._member, now))
             replica.send_note(MEMBERSHIP, neighbour, answer.SerializeToString(), now)
         elif neighbour == CENTRE:
             try:

@@ -1,12 +1,14 @@
 """A fleet's shared model, taken out of its ledger."""
 
+from random import Random
 from typing import Any
 
 from msgspec import Struct
 
-from kernelmesh.learners.base import Pooling, Standing
+from kernelmesh.learners.base import Examples, Learner, Method, NodeContext, Pooling, Standing
+from kernelmesh.model.file import Model
 from kernelmesh.replication.ledger.ledger import Ledger
-from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM
+from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.wire.update import Contribution, Increment
 
 
@@ -15,16 +17,22 @@ class SharedModel(Struct, frozen=True):
     is_total: bool  # the one contribution is a fusion centre's sum of all
 
     @classmethod
-    def of(cls, ledger: Ledger) -> "SharedModel":
-        origins = ledger.contributors(FIRST_STREAM)
+    def of(cls, ledger: Ledger, stream: int | None = None) -> "SharedModel":
+        origins = ledger.contributors(stream)
         is_total = CENTRE in origins
-        return cls(ledger.contributions([CENTRE] if is_total else origins, FIRST_STREAM), is_total)
+        return cls(ledger.contributions([CENTRE] if is_total else origins, stream), is_total)
 
     def pooled(self, pooling: Pooling[Any], added: tuple[Contribution, ...] = ()) -> Any:
         """A total cannot be added to."""
         if self.is_total:
             return pooling.read_total(self.contributions[0])
         return pooling.pool(self.contributions + added)
+
+    def predictor(self, model: Model, method: Method) -> Learner:
+        """A learner with no samples of its own, whose answers are this model's."""
+        learner = method.learner(model, NodeContext("predictor", Random(0)))
+        learner.follow(self.pooled(method.pooling_for_centre()(model)))
+        return learner
 
 
 class ForwardingPooling(Pooling[Any]):
@@ -48,6 +56,9 @@ class ForwardingPooling(Pooling[Any]):
 
     def read_total(self, total: Contribution) -> Any:
         return self._pooling.read_total(total)
+
+    def imitate(self, examples: Examples) -> Contribution:
+        return self._pooling.imitate(examples)
 
 
 class PoolingWithFleet(ForwardingPooling):

@@ -1,8 +1,11 @@
 """A member's copy of the ledger: what it publishes there, who subscribes, and its links."""
 
 import math
+from collections.abc import Sequence
 from random import Random
 from typing import Any
+
+import numpy as np
 
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import Pooling
@@ -12,15 +15,23 @@ from kernelmesh.replication.datagram.records import sender_of
 from kernelmesh.replication.datagram.replays import ReplayFilter
 from kernelmesh.replication.ledger.incarnation import RETIRED
 from kernelmesh.replication.ledger.ledger import (
+    GENERATION,
     TOMBSTONE,
     Key,
     Ledger,
     UpdateCache,
     Version,
 )
-from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM, MEMBERSHIP, check_node_name
+from kernelmesh.replication.ledger.names import (
+    CENTRE,
+    FIRST_STREAM,
+    FLEET,
+    GENERATIONS,
+    MEMBERSHIP,
+    check_node_name,
+)
 from kernelmesh.replication.ledger.origin import Origin
-from kernelmesh.replication.link.budget import SLOT_S, wire_cost
+from kernelmesh.replication.link.budget import SLOT_S, check_budget, wire_cost
 from kernelmesh.replication.link.handshake import Closure, LinkError
 from kernelmesh.replication.link.heartbeat import Heartbeat
 from kernelmesh.replication.link.link import Link
@@ -52,9 +63,9 @@ class Replica:
         self.timing = timing.metered() if bytes_per_hour else timing
         self.ledger = Ledger(name, cache)
         self.origin = Origin(name, self.ledger, rng)
-        # The budget binds nodes. A centre only spares them answers that they can do without.
-        self.links = Links(self, 0 if name == CENTRE else bytes_per_hour)
+        self.links = Links(self)
         self.budget = self.links.budget
+        self.limit_bytes(bytes_per_hour)
         self.ready = self.links.agenda.ready
         self.neighbours = self.links.by_name
         self.endpoints: list[Endpoint] = []  # on carriers of datagrams
@@ -109,9 +120,10 @@ class Replica:
         return heard
 
     def shared_digest(self) -> str:
-        """A hash of the entries that the shared models are made of, and of the retirements."""
+        """A hash of the generation, the entries that make its models, and the retirements."""
         ledger = self.ledger
         keys = list(ledger.entries) if self.role == ROLE_PEER else ledger.keys_of(CENTRE)
+        keys = [*{*keys, GENERATION} & ledger.entries.keys()]
         return ledger.digest(
             k for k in keys if k.stream != MEMBERSHIP or k.origin in ledger.retired
         )
@@ -127,11 +139,30 @@ class Replica:
 
     # For subscribers
 
-    def subscribe(self, stream: int, subscriber: Subscriber, pooling: Pooling[Any] | None) -> None:
-        """A stream without a pooling carries only notes."""
+    def subscribe(self, stream: int, subscriber: Subscriber) -> None:
         self._subscribers[stream] = subscriber
-        if pooling:
-            self.ledger.add_stream(stream, pooling)
+
+    def replace_streams(self, first: int, poolings: Sequence[Pooling[Any]]) -> None:
+        """Open a generation's streams. The subscribers of the last one's are called no more."""
+        self.ledger.replace_streams(first, poolings)
+        self.links.acknowledgements.awaited.clear()
+        self._may_publish_at.clear()
+        kept = {stream: each for stream, each in self._subscribers.items() if stream < FIRST_STREAM}
+        self._subscribers = kept | dict.fromkeys(range(first, first + len(poolings)), Subscriber())
+
+    def limit_bytes(self, bytes_per_hour: int) -> None:
+        """The budget binds nodes. A centre only spares them answers that they can do without."""
+        check_budget(bytes_per_hour)
+        self.budget.bytes_per_hour = 0 if self.name == CENTRE else bytes_per_hour
+
+    def publish_generation(self, rank: int, body: bytes, now: float) -> None:
+        self.merge(GENERATION, rank, body, now)
+        self.origin.payload_bits += 8 * len(body)
+
+    def announce_generation(self, number: int, now: float) -> None:
+        """Tell the fleet which one this member runs, if that is news."""
+        if self.ledger.generation_of(self.name) != number and not self.origin.silenced:
+            self.publish(MEMBERSHIP, Increment((number,), (), np.zeros(0, np.int64)), now)
 
     def published(self, stream: int = FIRST_STREAM) -> Contribution:
         return self.origin.contribution(stream)
@@ -250,7 +281,7 @@ class Replica:
 
     def milestones(self) -> tuple[int, ...]:
         """Changes when something has happened that is worth saving early."""
-        return self.origin.incarnation, len(self.ledger.retired)
+        return self.origin.incarnation, len(self.ledger.retired), self.ledger.first_stream
 
     def save(self) -> ReplicaState:
         ledger, origin = self.ledger, self.origin
@@ -275,7 +306,7 @@ class Replica:
             self.ledger.merge(Key(MEMBERSHIP, name), RETIRED, TOMBSTONE)
         for saved in state.contributions:
             if self._should_hold(saved.origin):
-                self.ledger.merge(Key(saved.stream, saved.origin), saved.incarnation, saved.body)
+                self._enter(Key(saved.stream, saved.origin), saved.incarnation, saved.body)
         self.origin.resume(state.incarnation, state.payload_bits)
         self.budget.load(state.spent)
         self.replays.load(state.heard)
@@ -293,7 +324,7 @@ class Replica:
     def merge(
         self, key: Key, incarnation: int, body: bytes, now: float, source: Endpoint | None = None
     ) -> None:
-        version, is_news = self.ledger.merge(key, incarnation, body)
+        version, is_news = self._enter(key, incarnation, body)
         if is_news:
             self.spread(key, version, now, source)
 
@@ -345,8 +376,18 @@ class Replica:
         """Call after any event."""
         if has_retired or self.origin.silenced:
             self.links.close_barred(now)
-        for subscriber in self._subscribers.values():
+        subscribers = self._subscribers
+        for subscriber in subscribers.values():
             subscriber.act(now)
+            if self._subscribers is not subscribers:  # it has made a generation
+                self.act(now)
+                break
+
+    def _enter(self, key: Key, incarnation: int, body: bytes) -> tuple[Version, bool]:
+        if key == GENERATION and incarnation > self.ledger.version(key).incarnation:
+            self.ledger.peek(key, body)  # which checks its size
+            self._subscribers.get(GENERATIONS, Subscriber()).adopt(incarnation, body)
+        return self.ledger.merge(key, incarnation, body)
 
     def _appear_at(self, time: float) -> None:
         if self.name != CENTRE and self.name not in self.ledger.names:
@@ -360,4 +401,4 @@ class Replica:
         """A node may have moved between peers and a centre since it saved its ledger."""
         if self.role == ROLE_PEER:
             return origin != CENTRE
-        return self.role == ROLE_CENTRE or origin in (self.name, CENTRE)
+        return self.role == ROLE_CENTRE or origin in (self.name, CENTRE, FLEET)

@@ -8,6 +8,7 @@ source unmutes every link and says so, which makes those who relied on it do the
 from collections.abc import Collection
 
 from kernelmesh.replication.ledger.ledger import Ledger
+from kernelmesh.replication.ledger.names import FLEET
 from kernelmesh.replication.link.link import Link
 from kernelmesh.replication.link.outbox import mute_of
 from kernelmesh.v1.link_pb2 import Frame
@@ -21,7 +22,8 @@ class Routes:
         self._audiences: dict[str, tuple[int, list[Link]]] = {}  # by origin: incarnation, links
 
     def has_no_source(self, origin: str) -> bool:
-        return origin not in self.sources and origin not in self._ledger.retired
+        is_routed = origin != FLEET and origin not in self._ledger.retired
+        return is_routed and origin not in self.sources
 
     def audience(self, origin: str, incarnation: int) -> Collection[Link]:
         """The links that have not muted an origin. On a full mesh, there are next to none."""

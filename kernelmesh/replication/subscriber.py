@@ -2,6 +2,8 @@
 
 import math
 
+from kernelmesh.errors import PeerError
+
 
 class Subscriber:
     due_at = math.inf  # when `act` must next be called
@@ -14,6 +16,10 @@ class Subscriber:
 
     def inherit(self) -> None:
         """What an earlier life of this member published has become its own contribution."""
+
+    def adopt(self, rank: int, body: bytes) -> None:
+        """A higher generation has come. Raises PeerError, with nothing changed, if it is unfit."""
+        raise PeerError("this member takes no generations")
 
     def greet(self, neighbour: str) -> None:
         """A link has come up."""

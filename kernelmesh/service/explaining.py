@@ -1,17 +1,13 @@
 """Explaining a member's predictions without keeping its other callers waiting."""
 
 import asyncio
-from random import Random
 
 from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError
-from kernelmesh.learners.base import NodeContext
-from kernelmesh.learners.registry import live_method
 from kernelmesh.limits import MAX_EXPLAINED_ROWS
 from kernelmesh.member.attribution import Attribution, Explainer, check_explainable
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.node import Node
-from kernelmesh.member.shared_model import SharedModel
 
 
 async def explain(member: Node | Centre, inputs: Floats | None = None) -> Attribution:
@@ -35,6 +31,6 @@ def _explainer(member: Node | Centre) -> Explainer:
     check_explainable(model.schema)
     if isinstance(member, Node):
         return Explainer(model, member.participant.predict)
-    learner = live_method(model.method).learner(model, NodeContext(member.name, Random(0)))
-    learner.follow(SharedModel.of(member.ledger).pooled(member.pooling))
-    return Explainer(model, learner.predict)
+    return Explainer(
+        model, member.shared_model().predictor(model, member.generations.method).predict
+    )

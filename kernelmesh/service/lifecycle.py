@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelmesh.errors import InputError, StorageError
 from kernelmesh.member.member import Member
+from kernelmesh.service.generations import GenerationService
 from kernelmesh.service.heap import trim_heap
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.observe.metrics import Metric, counter, gauge, status_metrics
@@ -83,6 +84,7 @@ class Service:
         self.driver = Driver(
             member, WireMeter(self.address.port), self.writer.save_budget, self._fail
         )
+        self.generations = GenerationService(member, self.writer, self.driver.pump)
         # Other parts of the service add their metrics, problems and drops here.
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
         self.problem_sources: list[Callable[[], str]] = []
@@ -110,6 +112,7 @@ class Service:
             for way_in in ways_in:
                 await stack.enter_async_context(way_in)
             self.spawn(self._do_chores())
+            self.spawn(self.generations.run())
             for address in self.config.dial:
                 self._dial(address)
             if discovery := self.config.discovery(self.address):

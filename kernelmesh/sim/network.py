@@ -1,22 +1,27 @@
 """A fleet in one process, on a virtual clock, whose gRPC links are instant and never fail."""
 
-from functools import lru_cache
+from functools import lru_cache, partial
 from random import Random
 from typing import Any
 
 from kernelmesh.learners.base import Method, NodeContext, Pooling
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.member.centre import Centre
+from kernelmesh.member.generation import Derived, Generation, derive
+from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
+from kernelmesh.member.outcome import Outcome
+from kernelmesh.member.refit import Refit
 from kernelmesh.member.shared_model import ForwardingPooling
-from kernelmesh.member.streams import stream_poolings
 from kernelmesh.model.file import Model
 from kernelmesh.replication.datagram.joining import join
 from kernelmesh.replication.ledger.ledger import UpdateCache
 from kernelmesh.replication.link.link import Link
 from kernelmesh.replication.link.timing import Timing
 from kernelmesh.replication.replica import Replica
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Schema
 from kernelmesh.sim.air import Air
 from kernelmesh.sim.stream import LONGEST_TURN
 from kernelmesh.sim.topology import LORA_LOSS, MEDIA, WITH_CENTRE, edges, node_names
@@ -41,7 +46,7 @@ class Network:
         self.now = 0.0
         # A round's rows come together, and the wait for the next round is no pause in the stream.
         timing = timing or Timing(pause_gaps=Timing().pause_gaps * LONGEST_TURN)
-        poolings: list[Pooling[Any]] = [*map(_SharedPooling, stream_poolings(model, method))]
+        derive_from = lru_cache(4)(partial(_derive_for_all, model, method))
         settings = settings_of(model, method.settings)
         rngs = [Random(f"{settings.seed} {index}") for index in range(nodes + 1)]
         role = ROLE_SPOKE if topology in WITH_CENTRE else ROLE_PEER
@@ -51,12 +56,17 @@ class Network:
             rng, budget = rngs[index], settings.bytes_per_hour
             replica = Replica(name, role, model.digest, timing, rng, budget, self._updates)
             context = NodeContext(name, rng, positions[index] if positions else None)
-            self.nodes.append(Node(model, method, context, poolings=poolings, replica=replica))
+            self.nodes.append(
+                Node(model, method, context, derive_from=derive_from, replica=replica)
+            )
         self.members: list[Member] = [*self.nodes]
         if topology in WITH_CENTRE:
-            poolings = poolings or [method.pooling_for_centre()(model)]
-            self.members.append(Centre(model, poolings, timing, rngs[-1]))
+            self.members.append(Centre(model, method, timing, rngs[-1], derive_from))
         self.stopped: set[Member] = set()
+        self.archives: dict[Node, list[tuple[Entry, Schema]]] = {node: [] for node in self.nodes}
+        self._to_refit: dict[Node, None] = {}
+        for node in self.nodes:
+            node.generations.observers.append(partial(self._to_refit.setdefault, node))
         self._far_ends: dict[Link, tuple[Member, Link]] = {}
         self.air: Air | None = None
         if topology in MEDIA:
@@ -65,6 +75,11 @@ class Network:
             for dialler, acceptor in edges(topology, nodes):
                 self.link(self.members[dialler], self.members[acceptor])
         self.run_for(2 * timing.announce_s)
+
+    def learn(self, node: Node, batch: Batch) -> Outcome:
+        """As a service does: archive the rows, and then learn them."""
+        self.archives[node].append((Entry(batch), node.model.schema))
+        return node.learn(batch, self.now)
 
     def link(self, dialler: Member, acceptor: Member) -> None:
         near, far = (
@@ -94,6 +109,8 @@ class Network:
         end = self.now + seconds
         while True:
             self._deliver()
+            while self._to_refit:
+                self._refit(self._to_refit.popitem()[0])
             deadline = min(member.replica.deadline for member in self.members)
             if self.air:
                 deadline = min(deadline, self.air.deadline)
@@ -120,6 +137,13 @@ class Network:
             else:
                 return
 
+    def _refit(self, node: Node) -> None:
+        refit = Refit(node)
+        if refit.needs_archive:
+            refit.learn(self.archives.get(node, ()))
+        refit.finish(self.now)
+        self._deliver()
+
     def _agrees(self) -> bool:
         return len({member.replica.shared_digest() for member in self.members}) == 1
 
@@ -145,6 +169,11 @@ class Network:
         # A datagram goes some time after its update is made, so the latest are kept.
         while len(self._updates) > (2 * len(self.members) if self.air else 0):
             del self._updates[next(iter(self._updates))]
+
+
+def _derive_for_all(founding: Model, method: Method, generation: Generation) -> Derived:
+    model, poolings = derive(founding, method, generation)
+    return Derived(model, [*map(_SharedPooling, poolings)])
 
 
 class _SharedPooling(ForwardingPooling):

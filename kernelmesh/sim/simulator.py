@@ -34,7 +34,7 @@ def simulate(
         for owner, batch, rows, places in messages:
             node = network.nodes[owner]
             if node not in network.stopped:
-                result.record(rows, node.learn(batch, network.now).estimate[places])
+                result.record(rows, network.learn(node, batch).estimate[places])
         network.run_for(_EXCHANGE_S)
         result.bits_so_far[first:dealt] = network.payload_bits()
         if after_round:

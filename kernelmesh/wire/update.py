@@ -129,6 +129,25 @@ class Layout:
         return (1 << exponent) + (mantissa << exponent >> bits)
 
 
+class Opaque(Layout):
+    """For bytes that are written once, and that mean nothing to a ledger."""
+
+    def __init__(self, max_bytes: int) -> None:
+        super().__init__(0, ())
+        self.max_bytes = max_bytes
+
+    def encode_whole(self, sequence: int, contribution: Contribution) -> bytes:
+        return contribution.vector.astype(np.uint8).tobytes()
+
+    def peek(self, body: bytes) -> tuple[bool, int]:
+        if not 0 < len(body) <= self.max_bytes:
+            raise PeerError(f"an update has {len(body)} bytes; the most is {self.max_bytes}")
+        return True, 1
+
+    def apply(self, base: Contribution, body: bytes) -> Contribution:
+        return Contribution((), np.frombuffer(body, np.uint8).astype(np.int64))
+
+
 def _start(whole: bool, sequence: int, old: tuple[int, ...], new: tuple[int, ...]) -> BitWriter:
     writer = BitWriter()
     writer.fixed(whole, 1)

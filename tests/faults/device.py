@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from kernelmesh.errors import StorageError
 from kernelmesh.learners.base import NodeContext
-from kernelmesh.member.aggregator import Aggregator
 from kernelmesh.member.calibrating import Calibrating
 from kernelmesh.member.centre import Centre
+from kernelmesh.member.generation import Derived
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
@@ -66,21 +66,24 @@ class Device:
     def start(self) -> None:
         world = self.world
         rng = Random(world.random.getrandbits(64))
+
+        def derive(generation):
+            return Derived(world.model, [world.pooling] * (1 + world.has_second_stream))
+
         if self.name == CENTRE:
-            self.member = Centre(world.model, [world.pooling], world.timing, rng)
-            if world.has_second_stream:
-                Aggregator(world.pooling, self.member.replica, 1)
+            self.member = Centre(world.model, world.method, world.timing, rng, derive)
         else:
             context = NodeContext(self.name, rng)
             self.member = Node(
-                world.model, world.method, context, world.timing, world.has_centre, [world.pooling]
+                world.model, world.method, context, world.timing, world.has_centre, derive
             )
             node = self.member
             node.score = Witness(world.model)
             node.job = Calibrating(node.participant, node.pending, node.score)
             if world.has_second_stream:
                 learner = world.method.learner(world.model, context)
-                self._second = Participant(learner, world.pooling, self.member.replica, 1)
+                self._second = Participant(world.model, learner, world.pooling, node.replica, 1)
+                node.replica.subscribe(1, self._second)
         self._timer_at = math.inf
         if self._booted_at is None:
             self._booted_at = world.now

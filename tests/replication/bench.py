@@ -50,7 +50,7 @@ def make_member(name="a", method="tally", has_centre=False, **options):
     model, method = small_model(method, **options)
     rng = Random(name)
     if name == CENTRE:
-        return Centre(model, [method.pooling(model)], Timing(), rng)
+        return Centre(model, method, Timing(), rng)
     return Node(model, method, NodeContext(name, rng), has_centre=has_centre)
 
 

@@ -153,7 +153,7 @@ def claiming_entries(count):
 
 
 NODE = make_member()
-TOO_MANY = range(2 * MAX_ORIGINS + 1)
+TOO_MANY = range(2 * MAX_ORIGINS + 2)
 REFUSED = {
     "retirement of the centre": {"updates": [whole(NODE, CENTRE, 1, RETIRED, stream=MEMBERSHIP)]},
     "retirement of an odd name": {"updates": [whole(NODE, "../x", 1, RETIRED, stream=MEMBERSHIP)]},

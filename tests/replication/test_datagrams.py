@@ -207,8 +207,8 @@ def test_an_update_of_too_many_frames_is_reported_for_as_long_as_it_is_held(reme
 def test_a_node_gets_the_list_of_the_fleet_from_its_centre_in_as_many_frames_as_it_takes():
     world, (asker, *_, centre) = fleet_on(SMALL, "fusion", 4)
     rows = []
-    Roster(centre.member.replica, world.pooling, rows.extend)
-    roster = Roster(asker.member.replica, world.pooling, rows.extend)
+    Roster(centre.member, rows.extend)
+    roster = Roster(asker.member, rows.extend)
     feed_all(world, gap_s=600)
     roster.ask_centre(asker.now)
     asker.pump()

@@ -6,9 +6,9 @@ from tests.replication.bench import fleet, record_frames
 
 
 def test_members_that_have_no_labels_are_known_several_hops_away():
-    world, (first, *_) = fleet("line", 4)
+    _, (first, *_) = fleet("line", 4)
     first.feed()
-    rows = fleet_rows(first.member.replica, world.pooling, first.now)
+    rows = fleet_rows(first.member, first.now)
     seen = [(row.origin, row.samples, row.via) for row in rows]
     assert seen == [("n0", 1, ""), ("n1", 0, "n1"), ("n2", 0, "n1"), ("n3", 0, "n1")]
     assert first.member.ledger.contributors() == ["n0"]
@@ -19,8 +19,8 @@ def test_a_node_under_a_centre_gets_every_standing_when_it_asks(monkeypatch):
     suspect = [Standing(2, 1.0, True, "its labels are off")]
     monkeypatch.setattr(world.pooling, "standings", lambda _: suspect)
     rows = []
-    Roster(centre.member.replica, world.pooling, rows.extend)
-    roster = Roster(asker.member.replica, world.pooling, rows.extend)
+    Roster(centre.member, rows.extend)
+    roster = Roster(asker.member, rows.extend)
     frames = record_frames(world)
     labelled.feed(2)
     away.stop()

@@ -117,7 +117,9 @@ def damage_snapshot(files, path, how):
     with closing(sqlite3.connect(put(path, {DB: files[DB]}) / DB)) as connection:
         [(snapshot,)] = connection.execute("SELECT value FROM snapshot")
     data = files[DB]
-    position = data.index(snapshot[-1500:-1480])
+    # The snapshot's latest rows are in the archive too.
+    pieces = (snapshot[at : at + 20] for at in range(2000, len(snapshot), 20))
+    position = data.index(next(each for each in pieces if data.count(each) == 1))
     page = position - position % 1024
     zeroed = data[:page] + bytes(1024) + data[page + 1024 :]
     return files | {DB: flip(data, position) if how == "flipped" else zeroed}

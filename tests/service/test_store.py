@@ -154,7 +154,9 @@ def test_the_archive_keeps_the_latest_samples_up_to_its_size_and_age():
         now[0] = day * DAY_S
         submit(node, store, SAMPLES[1000 * day : 1000 * (day + 1)])  # 16 kB
         checkpoint(node, store)
-    kept = [entry.batch for entry, _ in store.archive.read(store.archive.first(), 8)]
+    kept = [
+        entry.batch for entry, _ in store.archive.read(store.archive.first(), 8, node.model.schema)
+    ]
     assert np.array_equal(Batch.join(kept).labels, SAMPLES.labels[4000:8000])
     for day, first in ((16.5, 8), (18, None)):
         now[0] = day * DAY_S

@@ -4,7 +4,7 @@ import numpy as np
 
 from kernelmesh import stored
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Estimate, Gauge, Learner, NodeContext
+from kernelmesh.learners.base import Estimate, Examples, Gauge, Learner, NodeContext, Progress
 from kernelmesh.learners.consensus.correction import Correction
 from kernelmesh.learners.consensus.health import Health
 from kernelmesh.learners.consensus.loss import Huber
@@ -16,6 +16,7 @@ from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.publisher import Publisher
 from kernelmesh.learners.consensus.ranges import Ranges
 from kernelmesh.learners.consensus.regimes import Rows
+from kernelmesh.learners.consensus.stand_in import statistics_of
 from kernelmesh.learners.consensus.state import State
 from kernelmesh.model.file import Model
 from kernelmesh.wire.update import Contribution, Increment
@@ -76,6 +77,35 @@ class Consensus(Learner):
             return None
         self._monitor.meet_fleet(self._shared)
         return self._publisher.propose(self._shared, published, paused)
+
+    @property
+    def is_catching_up(self) -> bool:
+        return self.state.schedule.is_catching_up
+
+    def progress(self) -> Progress:
+        fleet, stand_in = self._shared.fleet, self.state.stand_in
+        own = max(self.state.schedule.samples, stand_in.statistics.samples if stand_in else 0)
+        loss = fleet.loss * self._problem.loss.scale**2
+        return Progress(fleet.samples if fleet.weight else 0, loss, own)
+
+    def rejoin(self, afresh: bool) -> None:
+        state = self.state
+        if afresh:
+            state.restart_from_own_samples(self._problem, self._shared.fleet.regime)
+            self._adopt(state)
+        state.schedule.catch_up()
+
+    def discount(self) -> None:
+        self.state.discount(self._problem, self._shared.fleet.regime)
+
+    def make_up(self, samples: int, examples: Examples) -> None:
+        if (missing := samples - self.state.schedule.samples) > 0:
+            statistics = statistics_of(self._problem, examples)
+            self.state.skip(missing)
+            self.state.add_stand_in(
+                statistics.scaled(missing / statistics.samples, missing), 0, is_borrowed=True
+            )
+            self.state.schedule.catch_up()
 
     def gauges(self) -> list[Gauge]:
         regimes, fleet = self.state.regimes, self._shared.fleet

@@ -9,10 +9,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
-from kernelmesh.learners.base import Pooling, Standing
+from kernelmesh.learners.base import Examples, Pooling, Standing
 from kernelmesh.learners.consensus import quantizer
+from kernelmesh.learners.consensus.intervals import NORMAL_REACH
 from kernelmesh.learners.consensus.problem import Problem
-from kernelmesh.learners.consensus.ranges import RANGE_SCALE
+from kernelmesh.learners.consensus.ranges import RANGE_SCALE, Ranges, RangesState
 from kernelmesh.learners.consensus.report import (
     CLOCK_TICK,
     UNIT,
@@ -23,6 +24,7 @@ from kernelmesh.learners.consensus.report import (
     reach_level,
     weight_level,
 )
+from kernelmesh.learners.consensus.stand_in import statistics_of
 from kernelmesh.learners.consensus.vote import VOTING_RULES, Vote
 from kernelmesh.model.file import Model
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
@@ -130,6 +132,24 @@ class ConsensusPooling(Pooling[Shared]):
     def _vote(self, contributions: tuple[Contribution, ...]) -> Vote:
         reports = [Report._make(each.figures) for each in contributions]
         return Vote(reports, self._settings.miscalibrated_loss)
+
+    def imitate(self, examples: Examples) -> Contribution:
+        problem, samples = self._problem, examples.fleet.samples
+        statistics = statistics_of(problem, examples)
+        loss = examples.fleet.loss / problem.loss.scale**2
+        fleet = _summary(Vote([], 0), samples * statistics.weight / statistics.samples)._replace(
+            samples=samples,
+            loss_level=loss_level(loss),
+            reach_level=reach_level(NORMAL_REACH * loss**0.5),
+        )
+        zero, share = np.zeros(problem.shape), min(statistics.samples / samples, 1.0)
+        ranges = Ranges(problem, RangesState.start(len(problem.features.scaler.numbers)))
+        ranges.note_labelled(problem.features.columns(examples.inputs))
+        vector = self.layout.empty.vector.copy()
+        slow = statistics.fit(zero, share * ridge_for(problem, fleet), zero)
+        vector[self._blocks.site] = (slow / UNIT).clip(-MAX_MAGNITUDE, MAX_MAGNITUDE).ravel()
+        vector[self._blocks.ranges] = ranges.state.levels()
+        return Contribution(fleet, vector)
 
     def _median(self, contributions: tuple[Contribution, ...], vote: Vote) -> Floats:
         """Among an even number, no change is one more vote, so one of two cannot move it."""

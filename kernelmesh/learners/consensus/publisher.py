@@ -13,7 +13,6 @@ from kernelmesh.learners.consensus.quantizer import NO_CHANGE, Change
 from kernelmesh.learners.consensus.regimes import Regime
 from kernelmesh.learners.consensus.report import (
     CLOCK_TICK,
-    CURVATURE,
     Blocks,
     Report,
     loss_level,
@@ -21,7 +20,8 @@ from kernelmesh.learners.consensus.report import (
     weight_level,
 )
 from kernelmesh.learners.consensus.schedule import LEAST_GROUP
-from kernelmesh.learners.consensus.state import EarlierLife, State
+from kernelmesh.learners.consensus.stand_in import StandIn
+from kernelmesh.learners.consensus.state import State
 from kernelmesh.learners.consensus.statistics import SufficientStatistics
 from kernelmesh.learners.consensus.vote import silence
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment
@@ -77,14 +77,15 @@ class Publisher:
     ) -> tuple[Report, Change] | None:
         """A step of ADMM on the node's samples in the fleet's regime, if one is due."""
         state, samples = self._state, regime.statistics.samples
-        if samples < LEAST_GROUP:
+        has_stand_in = state.stand_in and state.stand_in.regime == regime.number
+        if samples < LEAST_GROUP and not (has_stand_in and state.schedule.is_catching_up):
             return None
         occasion = state.schedule.occasion(samples, regime.admm.samples, paused)
         if occasion is None and (report.regime != regime.number or not report.weight):
             occasion = Occasion.PAUSED
         if occasion is None:
             return None
-        statistics = self._with_earlier_life(regime)
+        statistics = self._with_stand_in(regime)
         loss, reach = state.health.loss, state.predictor.intervals[0].reach
         fitted_loss = statistics.mean_loss(shared.slow)
         if occasion is not Occasion.STREAMING:
@@ -110,7 +111,10 @@ class Publisher:
             shared = replace(shared, ridge=ridge_for(self._problem, report))
             regime.admm.dual = shared.ridge[:, None] * shared.slow
         change = self._admm.step(regime.admm, statistics, shared, published, report, occasion)
-        return None if change is None else (report, change)
+        if change is None:
+            return None
+        state.schedule.note_step()
+        return report, change
 
     def _correction(self, published: Contribution) -> Change:
         correction = self._state.correction
@@ -126,7 +130,7 @@ class Publisher:
         if schedule.reviewed < _FIRST_RANGES or not (is_due or (own > shared.ranges + 1).any()):
             return NO_CHANGE
         schedule.ranges_at = schedule.reviewed
-        if self._state.earlier_life:
+        if self._state.stand_in:
             own = np.maximum(own, held)
         return quantizer.exact(held, np.where((own > shared.ranges) | (own < held), own, held))
 
@@ -137,29 +141,21 @@ class Publisher:
         return is_known and lasting.loss > _RARE_ERRORS * health.loss
 
     def _earlier_samples(self) -> int:
-        return self._state.earlier_life.report.samples if self._state.earlier_life else 0
+        return self._state.stand_in.statistics.samples if self._state.stand_in else 0
 
     def _inherit(self, regime: Regime, shared: Shared, published: Contribution) -> None:
         report = Report._make(published.figures)
         site = self._blocks.read(published, self._blocks.site)
         # A node may have been wiped to be rid of what a miscalibrated sensor taught it.
         if report.regime == regime.number and not report.miscalibrated:
-            self._state.earlier_life = EarlierLife(report, site)
+            self._state.stand_in = StandIn.of_earlier_life(report, site)
             regime.admm.dual = report.curvature * (site - shared.slow)
 
-    def _with_earlier_life(self, regime: Regime) -> SufficientStatistics:
-        """The old site vector stands in for the samples that have yet to be made up."""
-        earlier = self._state.earlier_life
-        if earlier is None or earlier.report.regime != regime.number:
+    def _with_stand_in(self, regime: Regime) -> SufficientStatistics:
+        state = self._state
+        if state.stand_in is None or state.stand_in.regime != regime.number:
             return regime.statistics
-        made_up = self._state.schedule.reviewed / earlier.report.samples
-        weight = earlier.report.weight * (1 - made_up)
-        if weight <= 0:
-            self._state.earlier_life = None
+        if (left := state.stand_in.left(state.schedule.reviewed)) <= 0:
+            state.stand_in = None
             return regime.statistics
-        curvature, site = CURVATURE * weight, earlier.site
-        squares = curvature * float(np.vdot(site, site)) + weight * earlier.report.loss
-        prior = SufficientStatistics(
-            curvature * np.eye(len(site)), curvature * site, squares, weight
-        )
-        return regime.statistics + prior
+        return regime.statistics + state.stand_in.statistics.scaled(left, samples=0)

@@ -37,6 +37,20 @@ class Schedule(Struct):
     is_step_due: bool = False
     settling_steps: int = 0
     fleet_weight: float = 0.0
+    # In a new generation it settles without waiting for a pause, until either of these is reached.
+    catch_up_until: int = 0
+    catch_up_steps: int = 0
+
+    @property
+    def is_catching_up(self) -> bool:
+        return self.samples < self.catch_up_until and self.catch_up_steps > 0
+
+    def catch_up(self) -> None:
+        self.catch_up_until = int((1 + _GROWTH) * self.samples) + _LONGEST_BLOCK
+        self.catch_up_steps, self.has_news = _MOST_SETTLING_STEPS, True
+
+    def note_step(self) -> None:
+        self.catch_up_steps = max(self.catch_up_steps - 1, 0)
 
     def plan_refit(self, name: str, samples: int, early_growth: float, haste: float) -> None:
         """`samples` are those of the present regime."""
@@ -73,6 +87,8 @@ class Schedule(Struct):
                 return Occasion.PAUSED if paused else Occasion.STREAMING
         if not paused:
             return None
+        if self.is_catching_up:
+            return Occasion.SETTLING
         if samples >= (1 + _GROWTH_ON_PAUSING) * self.settled_at:
             self.settled_at, self.settling_steps = samples, _MOST_SETTLING_STEPS
             if fresh >= max(_GROWTH_ON_PAUSING * samples, LEAST_GROUP):

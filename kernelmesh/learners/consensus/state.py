@@ -1,23 +1,18 @@
 """All that a consensus learner keeps. The rest is derived from it and from the ledger."""
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.admm import AdmmState
 from kernelmesh.learners.consensus.correction import Correction
 from kernelmesh.learners.consensus.health import Health
 from kernelmesh.learners.consensus.predictor import PredictorState
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.ranges import RangesState
 from kernelmesh.learners.consensus.regimes import RegimesState
-from kernelmesh.learners.consensus.report import Report
 from kernelmesh.learners.consensus.schedule import Schedule
-
-
-class EarlierLife(Struct):
-    """What the fleet holds under this node's name, from before its disk was wiped."""
-
-    report: Report
-    site: Floats
+from kernelmesh.learners.consensus.stand_in import StandIn
+from kernelmesh.learners.consensus.statistics import SufficientStatistics
 
 
 class State(Struct, tag="consensus 2"):
@@ -27,7 +22,7 @@ class State(Struct, tag="consensus 2"):
     correction: Correction
     health: Health
     schedule: Schedule
-    earlier_life: EarlierLife | None = None
+    stand_in: StandIn | None = None
 
     @classmethod
     def start(cls, problem: Problem) -> "State":
@@ -39,3 +34,48 @@ class State(Struct, tag="consensus 2"):
             Health(),
             Schedule(),
         )
+
+    def restart_from_own_samples(self, problem: Problem, fleets_regime: int) -> None:
+        """Drop all that came from a shared model. The next one starts in regime 0."""
+        numbers = {0: fleets_regime, fleets_regime: 0}
+        for regime in self.regimes.kept:
+            regime.number = numbers.get(regime.number, regime.number)
+            regime.admm = replace(AdmmState.start(problem.shape), samples=regime.admm.samples)
+        if self.stand_in and self.stand_in.is_borrowed:
+            self.stand_in = None
+        if self.stand_in:
+            self.stand_in.regime = numbers.get(self.stand_in.regime, self.stand_in.regime)
+        self.correction, self.health = (
+            Correction.start(problem),
+            Health(self.regimes.present.variance),
+        )
+
+    def discount(self, problem: Problem, fleets_regime: int) -> None:
+        """Make the samples of the fleet's regime a stand-in."""
+        regime = self.regimes.find(fleets_regime)
+        if regime and regime.statistics.samples:
+            self.add_stand_in(regime.statistics, regime.number, is_borrowed=False)
+            regime.statistics = SufficientStatistics.empty(problem.shape)
+            regime.admm.samples = self.schedule.settled_at = 0
+            self.schedule.refit_at = self.schedule.review_at
+
+    def add_stand_in(
+        self, statistics: SufficientStatistics, regime: int, is_borrowed: bool
+    ) -> None:
+        reviewed, earlier = self.schedule.reviewed, self.stand_in
+        if earlier and earlier.regime == regime:
+            samples = int(earlier.left(reviewed) * earlier.statistics.samples)
+            if samples > 0:
+                statistics = statistics + earlier.statistics.scaled(earlier.left(reviewed), samples)
+                is_borrowed |= earlier.is_borrowed
+        self.stand_in = StandIn(statistics, regime, reviewed, is_borrowed)
+
+    def skip(self, samples: int) -> None:
+        """Count samples that were learned in an earlier generation only."""
+        schedule = self.schedule
+        schedule.samples += samples
+        schedule.reviewed += samples
+        schedule.review_at += samples
+        schedule.refit_at += samples
+        if self.stand_in:
+            self.stand_in.since += samples

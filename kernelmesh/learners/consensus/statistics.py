@@ -49,6 +49,12 @@ class SufficientStatistics(Struct):
             self.samples + other.samples,
         )
 
+    def scaled(self, factor: float, samples: int) -> "SufficientStatistics":
+        gram, moment = factor * self.gram, factor * self.moment
+        return SufficientStatistics(
+            gram, moment, factor * self.squares, factor * self.weight, samples
+        )
+
     def descent(self, vector: Floats) -> Floats:
         """Minus the gradient of half the loss."""
         return self.moment - self.gram.dot(vector)

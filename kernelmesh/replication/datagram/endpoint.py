@@ -30,7 +30,7 @@ from kernelmesh.replication.datagram.records import (
 from kernelmesh.replication.datagram.repair import Repair
 from kernelmesh.replication.datagram.replays import MOST_SENDERS
 from kernelmesh.replication.ledger.incarnation import RETIRED
-from kernelmesh.replication.ledger.ledger import Key, Version
+from kernelmesh.replication.ledger.ledger import GENERATION, Key, Version
 from kernelmesh.replication.ledger.names import CENTRE, is_name
 from kernelmesh.replication.link.budget import SLOT_S
 
@@ -176,7 +176,7 @@ class Endpoint(ABC):
         replica.ledger.check_version(key, version)
         if key.origin == replica.name:
             replica.meet(key.stream, version, now, body)
-        elif version.incarnation == RETIRED or self._carries(key.origin):
+        elif version.incarnation == RETIRED or key == GENERATION or self._carries(key.origin):
             replica.merge(key, version.incarnation, body, now, self)
         else:
             raise PeerError(f"an update of {key.origin} does not belong on this link")

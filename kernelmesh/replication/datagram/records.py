@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from kernelmesh.errors import PeerError
 from kernelmesh.replication.ledger.ledger import Key
-from kernelmesh.replication.ledger.names import CENTRE, MEMBERSHIP
+from kernelmesh.replication.ledger.names import CENTRE, FLEET, GENERATIONS, MEMBERSHIP
 
 BUCKETS = 16
 CENTRE_BUCKET = 0
@@ -85,7 +85,9 @@ Record = Increment | Whole | Beacon | Listing | Piece | Note
 
 
 def bucket_of(origin: str) -> int:
-    return CENTRE_BUCKET if origin == CENTRE else 1 + zlib.crc32(origin.encode()) % (BUCKETS - 1)
+    if origin in (CENTRE, FLEET):
+        return CENTRE_BUCKET
+    return 1 + zlib.crc32(origin.encode()) % (BUCKETS - 1)
 
 
 def bucket_in(identifier: bytes) -> int:
@@ -113,7 +115,7 @@ def encode(record: Record) -> bytes:
         case Increment(handle, body):
             kind, content = Kind.INCREMENT, handle + body
         case Whole((stream, origin), incarnation, body):
-            start = _number(stream - MEMBERSHIP) + _sized(origin.encode())
+            start = _number(stream - GENERATIONS) + _sized(origin.encode())
             kind, content = Kind.WHOLE, start + incarnation.to_bytes(8) + body
         case Beacon(digest, buckets):
             kind, content = Kind.BEACON, digest + buckets
@@ -126,7 +128,7 @@ def encode(record: Record) -> bytes:
         case Piece(id, place, total, data):
             kind, content = Kind.PIECE, id + _number(place) + _number(total) + data
         case Note(stream, body):
-            kind, content = Kind.NOTE, _number(stream - MEMBERSHIP) + body
+            kind, content = Kind.NOTE, _number(stream - GENERATIONS) + body
     if len(content) < _LONG:
         return bytes([kind << 5 | len(content)]) + content
     return bytes([kind << 5 | _LONG]) + _sized(content)
@@ -168,7 +170,7 @@ def _read_record(kind: int, reader: "_Reader") -> Record:
         case Kind.INCREMENT:
             return Increment(reader.take(HANDLE_BYTES), reader.rest())
         case Kind.WHOLE:
-            key = Key(reader.number() + MEMBERSHIP, reader.sized().decode("latin-1"))
+            key = Key(reader.number() + GENERATIONS, reader.sized().decode("latin-1"))
             return Whole(key, int.from_bytes(reader.take(8)), reader.rest())
         case Kind.BEACON:
             beacon = Beacon(reader.take(DIGEST_BYTES), reader.rest())
@@ -190,7 +192,7 @@ def _read_record(kind: int, reader: "_Reader") -> Record:
             id = reader.take(PIECE_ID_BYTES)
             return Piece(id, reader.number(), reader.number(), reader.rest())
         case Kind.NOTE:
-            return Note(reader.number() + MEMBERSHIP, reader.rest())
+            return Note(reader.number() + GENERATIONS, reader.rest())
     raise PeerError("a frame holds a record that makes no sense")
 
 

@@ -133,6 +133,9 @@ class Repair:
             return False
         if isinstance(record, Whole):
             key, incarnation, body = record
+            # If it is of a later one, beacons will bring that generation, and then this again.
+            if self._ledger.is_of_other_generation(key.stream):
+                return False
         else:
             if record.handle not in self._keys:
                 self._index()

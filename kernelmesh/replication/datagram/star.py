@@ -13,7 +13,7 @@ from kernelmesh.replication.datagram.medium import Medium
 from kernelmesh.replication.datagram.records import CENTRE_BUCKET, Note, encode
 from kernelmesh.replication.datagram.repair import Repair
 from kernelmesh.replication.ledger.ledger import Key
-from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.replication.ledger.names import CENTRE, FLEET
 from kernelmesh.replication.replica import Replica
 
 # Few NATs forget a UDP flow sooner.
@@ -105,7 +105,7 @@ class Hub(Endpoint):
 
     def note_news(self, key: Key, was_heard_here: bool, now: float) -> None:
         ledger = self.replica.ledger
-        if key.origin == CENTRE or key.origin in ledger.retired:
+        if key.origin in (CENTRE, FLEET) or key.origin in ledger.retired:
             for sender in self._repairs:
                 answer_at = self._answer_at.get(sender, math.inf)
                 is_waiting = answer_at <= sender.heard_at + self._gather_s()

@@ -4,22 +4,30 @@ import hashlib
 import zlib
 from bisect import insort
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 from kernelmesh.errors import PeerError
-from kernelmesh.learners.base import Pooling
-from kernelmesh.limits import MAX_ORIGINS
+from kernelmesh.learners.base import Pooling, Standing
+from kernelmesh.limits import MAX_GENERATION_BYTES, MAX_ORIGINS, MAX_OUTPUTS
 from kernelmesh.replication.ledger.incarnation import LAST_INCARNATION, RETIRED
-from kernelmesh.replication.ledger.names import CENTRE, FIRST_STREAM, MEMBERSHIP, is_name
-from kernelmesh.wire.update import Contribution, Layout
+from kernelmesh.replication.ledger.names import (
+    CENTRE,
+    FIRST_STREAM,
+    FLEET,
+    GENERATIONS,
+    MEMBERSHIP,
+    is_name,
+)
+from kernelmesh.wire.update import Contribution, Layout, Opaque
 
 _MAX_HISTORY = 256
 # A million updates a second would take years to get here.
 _MAX_SEQUENCE = 1 << 48
-# In the membership stream, the version says it all.
-_NO_CONTENT = Layout(0, ())
-TOMBSTONE = _NO_CONTENT.encode_whole(1, _NO_CONTENT.empty)
+# The one figure is the number of the generation that the origin runs.
+_MEMBER = Layout(1, ())
+TOMBSTONE = _MEMBER.encode_whole(1, _MEMBER.empty)
+_GENERATION = Opaque(MAX_GENERATION_BYTES)
 
 
 class Key(NamedTuple):
@@ -33,6 +41,8 @@ class Version(NamedTuple):
 
 
 NOTHING = Version(0, 0)
+# Its incarnation is the generation's rank, so the highest wins.
+GENERATION = Key(GENERATIONS, FLEET)
 
 
 class Entry(NamedTuple):
@@ -56,11 +66,12 @@ class Ledger:
         # What an earlier life of an origin left, while it holds more samples than its successor.
         # It is handed back, so that a node that was wiped does not take its knowledge with it.
         self.displaced: dict[Key, Entry] = {}
-        self.rules = 0  # a checksum of how its streams are pooled
+        self.rules = 0  # a checksum of how the streams of generation 0 are pooled
+        self.first_stream = FIRST_STREAM  # of the latest generation
         self._owner = owner
         self._poolings: dict[int, Pooling[Any]] = {}
         self._cache = cache
-        self._layouts = {MEMBERSHIP: (_NO_CONTENT, _NO_CONTENT)}
+        self._layouts = {MEMBERSHIP: (_MEMBER, _MEMBER)}
         self._contributors: dict[int, list[str]] = {MEMBERSHIP: []}
         self._last_whole = Key(0, ""), NOTHING, b""
 
@@ -68,13 +79,30 @@ class Ledger:
     def streams(self) -> list[int]:
         return list(self._layouts)
 
-    def add_stream(self, stream: int, pooling: Pooling[Any]) -> None:
-        self._poolings[stream] = pooling
-        self.rules = zlib.crc32(pooling.rules.encode(), self.rules)
-        self._layouts[stream] = pooling.layout, pooling.total_layout
-        self._contributors[stream] = []
+    def replace_streams(self, first: int, poolings: Sequence[Pooling[Any]]) -> None:
+        """Drop the learners' streams with all that they hold, and open a generation's."""
+        for stream in self._poolings:
+            for origin in self._contributors.pop(stream):
+                del self.entries[Key(stream, origin)]
+            del self._layouts[stream], self.revisions[stream]
+        self.displaced.clear()
+        self.first_stream, self._poolings = first, dict(enumerate(poolings, first))
+        for stream, pooling in self._poolings.items():
+            self._layouts[stream] = pooling.layout, pooling.total_layout
+            self._contributors[stream] = []
+        if first == FIRST_STREAM:
+            self.rules = zlib.crc32("".join(each.rules for each in poolings).encode())
+
+    def is_of_other_generation(self, stream: int) -> bool:
+        return stream >= FIRST_STREAM and not 0 <= stream - self.first_stream < MAX_OUTPUTS
+
+    def generation_of(self, origin: str) -> int:
+        entry = self.entries.get(Key(MEMBERSHIP, origin))
+        return max(0, entry.contribution.figures[0]) if entry else 0
 
     def layout_of(self, key: Key) -> Layout:
+        if key == GENERATION:
+            return _GENERATION
         if key.stream not in self._layouts:
             raise PeerError(f"this fleet has no stream {key.stream}")
         return self._layouts[key.stream][key.origin == CENTRE]
@@ -87,17 +115,25 @@ class Ledger:
         return [key for stream in self._layouts if (key := Key(stream, origin)) in self.entries]
 
     def keys_between(self, node: str) -> list[Key]:
-        """What a node and a fusion centre share: their own two origins, and retirements."""
-        return [key for name in sorted({node, CENTRE, *self.retired}) for key in self.keys_of(name)]
+        """What a node and a fusion centre share: the generation, their origins, and retirements."""
+        names = sorted({node, CENTRE, *self.retired})
+        generation = [GENERATION] * (GENERATION in self.entries)
+        return generation + [key for name in names for key in self.keys_of(name)]
 
-    def contributors(self, stream: int = FIRST_STREAM) -> list[str]:
-        """In order of name."""
-        return list(self._contributors.get(stream, ()))
+    def contributors(self, stream: int | None = None) -> list[str]:
+        """In order of name. The default is the first stream of the latest generation."""
+        return list(self._contributors.get(self.first_stream if stream is None else stream, ()))
 
     def contributions(
-        self, origins: Iterable[str], stream: int = FIRST_STREAM
+        self, origins: Iterable[str], stream: int | None = None
     ) -> tuple[Contribution, ...]:
+        stream = self.first_stream if stream is None else stream
         return tuple([self.entries[Key(stream, origin)].contribution for origin in origins])
+
+    def standings(self, origins: Sequence[str]) -> list[Standing]:
+        """Of contributors to the first stream."""
+        pooling = self._poolings.get(self.first_stream)
+        return pooling.standings(self.contributions(origins)) if pooling else []
 
     def samples_in(self, stream: int, contribution: Contribution) -> int:
         pooling = self._poolings.get(stream)
@@ -106,13 +142,13 @@ class Ledger:
     def has_room_for(self, origin: str) -> bool:
         """The owner's place is kept for it."""
         others = len(self.names) - (self._owner in self.names)
-        return origin == self._owner or origin in self.names or others < MAX_ORIGINS - 1
+        return origin in (self._owner, FLEET) or origin in self.names or others < MAX_ORIGINS - 1
 
     def check_version(self, key: Key, version: Version) -> None:
         """Raise a PeerError unless a member that follows the protocol could have made it."""
         self.layout_of(key)
         incarnation, sequence = version
-        if not is_name(key.origin):
+        if not is_name(key.origin) and key != GENERATION:
             raise PeerError(f"a frame names the invalid origin {key.origin[:80]!r}")
         if incarnation == RETIRED:
             if key.stream != MEMBERSHIP or key.origin == CENTRE or sequence != 1:
@@ -199,6 +235,11 @@ class Ledger:
     def _store(self, key: Key, entry: Entry) -> None:
         stream, origin = key
         incarnation = entry.version.incarnation
+        self.revision += 1
+        self.revisions[stream] += 1
+        if key == GENERATION:
+            self.entries[key] = entry
+            return
         if incarnation == RETIRED:
             self.retired.add(origin)
             for each in self.keys_of(origin):
@@ -213,8 +254,6 @@ class Ledger:
         self.entries[key] = entry
         if incarnation > self.names.get(origin, 0):
             self.names[origin] = incarnation
-        self.revision += 1
-        self.revisions[stream] += 1
 
     def _note_displaced(self, key: Key, successor: Entry) -> None:
         held = self.displaced.pop(key, None) or self.entries[key]

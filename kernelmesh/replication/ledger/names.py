@@ -6,10 +6,12 @@ from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_NAME_LENGTH
 
 CENTRE = "fusion"
-# Learners number their streams from 0.
+# The learners of generation 0 number their streams from 0, and each later one has its own numbers.
 FIRST_STREAM = 0
-# Who is retired, and who is present though it has published nothing else.
+# Who is retired, who is present though it has published nothing else, and in which generation.
 MEMBERSHIP = -1
+# It has one entry, the fleet's latest generation. Any member may write it, under this origin.
+GENERATIONS, FLEET = -2, "*"
 _NAME = re.compile(rf"[A-Za-z0-9][A-Za-z0-9._-]{{0,{MAX_NAME_LENGTH - 1}}}")
 
 

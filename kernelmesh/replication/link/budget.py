@@ -42,14 +42,17 @@ def _upkeep_of(heartbeat_s: float) -> int:
     return _HEARTBEAT_BYTES * (2 + int(3600 / heartbeat_s))
 
 
+def check_budget(bytes_per_hour: int) -> None:
+    if 0 < bytes_per_hour < LEAST_BYTES_PER_HOUR:
+        raise InputError(
+            f"bytes_per_hour={bytes_per_hour} cannot keep one link up; set at least "
+            f"{LEAST_BYTES_PER_HOUR}, or 0 for no limit"
+        )
+
+
 class Budget:
-    def __init__(self, bytes_per_hour: int, links: Collection[Link], timing: Timing) -> None:
-        if 0 < bytes_per_hour < LEAST_BYTES_PER_HOUR:
-            raise InputError(
-                f"bytes_per_hour={bytes_per_hour} cannot keep one link up; set at least "
-                f"{LEAST_BYTES_PER_HOUR}, or 0 for no limit"
-            )
-        self.bytes_per_hour = bytes_per_hour
+    def __init__(self, links: Collection[Link], timing: Timing) -> None:
+        self.bytes_per_hour = 0  # no limit
         self._spent = [0] * _SLOTS  # by minute, the current one first
         self._advance = 0  # saved as spent, and not spent yet
         self._links = links

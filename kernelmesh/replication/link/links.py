@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.replication.ledger.incarnation import RETIRED
-from kernelmesh.replication.ledger.ledger import TOMBSTONE, Key, Version
+from kernelmesh.replication.ledger.ledger import GENERATION, TOMBSTONE, Key, Version
 from kernelmesh.replication.ledger.names import CENTRE, MEMBERSHIP, retirement_notice
 from kernelmesh.replication.link.acknowledgement import Acknowledgements
 from kernelmesh.replication.link.budget import Budget
@@ -29,7 +29,7 @@ _HELLO_BYTES = 128
 
 
 class Links:
-    def __init__(self, replica: "Replica", bytes_per_hour: int) -> None:
+    def __init__(self, replica: "Replica") -> None:
         self.agenda = Agenda()
         self.open: dict[Link, None] = {}
         self.by_name: dict[str, list[Link]] = {}  # two members may each have dialled the other
@@ -38,7 +38,7 @@ class Links:
         self._ledger = replica.ledger
         self._timing = timing = replica.timing
         self.routes = Routes(replica.ledger)
-        self.budget = Budget(bytes_per_hour, self._all, timing)
+        self.budget = Budget(self._all, timing)
         self.sender = Sender(self.budget, self._write_hello)
         self.acknowledgements = Acknowledgements(self.open, self.agenda, timing.acknowledge_s)
 
@@ -90,7 +90,7 @@ class Links:
 
     def spread(self, key: Key, version: Version, now: float) -> None:
         """Offer news to each link that carries it."""
-        if key.origin == self._replica.name or version.incarnation == RETIRED:
+        if key.origin == self._replica.name or version.incarnation == RETIRED or key == GENERATION:
             links = list(self.open)
         else:
             # A centre tells a node of its own name, and of no other.
@@ -132,7 +132,7 @@ class Links:
             raise LinkError(frame.reason, words, by_peer=True)
         if len(frame.notes) > _MAX_ITEMS:
             raise PeerError(f"a frame holds more than {_MAX_ITEMS} notes")
-        versions = len(frame.versions) / len(self._ledger.streams)
+        versions = (len(frame.versions) - 1) / len(self._ledger.streams)  # one is the generation's
         if max(versions, len(frame.muted), len(frame.unmuted), len(frame.lost)) > MAX_ORIGINS:
             raise PeerError(f"the peer names more than {MAX_ORIGINS} origins")
         if link.state is State.GREETING:
@@ -156,6 +156,11 @@ class Links:
     def _read_version(
         self, link: Link, key: Key, version: Version, now: float, body: bytes = b""
     ) -> None:
+        if self._ledger.is_of_other_generation(key.stream):
+            # We may be about to adopt it. What is in our own name must then be sent all the same.
+            if key.origin != self._replica.name:
+                link.outbox.note_held(key, version)
+            return
         self._ledger.check_version(key, version)
         link.outbox.note_held(key, version)
         if key.origin == self._replica.name:
@@ -164,6 +169,13 @@ class Links:
     def _read_update(self, link: Link, update: Update, lost: Container[str], now: float) -> None:
         (key, incarnation), body, ledger = link.read_update(update), update.body, self._ledger
         origin = key.origin
+        if key == GENERATION:
+            link.outbox.note_held(key, Version(incarnation, 1))
+            self._replica.merge(key, incarnation, body, now)
+            return
+        # A generation goes before its streams on every link, so this one has been replaced.
+        if ledger.is_of_other_generation(key.stream):
+            return
         if origin == self._replica.name:
             version = Version(incarnation, ledger.peek(key, body)[1])
             self._read_version(link, key, version, now, body)

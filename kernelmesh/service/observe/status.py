@@ -36,7 +36,7 @@ def describe(member: Member, brief: bool, exact: bool) -> Status:
         status.scored, status.loss, status.network_loss = astuple(totals)
     if not brief:
         status.peers.extend(_peers(replica, now))
-        status.contributions.extend(fleet_rows(replica, member.pooling, now))
+        status.contributions.extend(fleet_rows(member, now))
         if isinstance(member, Node):
             status.gauges.add(name="pending_labels", value=member.waiting)
             for name, label, value in _gauges(member, exact):

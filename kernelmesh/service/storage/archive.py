@@ -2,15 +2,20 @@
 
 import time
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import lru_cache
 
 import msgspec
 
+from kernelmesh.errors import InputError
+from kernelmesh.member.forgetting import Forgetting
 from kernelmesh.member.journal import Entry
 from kernelmesh.schema.schema import Schema
 from kernelmesh.service.storage.database import DamagedError, Database, pack
 
 # Of a row's other columns, and of the room that it leaves unused in a page.
 _OVERHEAD_BYTES = 64
+_SOME_ROWS = 2000
 
 
 class Archive:
@@ -19,33 +24,65 @@ class Archive:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    def add_schema(self, schema: Schema) -> None:
-        json = msgspec.json.encode(schema).decode()
-        self._database.run("INSERT INTO schemas (json) VALUES (?)", json)
+    def schema_id(self, schema: Schema) -> int:
+        """Call within a transaction, since a schema that is new is added."""
+        run, json = self._database.run, msgspec.json.encode(schema).decode()
+        if not (found := run("SELECT id FROM schemas WHERE json = ?", json)):
+            found = run("INSERT INTO schemas (json) VALUES (?) RETURNING id", json)
+        return int(found[0][0])
+
+    def schema(self, id: int) -> Schema:
+        [(json,)] = self._database.run("SELECT json FROM schemas WHERE id = ?", id) or [("",)]
+        try:
+            return _decode_schema(json)
+        except (msgspec.DecodeError, InputError, TypeError):
+            raise DamagedError(self._database.path, "a schema cannot be read") from None
+
+    def schemas(self) -> list[Schema]:
+        """Every one that the member has run."""
+        return [self.schema(id) for (id,) in self._database.run("SELECT id FROM schemas")]
 
     def end(self) -> tuple[int, float, int]:
         """The last entry's number and uptime, and the bytes of all entries up to it."""
         query = "SELECT id, uptime, total_bytes FROM archive ORDER BY id DESC LIMIT 1"
         return next(iter(self._database.run(query)), (0, 0.0, 0))
 
-    def add(self, number: int, entry: Entry, uptime: float) -> int:
+    def add(self, number: int, entry: Entry, schema_id: int, uptime: float) -> int:
         """Returns its size."""
         value = pack(entry)
         total_bytes = self.end()[2] + len(value) + _OVERHEAD_BYTES
         self._database.run(
-            "INSERT INTO archive VALUES (?, ?, ?, ?, (SELECT max(id) FROM schemas), ?)",
-            *(number, time.time(), uptime, total_bytes, value),
+            "INSERT INTO archive VALUES (?, ?, ?, ?, ?, ?)",
+            *(number, time.time(), uptime, total_bytes, schema_id, value),
         )
         return len(value)
 
-    def read(self, first: int, last: int) -> Iterator[tuple[Entry, int]]:
-        """Yield entries with their sizes, holding one at a time."""
-        database = self._database
+    def read(self, first: int, last: int, schema: Schema) -> Iterator[tuple[Entry, int]]:
+        """Yield entries in a schema's terms, with their sizes, holding one at a time."""
         for number in range(first, last + 1):
-            what = f"message {number:,} of its archive"
-            if not (found := database.run("SELECT value FROM archive WHERE id = ?", number)):
-                raise DamagedError(database.path, f"{what} is gone")
-            yield database.unpack(found[0][0], Entry, what), len(found[0][0])
+            entry, its_schema, _, size = self._read(number)
+            yield entry.converted(its_schema, schema), size
+
+    def read_some(self, after: int, last: int) -> tuple[list[tuple[Entry, Schema]], int]:
+        """The next few that are still there and whole, and the number that they reach."""
+        entries, rows = [], 0
+        number = min(max(after, (self.first() or last + 1) - 1), last)
+        while number < last and rows < _SOME_ROWS:
+            number += 1
+            with suppress(DamagedError):
+                entry, schema, _, _ = self._read(number)
+                entries.append((entry, schema))
+                rows += 1 + len(entry.batch)
+        return entries, number
+
+    def look_for(self, forgetting: Forgetting) -> None:
+        for _ in self._changed_by(forgetting):
+            pass
+
+    def erase(self, forgetting: Forgetting) -> None:
+        """Call within a transaction. An entry that loses all of its rows keeps its number."""
+        for number, entry in self._changed_by(forgetting):
+            self._database.run("UPDATE archive SET value = ? WHERE id = ?", pack(entry), number)
 
     def first(self) -> int | None:
         return self._database.run("SELECT min(id) FROM archive")[0][0]
@@ -57,3 +94,24 @@ class Archive:
             *(up_to, self.end()[2] - most_bytes, since_uptime),
         )
         self._database.run("DELETE FROM archive WHERE id < ?", kept[0][0] if kept else up_to + 1)
+
+    def _changed_by(self, forgetting: Forgetting) -> Iterator[tuple[int, Entry]]:
+        last = self.end()[0]
+        for number in range(self.first() or last + 1, last + 1):
+            entry, schema, arrived, _ = self._read(number)
+            if (rest := forgetting.without(entry, schema, arrived)) is not entry:
+                yield number, rest
+
+    def _read(self, number: int) -> tuple[Entry, Schema, float, int]:
+        """An entry, the schema that it was written in, when it arrived, and its size."""
+        database, what = self._database, f"message {number:,} of its archive"
+        query = "SELECT value, schema, arrived FROM archive WHERE id = ?"
+        if not (found := database.run(query, number)):
+            raise DamagedError(database.path, f"{what} is gone")
+        value, schema, arrived = found[0]
+        return database.unpack(value, Entry, what), self.schema(schema), arrived, len(value)
+
+
+@lru_cache(4)
+def _decode_schema(json: str) -> Schema:
+    return msgspec.json.decode(json, type=Schema)

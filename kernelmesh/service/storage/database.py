@@ -188,6 +188,7 @@ class Database:
         )
         # This keeps the log's index in memory, where a third file would wear the disk.
         connection.execute("PRAGMA locking_mode = EXCLUSIVE")
+        connection.execute("PRAGMA cache_size = -256")  # KiB; a snapshot is never read twice
         if self._is_writable:
             connection.executescript(f"{_WRITING} PRAGMA wal_autocheckpoint = {_LOG_PAGES};")
         return connection

@@ -102,7 +102,7 @@ class StateDirectory:
             draft.create(Checkpoint.of(self._member))
 
     def _migrate(self, old_log: Path, tally: Path) -> None:
-        member, model = self._member, self._member.model
+        member, model = self._member, self._member.founding
         checkpoint, old = Checkpoint.of(member), None
         try:
             saved, records = read_log(
@@ -134,20 +134,20 @@ class StateDirectory:
                 f"{cause}, and it cannot be rebuilt since the archive no longer has the node's "
                 f"earliest samples: it holds {store.last_entry - missing:,} later messages",
             )
-        for _ in store.archive.read(1, store.last_entry):
+        for _ in store.archive.read(1, store.last_entry, member.model.schema):
             pass  # raises if any is damaged
         replica = store.read("replica", ReplicaState, "its ledger")
         others = [each for each in replica.contributions if each.origin != member.name]
         with self._drafting() as draft:
-            draft.head = store.head
+            draft.head = replace(store.head, schema_id=draft.head.schema_id)
             draft.create(
                 Checkpoint.of(member)._replace(replica=replace(replica, contributions=others))
             )
             with draft.database.transaction() as connection:
-                for table in ("archive", "producers", "gateway"):
+                for table in ("schemas", "archive", "producers", "gateway"):
                     for row in store.database.rows(f"SELECT * FROM {table}"):
                         places = ",".join("?" * len(row))
-                        connection.execute(f"INSERT INTO {table} VALUES ({places})", row)
+                        connection.execute(f"REPLACE INTO {table} VALUES ({places})", row)
             log.warning("The state is damaged (%s). Rebuilding it from the archive.", cause)
 
     @contextmanager

@@ -5,6 +5,7 @@ from contextlib import suppress
 from msgspec.structs import replace
 
 from kernelmesh.errors import InputError, PeerError, StorageError
+from kernelmesh.member.generations import Proposals
 from kernelmesh.member.history import Events
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node, Snapshot
@@ -30,8 +31,11 @@ def recover(member: Member, store: Store, now: float) -> None:
         for (value,) in database.run("SELECT value FROM parts WHERE name = 'spent'"):
             replica = replace(replica, spent=database.unpack(value, list[int], "its budget"))
         if isinstance(member, Node):
-            _load_snapshot(member, store)
-        member.replica.load(replica)
+            _load_node(member, store, replica)
+        else:
+            member.replica.load(replica)
+        for (value,) in database.run("SELECT value FROM parts WHERE name = 'proposals'"):
+            member.generations.proposals = database.unpack(value, Proposals, "its revisions")
     except UNREADABLE as error:
         raise DamagedError(database.path, f"it cannot be read: {error!r}") from error
     if isinstance(member, Node):
@@ -45,15 +49,15 @@ def check_owner(member: Member, name: str, model_digest: bytes) -> None:
             f"the state belongs to {name}, not {member.name}; use that name, or an empty state "
             "directory"
         )
-    if model_digest != member.model.digest:
+    if model_digest != member.founding.digest:
         raise StorageError(
             f"the state was learned with model file {model_digest.hex()}, not "
-            f"{member.model.digest.hex()}; use that file, or an empty state directory"
+            f"{member.founding.digest.hex()}; use that file, or an empty state directory"
         )
 
 
-def _load_snapshot(node: Node, store: Store) -> None:
-    """Load all that a replay of the whole archive could make again."""
+def _load_node(node: Node, store: Store, replica: ReplicaState) -> None:
+    """First read all that a replay of the whole archive could make again."""
     database = store.database
     try:
         snapshot = store.read("snapshot", Snapshot, "the learner's snapshot")
@@ -62,6 +66,7 @@ def _load_snapshot(node: Node, store: Store) -> None:
         waiting = store.waiting.check()
     except DamagedError as error:
         raise DamagedSnapshotError(error.cause) from error
+    node.replica.load(replica)
     node.load(snapshot)
     for stream, participant in enumerate(node.participants):
         participant.history.replay(record[stream] for record in history)
@@ -72,7 +77,8 @@ def _replay(node: Node, store: Store, now: float) -> None:
     for participant in node.participants:
         participant.act(now)
     first = store.head.last_entry + 1
-    for number, (entry, size) in enumerate(store.archive.read(first, store.last_entry), first):
+    entries = store.archive.read(first, store.last_entry, node.model.schema)
+    for number, (entry, size) in enumerate(entries, first):
         node.pending.recall(store.waiting.find(entry))
         outcome = Outcome.join(list(entry.learn(node, lambda: now)))
         store.count(1, len(entry.batch), size)

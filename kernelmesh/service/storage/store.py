@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from kernelmesh.errors import KernelmeshError
 from kernelmesh.limits import MAX_PRODUCERS
+from kernelmesh.member.forgetting import Forgetting
+from kernelmesh.member.generations import Proposals
 from kernelmesh.member.history import Events
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
@@ -16,7 +18,9 @@ from kernelmesh.member.node import Node, Snapshot
 from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.pending import Key, Waiting, waiting_bytes
 from kernelmesh.member.producers import Producer, Verdict
+from kernelmesh.replication.ledger.names import FIRST_STREAM
 from kernelmesh.replication.state import ReplicaState
+from kernelmesh.schema.schema import Schema
 from kernelmesh.service.storage.archive import Archive
 from kernelmesh.service.storage.database import Database, pack
 from kernelmesh.service.storage.retention import Retention
@@ -44,19 +48,23 @@ class Head(Struct, frozen=True):
     last_entry: int = 0
     uptime: float = 0.0
     has_forgotten_producers: bool = False
+    schema_id: int = 1  # of the waiting samples, and of the entries since
+    first_stream: int = FIRST_STREAM  # of the snapshot's generation
 
 
 class Checkpoint(NamedTuple):
     replica: ReplicaState
     snapshot: Snapshot | None = None  # a fusion centre has none
     waiting: Mapping[Key, Waiting | None] = {}  # changes since the last one
+    proposals: Proposals = Proposals()
 
     @classmethod
     def of(cls, member: Member) -> "Checkpoint":
+        replica, proposals = member.replica.save(), member.generations.proposals
         if not isinstance(member, Node):
-            return cls(member.replica.save())
+            return cls(replica, proposals=proposals)
         member.take_history()  # the snapshot has it all
-        return cls(member.replica.save(), member.save(), member.pending.changes)
+        return cls(replica, member.save(), member.pending.changes, proposals)
 
 
 class JournalSize(NamedTuple):
@@ -84,7 +92,7 @@ class Store:
         self.database = database
         self.archive = Archive(database)
         self.waiting = WaitingTable(database)
-        self.head = Head(member.name, member.model.digest)
+        self.head = Head(member.name, member.founding.digest)
         self.last_entry = 0
         self.journal = JournalSize()  # what has come since the checkpoint
         self._member = member
@@ -107,13 +115,18 @@ class Store:
             or self.journal.rows >= _MAX_ROWS
             or self.journal.bytes + history_bytes >= _MAX_BYTES
             or node.pending.in_memory >= _MAX_WAITING_IN_MEMORY
+            or node.participant.stream != self.head.first_stream
         )
+
+    def is_archive_whole(self) -> bool:
+        """Whether it reaches back to the member's first sample."""
+        return (self.archive.first() or self.last_entry + 1) == 1
 
     def create(self, checkpoint: Checkpoint) -> None:
         self.database.create()
         with self.database.transaction():
-            self.archive.add_schema(self._member.model.schema)
-            model_file = pack(self._member.model.to_bytes())
+            self.archive.schema_id(self._member.founding.schema)
+            model_file = pack(self._member.founding.to_bytes())
             self.database.run("INSERT INTO parts VALUES ('model', ?)", model_file)
         self.checkpoint(checkpoint)
 
@@ -147,7 +160,7 @@ class Store:
                 admissions.append(self._admit(entry, number + 1))
                 if admissions[-1].verdict.is_taken and (len(entry.batch) or entry.accepted):
                     number, rows = number + 1, rows + len(entry.batch)
-                    size += self.archive.add(number, entry, self.uptime)
+                    size += self.archive.add(number, entry, self.head.schema_id, self.uptime)
                     waiting |= self.waiting.find(entry)
             if history:
                 run("INSERT INTO history VALUES (?)", value := pack(history))
@@ -174,7 +187,12 @@ class Store:
                 update = "UPDATE producers SET value = ? WHERE name = ?"
                 connection.execute(update, (value, entry.producer))
 
-    def checkpoint(self, checkpoint: Checkpoint, last_entry: int | None = None) -> int:
+    def checkpoint(
+        self,
+        checkpoint: Checkpoint,
+        last_entry: int | None = None,
+        forgetting: Forgetting | None = None,
+    ) -> int:
         """Also deletes what is past its bounds. Returns the waiting samples that expired."""
         run, uptime, keep = self.database.run, self.uptime, self._retention
         last_entry = self.last_entry if last_entry is None else last_entry
@@ -183,13 +201,27 @@ class Store:
                 run(f"DELETE FROM {table}")
             run("INSERT INTO replica VALUES (?)", pack(checkpoint.replica))
             run("INSERT INTO snapshot VALUES (?)", pack(checkpoint.snapshot))
+            run("REPLACE INTO parts VALUES ('proposals', ?)", pack(checkpoint.proposals))
+            schema_id = self._change_schema(self._member.model.schema)
             self.waiting.update(checkpoint.waiting, uptime)
+            if forgetting:
+                self.archive.erase(forgetting)
+                self.waiting.erase(forgetting)
             most_waiting = int(1e6 * keep.waiting_mb / waiting_bytes(self._member.model.schema))
             expired = self.waiting.trim(most_waiting, uptime - _DAY_S * keep.waiting_days)
             oldest_kept = uptime - _DAY_S * keep.archive_days
             self.archive.trim(last_entry, 1e6 * keep.archive_mb, oldest_kept)
             has_forgotten = self._trim_producers() or self.head.has_forgotten_producers
-            head = Head(self.head.name, self.head.model_digest, last_entry, uptime, has_forgotten)
+            first_stream = checkpoint.snapshot.generation.first_stream if checkpoint.snapshot else 0
+            head = Head(
+                self.head.name,
+                self.head.model_digest,
+                last_entry,
+                uptime,
+                has_forgotten,
+                schema_id,
+                first_stream,
+            )
             run("REPLACE INTO parts VALUES ('head', ?)", pack(head))
         self.head, self.journal = head, JournalSize()
         return expired
@@ -216,6 +248,17 @@ class Store:
     def gateway_state(self) -> dict[str, bytes]:
         rows = self.database.run("SELECT key, value FROM gateway")
         return {key: self.database.unpack(value, bytes, "a gateway's state") for key, value in rows}
+
+    def _change_schema(self, schema: Schema) -> int:
+        """Bring what is held in the last checkpoint's schema to this one. Returns its id."""
+        schema_id = self.archive.schema_id(schema)
+        if schema_id != self.head.schema_id:
+            self.waiting.convert(self.archive.schema(self.head.schema_id), schema)
+            # A retry is now encoded otherwise, and must not be taken for other rows.
+            for name, last_entry in self.database.run("SELECT name, last_entry FROM producers"):
+                if producer := self.producer(name):
+                    self.put_producer(name, replace(producer, checksums={}), last_entry)
+        return schema_id
 
     def _admit(self, entry: Entry, number: int) -> Admission:
         if not entry.producer:

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 
 import numpy as np
 
+from kernelmesh.member.forgetting import Forgetting
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.pending import Key, Waiting
+from kernelmesh.schema.schema import Schema
 from kernelmesh.service.storage.database import Database, pack
 
 _BY_IDS = "SELECT sample_id, value FROM waiting WHERE sample_id IN ({})"
@@ -53,6 +55,21 @@ class WaitingTable:
             else:
                 columns = (key, None, None) if isinstance(key, str) else (None, *key)
                 run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?)", *columns, uptime, pack(sample))
+
+    def convert(self, source: Schema, target: Schema) -> None:
+        database, last = self._database, 0
+        some = "SELECT rowid, value FROM waiting WHERE rowid > ? ORDER BY rowid LIMIT 1000"
+        while rows := database.run(some, last):
+            for last, value in rows:
+                sample = database.unpack(value, Waiting, "a waiting sample")
+                converted = pack(sample.converted(source, target))
+                database.run("UPDATE waiting SET value = ? WHERE rowid = ?", converted, last)
+
+    def erase(self, forgetting: Forgetting) -> None:
+        run = self._database.run
+        run("DELETE FROM waiting WHERE time >= ? AND time < ?", forgetting.since, forgetting.until)
+        for sample_id in forgetting.ids:
+            run("DELETE FROM waiting WHERE sample_id = ?", sample_id)
 
     def trim(self, most_rows: int, since_uptime: float) -> int:
         """Delete the oldest that are past either bound. Returns how many of them had an id."""

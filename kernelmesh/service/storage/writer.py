@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from kernelmesh.errors import OverloadError, StorageError
+from kernelmesh.member.forgetting import Forgetting
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
@@ -79,6 +80,24 @@ class Writer:
         # A caller that gives up must not release the lock while the write goes on.
         await asyncio.shield(self._checkpoint(only_if_due))
 
+    async def save(self, forgetting: Forgetting | None = None) -> None:
+        """Take a checkpoint. Call with the lock."""
+        member = self._member
+        saving = member.ledger.revision, len(member.ledger.retired), member.replica.milestones()
+        self._tried_at = time.monotonic()
+        expired = await self.write(self.store.checkpoint, Checkpoint.of(member), None, forgetting)
+        self.store.note_saved(expired)
+        self._saved_at = self._tried_at
+        self._saved_revision, self._saved_retirements, self._saved_milestones = saving
+        if forgetting and isinstance(member, Node):
+            member.pending.count = await self.read(self.store.waiting.check)
+
+    async def empty_log(self) -> None:
+        """The write-ahead log holds earlier versions of what has been deleted."""
+        while self._is_copying:
+            await asyncio.sleep(_SPACING_S)
+        await self.write(self.store.database.empty_log)
+
     async def checkpoint_if_due(self) -> None:
         if self._is_due(time.monotonic()):
             with suppress(StorageError):
@@ -105,13 +124,7 @@ class Writer:
         async with self.lock:
             if only_if_due and not self._is_due(time.monotonic()):
                 return  # another was taken while this one waited
-            ledger, replica = self._member.ledger, self._member.replica
-            saving = ledger.revision, len(ledger.retired), replica.milestones()
-            self._tried_at = time.monotonic()
-            expired = await self.write(self.store.checkpoint, Checkpoint.of(self._member))
-            self.store.note_saved(expired)
-            self._saved_at = self._tried_at
-            self._saved_revision, self._saved_retirements, self._saved_milestones = saving
+            await self.save()
 
     def _is_due(self, now: float) -> bool:
         ledger, store = self._member.ledger, self.store

@@ -70,7 +70,7 @@ class Driver:
         self._signals: dict[Link, _Signals] = {}
         self._timer: asyncio.TimerHandle | None = None
         self._timer_at = math.inf
-        self._roster = Roster(member.replica, member.pooling, self._note_fleet)
+        self._roster = Roster(member, self._note_fleet)
         self._fleet: list[ContributionStatus] = []
         self._fleet_asked_at = -math.inf
         self._fleet_is_known = asyncio.Event()

@@ -12,7 +12,6 @@ from google.protobuf.message import DecodeError
 
 from kernelmesh import stored
 from kernelmesh.errors import InputError, KernelmeshError
-from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.proof import prove_name
 from kernelmesh.service.security.tls import Action, ForbiddenError, Identity
@@ -126,7 +125,7 @@ class MemberRpc(NodeServicer, MeshServicer):
     @guarded(Action.EXPORT)
     async def GetSharedModel(self, _: api.SharedModelRequest, context: Context) -> None:
         member = self.service.member
-        shared = stored.encode(SharedModel.of(member.ledger))
+        shared = stored.encode(member.shared_model())
         for field, data in {"model_file": member.model.to_bytes(), "contributions": shared}.items():
             for piece in _pieces(data):
                 await context.write(api.SharedModelPiece(**{field: piece}))

@@ -1,0 +1,52 @@
+"""Statistics in place of samples that a node cannot use. They give way as new samples come."""
+
+import numpy as np
+from msgspec import Struct
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.base import Examples
+from kernelmesh.learners.consensus.loss import Logistic
+from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.report import CURVATURE, Report
+from kernelmesh.learners.consensus.statistics import SufficientStatistics
+
+_LEAST_PROBABILITY = 1e-3
+
+
+class StandIn(Struct):
+    statistics: SufficientStatistics  # its `samples` are those that it stands for
+    regime: int
+    since: int  # the node's reviewed samples when it began to give way
+    is_borrowed: bool  # from a shared model, which holds other nodes' samples too
+
+    @classmethod
+    def of_earlier_life(cls, report: Report, site: Floats) -> "StandIn":
+        """What the fleet holds under a node's name, from before its disk was wiped."""
+        curvature = CURVATURE * report.weight
+        squares = curvature * float(np.vdot(site, site)) + report.weight * report.loss
+        statistics = SufficientStatistics(
+            curvature * np.eye(len(site)), curvature * site, squares, report.weight, report.samples
+        )
+        return cls(statistics, report.regime, 0, is_borrowed=True)
+
+    def left(self, reviewed: int) -> float:
+        """The share of its samples that has yet to be made up."""
+        return 1 - (reviewed - self.since) / self.statistics.samples
+
+
+def statistics_of(problem: Problem, examples: Examples) -> SufficientStatistics:
+    """As if the examples were samples, with labels as noisy as their fleet's."""
+    loss, statistics = problem.loss, SufficientStatistics.empty(problem.shape)
+    if isinstance(loss, Logistic):
+        assert examples.probabilities is not None
+        halves = np.log(np.maximum(examples.probabilities, _LEAST_PROBABILITY)) / 2
+        halves = np.diff(halves) if loss.outputs == 1 else halves
+        scores = halves - loss.centres
+        scores -= scores.mean(axis=1, keepdims=True) * (loss.outputs > 1)
+    else:
+        scores = loss.targets(examples.values)
+    weights, targets = loss.linearise(scores, loss.means(scores), np.inf)
+    weights *= examples.weights / examples.weights.mean()
+    statistics.add(problem.whiten(problem.features.raw(examples.inputs)), weights, targets)
+    statistics.squares += statistics.weight * examples.fleet.loss / loss.scale**2
+    return statistics

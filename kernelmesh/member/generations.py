@@ -1,0 +1,169 @@
+"""A member's part in its fleet's generations: it adopts the highest, and may propose the next."""
+
+import json
+import zlib
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from kernelmesh import stored
+from kernelmesh.errors import InputError, PeerError
+from kernelmesh.learners.base import Method
+from kernelmesh.learners.settings import Settings, settings_of
+from kernelmesh.member.generation import Derived, Generation, derive, have_same_features
+from kernelmesh.member.revision import Revision
+from kernelmesh.member.streams import model_of_recipe
+from kernelmesh.model.file import Model
+from kernelmesh.model.recipe import Recipe
+from kernelmesh.replication.ledger.names import GENERATIONS
+from kernelmesh.replication.replica import Replica
+from kernelmesh.replication.subscriber import Subscriber
+
+_MOST_PROPOSALS = 16
+
+
+class Proposal(Struct, frozen=True):
+    """A generation that this member made. It is made again if a rival wins."""
+
+    revision: Revision | None  # None is for forgetting
+    number: int
+    id: int
+    changes: list[str]
+
+
+class Proposals(Struct):
+    made: list[Proposal] = []
+    problem: str = ""  # about those that lost, and could not be made again
+
+
+class Generations(Subscriber):
+    def __init__(
+        self,
+        founding: Model,
+        method: Method,
+        replica: Replica,
+        derive_from: Callable[[Generation], Derived] | None = None,
+    ) -> None:
+        """A simulator gives `derive_from`, so that its members can share the work."""
+        self.founding, self.method = founding, method
+        self.derive = derive_from or lru_cache(1)(partial(derive, founding, method))
+        self.latest = Generation()
+        self.proposals = Proposals()
+        # Called before the ledger drops the last generation's streams. `observers` are, after.
+        self.before_change: Callable[[], None] = lambda: None
+        self.observers: list[Callable[[], object]] = []
+        self._replica = replica
+        self._has_changed = False
+        replica.subscribe(GENERATIONS, self)
+        replica.replace_streams(self.latest.first_stream, self.derive(self.latest).poolings)
+
+    @property
+    def recipe(self) -> Recipe:
+        return Recipe.of_model(self.derive(self.latest).model)
+
+    @property
+    def problems(self) -> list[str]:
+        return [self.proposals.problem] if self.proposals.problem else []
+
+    def revise(self, revision: Revision, now: float, dry_run: bool = False) -> list[str]:
+        """Returns what changes, in words."""
+        before = self.derive(self.latest).model
+        generation = self._revised(revision, before)
+        changes = _differences(before, self.derive(generation).model)
+        changes += [f"fit the scales of {', '.join(revision.sample)}"] * bool(revision.sample)
+        if not changes:
+            raise InputError("the revision changes nothing")
+        if not dry_run:
+            self._propose(generation, revision, changes, now)
+        return changes
+
+    def forget(self, now: float) -> None:
+        """Make every member start the shared model again, from its own samples alone."""
+        mark = zlib.crc32(f"{self._replica.name} {self.latest.id}".encode())
+        self._propose(self.latest.following(forgetting=mark), None, ["forget samples"], now)
+
+    def refit(self, recipe: Recipe, now: float) -> None:
+        """The fleet's own refit is not made again if a rival wins."""
+        self._publish(self.latest.following(recipe=recipe.to_bytes()), now)
+
+    def adopt(self, rank: int, body: bytes) -> None:
+        try:
+            generation = stored.decode(body, Generation)
+            if generation.rank != rank or not generation.number:
+                raise ValueError("its number does not match")
+            model, poolings = self.derive(generation)
+        except (InputError, ValueError) as error:
+            raise PeerError(f"a generation cannot be run here: {error}") from error
+        self.before_change()
+        self.latest, self.proposals.problem, self._has_changed = generation, "", True
+        self._replica.replace_streams(generation.first_stream, poolings)
+        self._replica.limit_bytes(settings_of(model, Settings).bytes_per_hour)
+        for observe in self.observers:
+            observe()
+
+    def act(self, now: float) -> None:
+        if not self._has_changed:
+            return
+        self._has_changed = False
+        made, is_rival = self.proposals.made, self.latest.is_rival_of
+        lost = [each for each in made if is_rival(each.number, each.id)]
+        self.proposals.made = [each for each in made if not is_rival(each.number, each.id)]
+        failures = []
+        for proposal in lost:
+            try:
+                self.revise(proposal.revision, now) if proposal.revision else self.forget(now)
+            except InputError as error:
+                failures.append(
+                    f"the revision to {' and '.join(proposal.changes)} lost to another that was "
+                    f"made at the same time, and could not be applied after it: {error}"
+                )
+        self.proposals.problem = "; ".join(failures) or self.proposals.problem
+
+    def _revised(self, revision: Revision, before: Model) -> Generation:
+        schema = revision.schema_from(before.schema)
+        settings = tuple(sorted((dict(self.latest.settings) | revision.settings).items()))
+        generation = self.latest.following(settings=settings)
+        if schema != before.schema or revision.sample:
+            return replace(
+                generation, recipe=self.recipe.revised(schema, revision.sample).to_bytes()
+            )
+        if generation.recipe:
+            return generation
+        # The model file's features stay, unless a setting such as the seed is about them.
+        recipe, after = self.recipe, self.derive(generation).model
+        models = (model_of_recipe(self.method, recipe, each.settings) for each in (before, after))
+        return (
+            generation
+            if have_same_features(*models)
+            else replace(generation, recipe=recipe.to_bytes())
+        )
+
+    def _propose(
+        self, generation: Generation, revision: Revision | None, changes: list[str], now: float
+    ) -> None:
+        self._publish(generation, now)
+        proposal = Proposal(revision, generation.number, generation.id, changes)
+        self.proposals.made = [*self.proposals.made, proposal][-_MOST_PROPOSALS:]
+
+    def _publish(self, generation: Generation, now: float) -> None:
+        if silenced := self._replica.origin.silenced:
+            raise InputError(silenced)
+        self.derive(generation)
+        self._replica.publish_generation(generation.rank, stored.encode(generation), now)
+
+
+def _differences(before: Model, after: Model) -> list[str]:
+    old, new = before.schema, after.schema
+    old_settings, new_settings = json.loads(before.settings), json.loads(after.settings)
+    return [
+        *(f"remove the input {each.name}" for each in old.inputs if each not in new.inputs),
+        *(f"add the input {e.name}, a {e.kind}" for e in new.inputs if e not in old.inputs),
+        *(f"add the class {name}" for name in new.classes if name not in old.classes),
+        *(
+            f"set {key} from {json.dumps(old_settings[key])} to {json.dumps(value)}"
+            for key, value in new_settings.items()
+            if old_settings.get(key, value) != value
+        ),
+    ]

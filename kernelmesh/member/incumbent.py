@@ -1,0 +1,108 @@
+"""The learner that a node goes on serving until a new generation's is as good."""
+
+from collections.abc import Callable
+
+import numpy as np
+from msgspec import Struct, field
+from msgspec.structs import replace as replace_fields
+
+from kernelmesh.arrays import Floats
+from kernelmesh.learners.base import Estimate, Learner, Progress
+from kernelmesh.member.generation import Generation
+from kernelmesh.member.shared_model import SharedModel
+from kernelmesh.model.file import Model
+from kernelmesh.schema.conversion import convert_inputs
+from kernelmesh.schema.schema import Schema
+
+# The two are compared on about this many of the node's latest labelled rows.
+_FEWEST_ROWS, _WINDOW = 48, 400
+# The successor is as good once its loss is this many standard errors short of being this much more.
+_STANDARD_ERRORS, _TOLERATED = 2.0, 0.07
+# A node without labels goes by the fleet's reported loss, which moves in steps of a quarter.
+_FEWEST_FLEET_ROWS, _AS_GOOD_IN_FLEET = 400, 1.15
+
+
+class IncumbentState(Struct):
+    generation: Generation  # whose features and settings it has
+    shared: SharedModel  # which no longer changes
+    learner: bytes
+    # With the same features, the successor's model is the one wanted as soon as it has settled.
+    has_same_features: bool
+    fleet_samples: int  # that the successor is expected to start with
+    settled_samples: int = 0  # that it had when it first settled
+    rows: int = 0
+    # Of the successor's excess loss: recent sums and sums of squares, each served and shared.
+    excess: Floats = field(default_factory=lambda: np.zeros((2, 2)))
+
+
+class Incumbent:
+    """Rows and answers are in the successor's `schema`, which may have more inputs and classes."""
+
+    def __init__(
+        self, state: IncumbentState, model: Model, learner: Learner, schema: Schema
+    ) -> None:
+        self.state, self.model = state, model
+        self.learner, self._schema = learner, schema
+        self._fleet = learner.progress()
+
+    def save(self) -> IncumbentState:
+        return replace_fields(self.state, learner=self.learner.save())
+
+    def predict(self, inputs: Floats) -> Estimate:
+        return self._answer(self.learner.predict, inputs)
+
+    def observe(self, inputs: Floats) -> Estimate:
+        return self._answer(self.learner.observe, inputs)
+
+    def learn(
+        self, inputs: Floats, labels: Floats, served: Estimate | None, successor: Estimate
+    ) -> Estimate:
+        """`successor` is what the new generation's learner made of the same rows."""
+        known = labels
+        if classes := len(self.model.schema.classes):
+            known = np.where(labels < classes, labels, self.predict(inputs).values)
+        estimate = self._answer(lambda own: self._learn(own, known, served), inputs)
+        excess = _losses(successor, labels) - (1 + _TOLERATED) * _losses(estimate, labels)
+        kept = (1 - 1 / _WINDOW) ** len(labels)
+        sums = [excess.sum(axis=1), np.square(excess).sum(axis=1)]
+        self.state.excess = self.state.excess * [[kept], [kept**2]] + sums
+        self.state.rows += len(labels)
+        return estimate
+
+    def is_outdone(self, successor: Progress, has_settled: bool) -> bool:
+        state = self.state
+        if has_settled and 2 * successor.samples >= state.fleet_samples:
+            state.settled_samples = state.settled_samples or successor.samples
+        if state.has_same_features and state.settled_samples:
+            return True
+        fresh = successor.samples - state.settled_samples if state.settled_samples else 0
+        # An admin may have asked for a model that is worse, so the incumbent gives way in the end.
+        if fresh >= state.fleet_samples + _FEWEST_FLEET_ROWS:
+            return True
+        if state.rows < _FEWEST_ROWS:
+            is_as_good = successor.loss <= _AS_GOOD_IN_FLEET * self._fleet.loss
+            return is_as_good and fresh >= _FEWEST_FLEET_ROWS
+        sums, squares = state.excess
+        return bool(np.all(sums + _STANDARD_ERRORS * np.sqrt(squares) <= 0))
+
+    def _learn(self, inputs: Floats, labels: Floats, served: Estimate | None) -> Estimate:
+        estimates, start = [], 0
+        while start < len(labels):
+            rows = slice(start, start + self.learner.stride())
+            estimates.append(self.learner.learn(inputs[rows], labels[rows], served))
+            start += len(estimates[-1].values)
+        return Estimate.join(estimates)
+
+    def _answer(self, answer: Callable[[Floats], Estimate], inputs: Floats) -> Estimate:
+        estimate = answer(convert_inputs(inputs, self._schema, self.model.schema))
+        return estimate.converted(self.model.schema, self._schema)
+
+
+def _losses(estimate: Estimate, labels: Floats) -> Floats:
+    """(2, rows): of what is served, and of the shared model."""
+    if estimate.probabilities is None:
+        return np.square(np.array([estimate.values, estimate.shared_values]) - labels)
+    # Brier's score tells two classifiers apart on far fewer rows than their mistakes do.
+    truths = labels[:, None] == np.arange(estimate.probabilities.shape[1])
+    brier = np.square(estimate.probabilities - truths).sum(axis=1)
+    return np.array([brier, estimate.shared_values != labels])
