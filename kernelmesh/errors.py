@@ -9,6 +9,10 @@ class InputError(KernelmeshError):
     """A sample, file or option is not acceptable. Nothing was changed."""
 
 
+class RevisedError(InputError):
+    """Rows were encoded for a schema that a revision has replaced, and must be encoded again."""
+
+
 class PeerError(KernelmeshError):
     """A peer broke the protocol or does not belong to this fleet."""
 

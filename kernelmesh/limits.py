@@ -18,6 +18,7 @@ MAX_NAME_LENGTH = 64
 MAX_MODEL_BYTES = 256 << 20
 MAX_GENERATIONS = 1_000_000
 MAX_GENERATION_BYTES = 1 << 20
+MAX_REVISION_ROWS = 1_000  # of a sample, as it is sent
 MAX_SITES = 2_000  # at one node
 MAX_SERIES_INPUTS = 64  # to forecast or to watch with
 MAX_OUTPUTS = 16  # targets times horizons

@@ -91,7 +91,7 @@ def test_a_service_loads_nothing_heavy(service):
     methods = ", ".join(f"kernelmesh.learners.{name}" for name in ("consensus", "omkl", "halk"))
     script = f"import sys, {service}.command, {methods}; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-    heavy = {"aiohttp", "cryptography", "matplotlib", "pandas", "rich", "scipy"}
+    heavy = {"aiohttp", "cryptography", "matplotlib", "pandas", "rich", "scipy", "zeroconf"}
     heavy |= {"prometheus_client", "kernelmesh.sim", "kernelmesh.client", "numpy.random"}
     assert "grpc" in loaded
     assert not heavy & loaded

@@ -24,7 +24,8 @@ from kernelmesh.service.security.tls import ROLES
     "--role",
     type=click.Choice(list(ROLES)),
     help="A reader gets predictions and status. A feeder also sends samples, and an admin also "
-    "retires devices. Only a node can link to others.  [default: node, or as before with --renew]",
+    "revises the fleet and retires devices. Only a node can link to others.  "
+    "[default: node, or as before with --renew]",
 )
 @click.option(
     "--days", type=click.IntRange(1, 36500), help="Expire after this long.  [default: never]"

@@ -13,6 +13,7 @@ from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.cli.spreadsheet import as_text
 from kernelmesh.cli.streaming import data_argument, open_chunks, reading_options, report_skipped
 from kernelmesh.client import Client, Explanation
+from kernelmesh.client.description import unless_revised
 from kernelmesh.errors import InputError
 from kernelmesh.explanations import ranked
 from kernelmesh.member.attribution import Attribution, check_explainable
@@ -46,6 +47,8 @@ def command(
         check_explainable(schema)
         if data is None:
             attribution = client.explain().attribution
+            if client.schema() != schema:
+                raise InputError("the fleet has just been revised; run the command again")
         elif parts := [*_explain_rows(client, schema, data, dialect)]:
             attribution = Attribution.join(parts)
         else:
@@ -67,7 +70,8 @@ def _explain_rows(
     header = ["prediction", *chance, "baseline", *effects, "local", "warnings"]
     with open_chunks(data, schema, dialect, False, show_progress=not output.isatty()) as chunks:
         for index, chunk in enumerate(chunks):
-            explanations = client.explain(chunk.encoded, skip_bad=True)
+            # The header cannot follow a revision.
+            explanations = client.explain(unless_revised(schema, chunk.encoded), skip_bad=True)
             report_skipped(chunk, explanations.rejections)
             if index == 0:
                 writer.writerow(header)

@@ -8,7 +8,8 @@ from kernelmesh.service.process import run_command
 
 COMMANDS = (
     *("demo", "simulate", "init", "enroll"),
-    *("feed", "predict", "explain", "export", "status", "accept", "retire", "backup", "restore"),
+    *("feed", "predict", "explain", "export", "status", "accept"),
+    *("revise", "forget", "retire", "backup", "restore"),
     *("accuracy", "trials", "reproduce", "gulf"),
 )
 

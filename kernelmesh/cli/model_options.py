@@ -10,6 +10,7 @@ from kernelmesh.cli.display import progress_bar
 from kernelmesh.learners.registry import DEFAULT_METHOD, LIVE_METHODS
 from kernelmesh.schema.inference import TASKS
 from kernelmesh.service.options import combine
+from kernelmesh.tables.block import SkippedRow
 from kernelmesh.tables.dataset import Dataset, load_dataset
 from kernelmesh.tables.reading import Reading
 
@@ -28,6 +29,15 @@ def _read_settings(
     return settings
 
 
+settings_option = click.option(
+    "--set",
+    "settings",
+    multiple=True,
+    metavar="KEY=VALUE",
+    callback=_read_settings,
+    help="Change a setting of the method; see `kernelmesh init --list-settings`. Repeatable.",
+)
+
 # Adds the parameters `reading` and `settings`.
 model_options = combine(
     click.option("--ignore", multiple=True, metavar="COL", help="Leave out a column. Repeatable."),
@@ -43,14 +53,7 @@ model_options = combine(
     ),
     dialect_options,
     gather(Reading, "reading"),
-    click.option(
-        "--set",
-        "settings",
-        multiple=True,
-        metavar="KEY=VALUE",
-        callback=_read_settings,
-        help="Change a setting of the method; see `kernelmesh init --list-settings`. Repeatable.",
-    ),
+    settings_option,
 )
 
 live_method_option = click.option(
@@ -69,10 +72,14 @@ def read_dataset(path: Path, target: str | None, reading: Reading, **options: An
 
 
 def report_dataset(dataset: Dataset) -> None:
+    report_reading(dataset.notes, dataset.skipped)
+
+
+def report_reading(notes: list[str], skipped: list[SkippedRow]) -> None:
     """Print a file's warnings and its first skipped rows to standard error."""
-    for note in dataset.notes:
+    for note in notes:
         click.echo(f"note: {note}", err=True)
-    for line, reason in dataset.skipped[:_SKIPPED_ROWS_SHOWN]:
+    for line, reason in skipped[:_SKIPPED_ROWS_SHOWN]:
         click.echo(f"skipped line {line}: {reason}", err=True)
-    if len(dataset.skipped) > _SKIPPED_ROWS_SHOWN:
-        click.echo(f"skipped {len(dataset.skipped):,} rows in all", err=True)
+    if len(skipped) > _SKIPPED_ROWS_SHOWN:
+        click.echo(f"skipped {len(skipped):,} rows in all", err=True)

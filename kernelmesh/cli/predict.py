@@ -43,7 +43,7 @@ def command(
             data, schema, dialect, labels=False, show_progress=not output.isatty()
         ) as chunks:
             for index, chunk in enumerate(chunks):
-                predictions = client.predict(chunk.encoded, skip_bad=True)
+                predictions = client.predict(chunk.encoded_for, skip_bad=True)
                 report_skipped(chunk, predictions.rejections)
                 if index == 0:
                     writer.writerow([*header, "warnings"])

@@ -32,6 +32,7 @@ def command(node: Address, tls: Path | None, as_json: bool) -> None:
 def _print_member(status: Status) -> None:
     click.secho(f"{status.name}: {status.method}, model file {status.model_digest}", bold=True)
     facts = {
+        "generation": status.generation,
         "samples": f"{status.samples:,}",
         "error": _errors(status),
         "peers connected": status.peers_connected,
@@ -64,16 +65,17 @@ def _print_fleet(status: Status) -> None:
     rows = []
     for name in sorted(peers.keys() | contributions.keys()):
         peer, each = peers.get(name), contributions.get(name)
-        counts = ["", "", ""]
+        counts = ["", "", "", ""]
         if each and not each.retired:
             counts = [f"{each.samples:,}", f"{each.weight:.1%}", f"{each.updates:,}"]
+            counts.append(str(each.generation))
         link = "this node" if name == status.name else _link(peer, each)
         lag = [f"{peer.updates_behind:,}", f"{peer.silent_seconds:.0f} s"] if peer else ["", ""]
         rows.append([name, link, *lag, *counts, _health(each)])
     if rows:
         click.echo()
-        headings = ["member", "link", "behind", "silent", "samples", "weight", "updates", "health"]
-        print_table(headings, rows, text_columns=2)
+        headings = ["member", "link", "behind", "silent", "samples", "weight", "updates"]
+        print_table([*headings, "generation", "health"], rows, text_columns=2)
 
 
 def _health(contribution: ContributionStatus | None) -> str:

@@ -7,6 +7,7 @@ from typing import Any, Self
 import grpc
 from numpy.typing import ArrayLike
 
+from kernelmesh.client.description import Rows
 from kernelmesh.client.session import (
     CALL_TIMEOUT_S,
     CONNECT_S,
@@ -21,8 +22,7 @@ from kernelmesh.client.session import (
 )
 from kernelmesh.explanations import Explanations
 from kernelmesh.predictions import Prediction, Predictions
-from kernelmesh.samples import Sample, Samples
-from kernelmesh.schema.encoding import Encoded
+from kernelmesh.samples import Sample
 from kernelmesh.schema.schema import Schema
 from kernelmesh.service.transports.address import DEFAULT_NODE, Address
 from kernelmesh.service.transports.channels import open_channel
@@ -47,7 +47,7 @@ class AsyncClient:
 
     async def learn(
         self,
-        samples: Samples | Encoded,
+        samples: Rows,
         labels: ArrayLike | None = None,
         *,
         skip_bad: bool = False,
@@ -56,16 +56,14 @@ class AsyncClient:
     ) -> Receipt:
         return await self._run(self._session.learn(samples, labels, skip_bad, predict, progress))
 
-    async def predict(self, samples: Samples | Encoded, *, skip_bad: bool = False) -> Predictions:
+    async def predict(self, samples: Rows, *, skip_bad: bool = False) -> Predictions:
         return await self._run(self._session.predict(samples, skip_bad))
 
     async def predict_one(self, sample: Sample) -> Prediction:
         (prediction,) = await self.predict([sample])
         return prediction
 
-    async def explain(
-        self, samples: Samples | Encoded | None = None, *, skip_bad: bool = False
-    ) -> Explanations:
+    async def explain(self, samples: Rows | None = None, *, skip_bad: bool = False) -> Explanations:
         return await self._run(self._session.explain(samples, skip_bad))
 
     async def accept(self, site: str | None = None) -> list[str]:
@@ -76,6 +74,9 @@ class AsyncClient:
 
     async def schema(self) -> Schema:
         return await self._run(self._session.schema())
+
+    async def schemas(self) -> list[Schema]:
+        return await self._run(self._session.schemas())
 
     async def status(self) -> dict[str, object]:
         return await self._run(self._session.status())

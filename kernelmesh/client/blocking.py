@@ -8,6 +8,7 @@ from typing import Any, Self
 import grpc
 from numpy.typing import ArrayLike
 
+from kernelmesh.client.description import Rows
 from kernelmesh.client.session import (
     CALL_TIMEOUT_S,
     CONNECT_S,
@@ -22,8 +23,7 @@ from kernelmesh.client.session import (
 )
 from kernelmesh.explanations import Explanations
 from kernelmesh.predictions import Prediction, Predictions
-from kernelmesh.samples import Sample, Samples
-from kernelmesh.schema.encoding import Encoded
+from kernelmesh.samples import Sample
 from kernelmesh.schema.schema import Schema
 from kernelmesh.service.transports.address import DEFAULT_NODE, Address
 from kernelmesh.service.transports.channels import open_blocking_channel
@@ -52,7 +52,7 @@ class Client:
 
     def learn(
         self,
-        samples: Samples | Encoded,
+        samples: Rows,
         labels: ArrayLike | None = None,
         *,
         skip_bad: bool = False,
@@ -68,7 +68,7 @@ class Client:
         """
         return self._run(self._session.learn(samples, labels, skip_bad, predict, progress))
 
-    def predict(self, samples: Samples | Encoded, *, skip_bad: bool = False) -> Predictions:
+    def predict(self, samples: Rows, *, skip_bad: bool = False) -> Predictions:
         """Predict each row, and change nothing. With `skip_bad`, a bad row's value is None."""
         return self._run(self._session.predict(samples, skip_bad))
 
@@ -76,9 +76,7 @@ class Client:
         (prediction,) = self.predict([sample])
         return prediction
 
-    def explain(
-        self, samples: Samples | Encoded | None = None, *, skip_bad: bool = False
-    ) -> Explanations:
+    def explain(self, samples: Rows | None = None, *, skip_bad: bool = False) -> Explanations:
         """How much each input moved each prediction. With no samples, explain typical rows."""
         return self._run(self._session.explain(samples, skip_bad))
 
@@ -91,8 +89,12 @@ class Client:
         return self._run(self._session.progress(producer))
 
     def schema(self) -> Schema:
-        """The inputs and target that the node expects."""
+        """The inputs and target that the node expects now. Later arrays are read in its order."""
         return self._run(self._session.schema())
+
+    def schemas(self) -> list[Schema]:
+        """Every schema that the node has run, the first model file's first."""
+        return self._run(self._session.schemas())
 
     def status(self) -> dict[str, object]:
         """What `kernelmesh status --json` prints."""

@@ -8,9 +8,10 @@ import os
 import time
 import uuid
 from collections import defaultdict, deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import partial
 from itertools import count, repeat
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -19,17 +20,18 @@ import grpc
 import numpy as np
 from numpy.typing import ArrayLike
 
-from kernelmesh.arrays import Floats
+from kernelmesh.arrays import Floats, Integers
 from kernelmesh.backoff import Backoff
-from kernelmesh.errors import InputError, OverloadError
+from kernelmesh.client.description import Description, Rows
+from kernelmesh.errors import InputError, OverloadError, RevisedError
 from kernelmesh.explanations import Explanations
 from kernelmesh.learners.base import Estimate
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_EXPLAINED_ROWS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
 from kernelmesh.member.attribution import Attribution
 from kernelmesh.predictions import Predictions, typed_classes
-from kernelmesh.samples import RejectedError, Samples, encode
+from kernelmesh.samples import RejectedError
 from kernelmesh.schema.batch import Batch
-from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
+from kernelmesh.schema.encoding import Rejection
 from kernelmesh.schema.schema import SAMPLE_ID, Schema
 from kernelmesh.service.security.tls import Credentials
 from kernelmesh.service.transports.address import Address
@@ -85,11 +87,6 @@ class Progress(NamedTuple):
         return Progress(self.producer, self.sequence + 1, bookmark)
 
 
-class _Fleet(NamedTuple):
-    encoder: Encoder
-    model_digest: str
-
-
 class Session:
     def __init__(
         self, node: str | Address, tls: str | Path | None, connect_s: float, retry_s: float
@@ -98,12 +95,17 @@ class Session:
         self.credentials = Credentials.load(Path(tls)) if tls else None
         self._connect_s, self._retry_s = connect_s, retry_s
         self._has_answered = False
-        self._fleet: _Fleet | None = None
+        self._fleet: Description | None = None
+        self._expected: Schema | None = None  # the last that the program asked for
         # By process: a forked child that kept its parent's names would repeat their numbers.
         self._idle_producers: defaultdict[int, deque[Iterator[Progress]]] = defaultdict(deque)
 
     def schema(self) -> Steps[Schema]:
-        return (yield from self._describe()).encoder.schema
+        self._expected = schema = (yield from self._describe()).schema
+        return schema
+
+    def schemas(self) -> Steps[list[Schema]]:
+        return (yield from self._describe()).schemas
 
     def status(self) -> Steps[dict[str, object]]:
         return status_to_dict((yield from self._call(Call("GetStatus", api.StatusRequest()))))
@@ -115,70 +117,77 @@ class Session:
     def accept(self, site: str | None) -> Steps[list[str]]:
         return list((yield from self._call(Call("Accept", api.AcceptRequest(site=site)))).sites)
 
-    def predict(self, samples: Samples | Encoded, skip_bad: bool) -> Steps[Predictions]:
-        receipt = yield from self._send("Predict", samples, None, skip_bad, True, None)
+    def predict(self, samples: Rows, skip_bad: bool) -> Steps[Predictions]:
+        send = partial(self._send, "Predict", _repeatable(samples), None, skip_bad, True, None)
+        receipt = yield from self._following(send)
         assert receipt.predictions is not None
         return receipt.predictions
 
-    def explain(self, samples: Samples | Encoded | None, skip_bad: bool) -> Steps[Explanations]:
-        encoder, model_digest = yield from self._describe()
-        schema, rows, rejections, requests = (
-            encoder.schema,
-            None,
-            list[Rejection](),
-            [api.Samples()],
-        )
-        if samples is not None:
-            if not isinstance(samples, Encoded):
-                samples = encode(encoder, samples, learning=False)
-            batch, rows, rejections, _ = samples
-            if rejections and not skip_bad:
-                raise RejectedError(rejections)
-            starts = range(0, max(1, len(batch)), MAX_EXPLAINED_ROWS)
-            requests = [
-                api.Samples(packed=batch[at : at + MAX_EXPLAINED_ROWS].pack()) for at in starts
-            ]
-            for request in requests:
-                request.packed.model_digest = model_digest
-        parts = []
-        for request in requests:
-            reply = yield from self._call(Call("Explain", request))
-            parts.append(unpack_attribution(reply, len(schema.inputs)))
-        attribution = Attribution.join(parts)
-        rows = np.arange(len(attribution.inputs)) if rows is None else rows
-        return Explanations(
-            attribution, rows, rejections, schema.names, typed_classes(schema.classes)
-        )
+    def explain(self, samples: Rows | None, skip_bad: bool) -> Steps[Explanations]:
+        if samples is None:
+            return self._following(self._explain_typical_rows)
+        rows = _repeatable(samples)
+        return self._following(lambda fleet: self._explain(fleet, rows, skip_bad))
 
     def learn(
         self,
-        samples: Samples | Encoded,
+        samples: Rows,
         labels: ArrayLike | None,
         skip_bad: bool,
         predict: bool,
         progress: Progress | None = None,
     ) -> Steps[Receipt]:
-        return self._send("Learn", samples, labels, skip_bad, predict, progress)
+        rows = _repeatable(samples)
+        return self._following(
+            partial(self._send, "Learn", rows, labels, skip_bad, predict, progress)
+        )
 
-    def _describe(self) -> Steps[_Fleet]:
-        if self._fleet is None:
-            reply = yield from self._call(Call("Describe", api.DescribeRequest()))
-            self._fleet = _Fleet(Encoder(Schema.unpack(reply.schema)), reply.model_digest)
-        return self._fleet
+    def _describe(self) -> Steps[Description]:
+        fleet = Description((yield from self._call(Call("Describe", api.DescribeRequest()))))
+        self._fleet = fleet
+        return fleet
+
+    def _following(self, operation: Callable[[Description], Steps[Result]]) -> Steps[Result]:
+        """Start again if the node's schema has changed, which it says before it takes a row."""
+        fleet = self._fleet or (yield from self._describe())
+        while True:
+            try:
+                return (yield from operation(fleet))
+            except RevisedError:
+                stale, fleet = fleet, (yield from self._describe())
+                if fleet.digest == stale.digest:
+                    raise
+
+    def _explain_typical_rows(self, fleet: Description) -> Steps[Explanations]:
+        reply = yield from self._call(Call("Explain", api.Samples()))
+        if reply.model_digest != fleet.digest:
+            raise RevisedError("the fleet is being revised; try again")
+        return _explanations([reply], None, [], fleet.schema)
+
+    def _explain(self, fleet: Description, samples: Rows, skip_bad: bool) -> Steps[Explanations]:
+        batch, rows, rejections, _ = fleet.encode(samples, None, False, self._expected)
+        if is_refused := bool(rejections) and not skip_bad:
+            batch = batch[:0]  # the node may yet say that the schema has changed
+        replies = []
+        for start in range(0, max(1, len(batch)), MAX_EXPLAINED_ROWS):
+            request = _message(batch[start : start + MAX_EXPLAINED_ROWS], fleet, not start)
+            replies.append((yield from self._call(Call("Explain", request))))
+        if is_refused:
+            raise RejectedError(rejections)
+        return _explanations(replies, rows, rejections, fleet.schema)
 
     def _send(
         self,
         method: str,
-        samples: Samples | Encoded,
+        samples: Rows,
         labels: ArrayLike | None,
         skip_bad: bool,
         with_predictions: bool,
         progress: Progress | None,
+        fleet: Description,
     ) -> Steps[Receipt]:
-        encoder, model_digest = yield from self._describe()
-        if not isinstance(samples, Encoded):
-            samples = encode(encoder, samples, labels, learning=method == "Learn")
-        batch, rows, rejections, unknown_categories = samples
+        encoded = fleet.encode(samples, labels, method == "Learn", self._expected)
+        batch, rows, rejections, unknown_categories = encoded
         if is_refused := bool(rejections) and not skip_bad:
             batch, unknown_categories = batch[:0], 0
             progress = None  # its number is still free for the mended rows
@@ -191,11 +200,10 @@ class Session:
         learned = 0
         with self._producer() as places:
             for start in range(0, max(1, len(batch)), size):
-                part = batch[start : start + size].pack()
-                request = api.Samples(packed=part, return_predictions=with_predictions)
+                request = _message(batch[start : start + size], fleet, not start)
+                request.return_predictions = with_predictions
                 if method == "Learn" and (progress or len(batch)):
                     request.producer, request.sequence, request.bookmark = progress or next(places)
-                request.packed.model_digest = model_digest
                 reply = yield from self._call(Call(method, request, () if start else metadata))
                 repeated, unverified = repeated or reply.duplicate, unverified or reply.unverified
                 learned += _learned(reply, batch.labels[start : start + size])
@@ -213,8 +221,8 @@ class Session:
         predictions = None
         if with_predictions:
             estimate = Estimate.join(estimates or [unpack_estimate(api.Predictions())])
-            classes = typed_classes(encoder.schema.classes)
-            predictions = Predictions(estimate, rows, rejections, classes, encoder.schema)
+            classes = typed_classes(fleet.schema.classes)
+            predictions = Predictions(estimate, rows, rejections, classes, fleet.schema)
         return Receipt(len(rows), learned, rejections, predictions, repeated, unverified)
 
     @contextmanager
@@ -236,6 +244,12 @@ class Session:
             patience_s = self._retry_s if self._has_answered else self._connect_s
             give_up_at = give_up_at or time.monotonic() + patience_s
             error = call_error(reply, self.address, secure=self.credentials is not None)
+            if call.method == "Learn" and isinstance(error, UnreachableError):
+                # It may have been learned, so it must go again as it is, and not be encoded anew.
+                call.request.packed.refuse_if_revised = False
+            elif call.method == "Learn" and isinstance(error, RevisedError):
+                # To start again is safe only at an operation's first message and first try.
+                error = error if call.request.packed.refuse_if_revised else InputError(str(error))
             may_pass = isinstance(error, UnreachableError | OverloadError)
             if not may_pass or time.monotonic() >= give_up_at:
                 raise error
@@ -256,3 +270,25 @@ def rows_per_message(batch: Batch) -> int:
     names = bool(batch.ids) + bool(batch.sites)
     row_bytes = 8 * (batch.inputs.shape[1] + 2) + (4 * MAX_NAME_LENGTH + 3) * names
     return min(MAX_BATCH_ROWS, (MAX_MESSAGE_BYTES - _ENVELOPE_BYTES) // row_bytes)
+
+
+def _message(batch: Batch, fleet: Description, is_first: bool) -> api.Samples:
+    """Once an operation is under way, the node converts the rest of it."""
+    request = api.Samples(packed=batch.pack())
+    request.packed.model_digest, request.packed.refuse_if_revised = fleet.digest, is_first
+    return request
+
+
+def _repeatable(samples: Any) -> Rows:
+    return list(samples) if isinstance(samples, Iterator) else samples
+
+
+def _explanations(
+    replies: list[api.Explanations],
+    rows: Integers | None,
+    rejections: list[Rejection],
+    schema: Schema,
+) -> Explanations:
+    whole = Attribution.join([unpack_attribution(each, len(schema.inputs)) for each in replies])
+    rows = np.arange(len(whole.inputs)) if rows is None else rows
+    return Explanations(whole, rows, rejections, schema.names, typed_classes(schema.classes))

@@ -46,6 +46,7 @@ _WARNINGS = {
     "out_of_range": "{} is outside the range that the fleet has labels for",
     "short_history": "the site has little history yet",
     "warming_up": "the site has too few readings yet for any to be unusual",
+    "revised": "the answer is {}, which the sender's schema lacks",
     "event": "most of the fleet's sites are alarming, so this is not one device's fault",
 }
 

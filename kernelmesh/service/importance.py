@@ -21,7 +21,7 @@ class Importance:
     def ask(self) -> dict[str, float]:
         """The last shares that were worked out. Newer ones follow."""
         self._asked.set()
-        return self.shares
+        return self.shares if self.shares.keys() <= {*self._member.model.schema.names} else {}
 
     async def run(self) -> None:
         while True:
@@ -35,9 +35,10 @@ class Importance:
 
 
 async def shares_of(member: Node | Centre) -> dict[str, float]:
+    names = member.model.schema.names  # a revision may come while this waits
     try:
         effects = (await explain(member)).importance().tolist()
     except InputError:
         return {}
-    ranked = sorted(zip(effects, member.model.schema.names, strict=True), reverse=True)
+    ranked = sorted(zip(effects, names, strict=True), reverse=True)
     return {name: effect / total for effect, name in ranked} if (total := sum(effects)) else {}

@@ -19,6 +19,7 @@ from kernelmesh.service.heap import trim_heap
 from kernelmesh.service.observe.logs import Complaints
 from kernelmesh.service.observe.metrics import Metric, counter, gauge, status_metrics
 from kernelmesh.service.observe.status import describe
+from kernelmesh.service.schemas import Schemas
 from kernelmesh.service.security.tls import (
     ROLES,
     Action,
@@ -78,6 +79,7 @@ class Service:
         _check(member, config)
         self.member = member
         self.config = config
+        self.schemas = Schemas(member)
         self.directory = StateDirectory(config.state, member, config.retention)
         self.server, self.address = open_server(config.listen, config.credentials, RequestReader())
         self.writer = Writer(member, self.directory.store)
@@ -100,6 +102,7 @@ class Service:
             stack.enter_context(closing(self.directory))
             stack.enter_context(closing(self.writer))
             self.directory.recover()
+            self.schemas.remember(self.directory.store.archive.schemas())
             with suppress(OSError):  # a disk that cannot be written is reported next
                 self.directory.make_key()
             self._stop_on_signals()

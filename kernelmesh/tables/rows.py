@@ -1,7 +1,8 @@
 """Streaming a file or a pipe against a schema, in constant memory."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -22,7 +23,9 @@ class Chunk:
     encoded: Encoded  # its row numbers index `lines`
     lines: list[int]  # where each row starts in the file, rejected ones too
     progress: float | None  # from 0 to 1; None for a pipe
-    notes: list[str] = field(default_factory=list)  # warnings, each given once in a stream
+    notes: list[str]  # warnings, each given once in a stream
+    # The same rows against a revised schema, which later chunks then have too.
+    encoded_for: Callable[[Schema], Encoded]
 
 
 def read_rows(
@@ -39,6 +42,19 @@ def read_rows(
     """
     dialect = replace(dialect, missing=(*schema.missing_codes, *dialect.missing))
     encoder = Encoder(replace(schema, missing_codes=dialect.missing))
+
+    def encoded_for(
+        block: Block, encoded: Encoded, its_encoder: Encoder, wanted: Schema
+    ) -> Encoded:
+        nonlocal encoder
+        if (wanted.inputs, wanted.classes) == (
+            its_encoder.schema.inputs,
+            its_encoder.schema.classes,
+        ):
+            return encoded
+        encoder = Encoder(replace(wanted, missing_codes=dialect.missing))
+        return _add_faults(_encode(table, block, encoder, labels), block)[0]
+
     target = schema.target if labels or schema.horizons else ""
     expected = [*schema.names, target] if target else schema.names
     with open_table(source, expected, dialect, chunk_rows) as table:
@@ -57,7 +73,9 @@ def read_rows(
             if not labels:
                 # Predictions are matched to their rows by position, so every row must have one.
                 block.faults.extend(SkippedRow(at, "the row is empty") for at in block.empty_lines)
-            yield Chunk(*_add_faults(encoded, block), table.lines.progress, notes)
+            encoded, lines = _add_faults(encoded, block)
+            again = partial(encoded_for, block, encoded, encoder)
+            yield Chunk(encoded, lines, table.lines.progress, notes, again)
             notes, is_first = [], False
         if is_first:
             raise InputError(f"{table.lines.name} has a header and no rows")

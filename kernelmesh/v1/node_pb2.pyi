@@ -13,16 +13,16 @@ class DescribeRequest(_message.Message):
     def __init__(self) -> None: ...
 
 class Description(_message.Message):
-    __slots__ = ("schema", "method", "model_digest", "first_schema")
+    __slots__ = ("schema", "method", "model_digest", "schemas")
     SCHEMA_FIELD_NUMBER: _ClassVar[int]
     METHOD_FIELD_NUMBER: _ClassVar[int]
     MODEL_DIGEST_FIELD_NUMBER: _ClassVar[int]
-    FIRST_SCHEMA_FIELD_NUMBER: _ClassVar[int]
+    SCHEMAS_FIELD_NUMBER: _ClassVar[int]
     schema: _model_pb2.Schema
     method: str
     model_digest: str
-    first_schema: _model_pb2.Schema
-    def __init__(self, schema: _Optional[_Union[_model_pb2.Schema, _Mapping]] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ..., first_schema: _Optional[_Union[_model_pb2.Schema, _Mapping]] = ...) -> None: ...
+    schemas: _containers.RepeatedCompositeFieldContainer[_model_pb2.Schema]
+    def __init__(self, schema: _Optional[_Union[_model_pb2.Schema, _Mapping]] = ..., method: _Optional[str] = ..., model_digest: _Optional[str] = ..., schemas: _Optional[_Iterable[_Union[_model_pb2.Schema, _Mapping]]] = ...) -> None: ...
 
 class PackedRows(_message.Message):
     __slots__ = ("inputs", "labels", "ids", "model_digest", "times", "sites", "refuse_if_revised")

@@ -15,12 +15,10 @@ from kernelmesh.service.transports.messages import LeftOut
 
 class Counts:
     def __init__(self, node: Node) -> None:
-        schema = node.model.schema
         self.predictions = 0
         self.doubts = Doubts()
         self.lost: Counter[str] = Counter()  # by a gateway, by cause
         self._node = node
-        self._fields = {*schema.names, schema.target, schema.time, schema.site, SAMPLE_ID}
         self._rejected: Counter[str] = Counter({"": 0})  # by field
         self._unknown_categories = 0
         self._complaints = Complaints(logging.getLogger(__name__))
@@ -34,7 +32,9 @@ class Counts:
 
     def add_left_out(self, left_out: LeftOut) -> None:
         for field, rows in left_out.rejected.items():
-            self._rejected[field if field in self._fields else ""] += rows
+            schema = self._node.model.schema
+            is_known = field in (*schema.names, schema.target, schema.time, schema.site, SAMPLE_ID)
+            self._rejected[field if is_known else ""] += rows
         if left_out.unknown_categories:
             self._unknown_categories += left_out.unknown_categories
             self._complaints.warn(
@@ -47,7 +47,8 @@ class Counts:
 
     def metrics(self) -> Iterator[Metric]:
         score = self._node.score
-        raw_bytes = self._node.model.schema.raw_sample_bytes * score.samples
+        # By the first schema, since a counter must not fall when an input is removed.
+        raw_bytes = self._node.founding.schema.raw_sample_bytes * score.samples
         scored, loss, shared = score.public.samples, score.public.loss, score.public.network_loss
         yield counter("samples", "Labelled samples learned.", score.samples)
         yield counter("predictions", "Rows predicted, labelled or not.", self.predictions)

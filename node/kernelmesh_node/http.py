@@ -9,7 +9,7 @@ from kernelmesh.errors import InputError, OverloadError
 from kernelmesh.explanations import Explanations, ranked
 from kernelmesh.limits import MAX_MESSAGE_BYTES
 from kernelmesh.member.node import Node
-from kernelmesh.predictions import Predictions, typed_classes
+from kernelmesh.predictions import typed_classes
 from kernelmesh.schema.encoding import Encoded
 from kernelmesh.schema.payload import decode_text, parse_json
 from kernelmesh.service.explaining import explain
@@ -39,7 +39,6 @@ def serve_http(
 class HttpGateway:
     def __init__(self, server: WebServer, intake: Intake, member: Node) -> None:
         self._intake, self._member = intake, member
-        self._classes = typed_classes(intake.schema.classes)
         self._arriving_bytes = 0
         server.route("POST", "/v1/samples", Action.LEARN, self._samples)
         server.route("POST", "/v1/predict", Action.READ, self._predict)
@@ -69,9 +68,9 @@ class HttpGateway:
 
     async def _explain(self, request: web.Request) -> web.Response:
         (batch, kept, rejections, _), is_single = await self._read(request, labels=False)
+        names, classes = self._intake.schema.names, typed_classes(self._intake.schema.classes)
         attribution = await explain(self._member, batch.inputs)
-        names = self._intake.schema.names
-        explanations = Explanations(attribution, kept, rejections, names, self._classes)
+        explanations = Explanations(attribution, kept, rejections, names, classes)
         rows = [each.to_dict() for each in explanations]
         for row, _, reason in rejections:
             rows[row]["error"] = reason
@@ -119,10 +118,7 @@ class HttpGateway:
         return bytes(body)
 
     def _rows(self, answer: Answer) -> list[dict[str, object]]:
-        predictions = Predictions(
-            answer.estimate, answer.rows, answer.rejections, self._classes, self._intake.schema
-        )
-        rows = [each.to_dict() for each in predictions]
+        rows = [each.to_dict() for each in answer.predictions()]
         for row, _, reason in answer.rejections:
             rows[row]["error"] = reason
         return rows

@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+from msgspec.structs import replace as replace_fields
 
 from kernelmesh.arrays import Integers
 from kernelmesh.errors import InputError, OverloadError, StorageError
@@ -23,11 +24,14 @@ from kernelmesh.member.node import Node
 from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.pending import Windows
 from kernelmesh.member.producers import Verdict
+from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
-from kernelmesh.schema.schema import SAMPLE_ID
+from kernelmesh.schema.schema import SAMPLE_ID, Schema
 from kernelmesh.service.lifecycle import Service
+from kernelmesh.service.schemas import Version
 from kernelmesh.service.storage.store import Admission
+from kernelmesh.service.translation import convert_message
 from kernelmesh.service.transports.messages import LeftOut
 from kernelmesh_node.counts import Counts
 
@@ -44,6 +48,7 @@ class TooManyRowsError(InputError):
 
 
 class Answer(NamedTuple):
+    version: Version  # the schema that names its classes and inputs
     estimate: Estimate  # one entry for each of `rows`
     rows: Integers  # the positions of the rows that were accepted
     rejections: list[Rejection]
@@ -51,25 +56,28 @@ class Answer(NamedTuple):
     duplicate: bool = False
     unverified: bool = False
 
+    def predictions(self) -> Predictions:
+        schema = self.version.schema
+        classes = typed_classes(schema.classes)
+        return Predictions(self.estimate, self.rows, self.rejections, classes, schema)
+
 
 class _Queued(NamedTuple):
     entry: Entry
     encoded: Encoded
+    version: Version  # that both are encoded against
     gateway_state: Mapping[str, bytes]
     answer: asyncio.Future[Answer]
 
 
 class Intake:
     def __init__(self, node: Node, service: Service) -> None:
-        self.schema = node.model.schema
-        self.encoder = Encoder(self.schema)
         self.counts = Counts(node)
         # Each is told of the rows that were taken, and of what was served for them.
         self.observers: list[Callable[[Batch, Estimate], None]] = []
         self._node = node
         self._service = service
         self._writer = service.writer
-        self._most_rows = min(MAX_BATCH_ROWS, MAX_BATCH_VALUES // max(1, len(self.schema.inputs)))
         self._queue: list[_Queued] = []
         self._queued_bytes = 0
         self._has_work, self._was_emptied = asyncio.Event(), asyncio.Event()
@@ -78,10 +86,24 @@ class Intake:
         service.problem_sources.append(self.counts.doubts.problem)
         service.drop_sources.append(self.counts.dropped)
 
-    def check_size(self, rows: int) -> None:
+    @property
+    def version(self) -> Version:
+        """Rows are in this one, unless another is given. It may change at any `await`."""
+        return self._service.schemas.present
+
+    @property
+    def schema(self) -> Schema:
+        return self.version.schema
+
+    @property
+    def encoder(self) -> Encoder:
+        return self.version.encoder
+
+    def check_size(self, rows: int, version: Version | None = None) -> None:
         """Call before encoding, so that too large a message is refused quickly."""
-        if rows > self._most_rows:
-            raise TooManyRowsError(rows, self._most_rows)
+        width = len((version or self.version).schema.inputs)
+        if rows > (most := min(MAX_BATCH_ROWS, MAX_BATCH_VALUES // max(1, width))):
+            raise TooManyRowsError(rows, most)
 
     def count_unreadable(self, error: InputError) -> None:
         """Count a message that is refused whole: as one, unless its rows could be told apart."""
@@ -99,7 +121,8 @@ class Intake:
         """What `learn` had been given as `gateway_state` when the node last stopped."""
         return self._gateway_state
 
-    def predict(self, encoded: Encoded) -> Answer:
+    def predict(self, encoded: Encoded, version: Version | None = None) -> Answer:
+        encoded = convert_message(encoded, (version or self.version).schema, self.schema)
         return self._answer(encoded, Outcome(self._node.predict_batch(self._timed(encoded.batch))))
 
     def learn(
@@ -108,6 +131,7 @@ class Intake:
         producer: str = "",
         sequence: int = 0,
         *,
+        version: Version | None = None,
         bookmark: bytes = b"",
         windows: Windows | None = None,
         gateway_state: Mapping[str, bytes] = {},
@@ -126,16 +150,16 @@ class Intake:
             raise InputError(f"a bookmark has at most {MAX_BOOKMARK_BYTES} bytes")
         if not (len(encoded.batch) or bookmark or gateway_state):
             answer: asyncio.Future[Answer] = asyncio.Future()
-            answer.set_result(self.predict(encoded))
+            answer.set_result(self.predict(encoded, version))
             return answer
         entry = Entry(self._timed(encoded.batch), producer, sequence, bookmark, windows)
-        return self._enqueue(entry, encoded, gateway_state)
+        return self._enqueue(entry, encoded, version or self.version, gateway_state)
 
     async def accept(self, site: str | None) -> list[str]:
         """Make a site's present readings normal, or those of all that alarm. Returns the sites."""
         sites, nothing = self._node.sites_to_accept(site), self.encoder.records([])
         if sites:
-            await self._enqueue(Entry(nothing.batch, accepted=sites), nothing, {})
+            await self._enqueue(Entry(nothing.batch, accepted=sites), nothing, self.version, {})
         return list(sites)
 
     async def room(self) -> None:
@@ -162,12 +186,12 @@ class Intake:
         return replace(batch, times=np.where(np.isnan(times), time.time(), times))
 
     def _enqueue(
-        self, entry: Entry, encoded: Encoded, gateway_state: Mapping[str, bytes]
+        self, entry: Entry, encoded: Encoded, version: Version, gateway_state: Mapping[str, bytes]
     ) -> asyncio.Future[Answer]:
         if self._is_full:
             raise OverloadError("the node has too many samples waiting; try again shortly")
         answer: asyncio.Future[Answer] = asyncio.Future()
-        self._queue.append(_Queued(entry, encoded, gateway_state, answer))
+        self._queue.append(_Queued(entry, encoded, version, gateway_state, answer))
         self._queued_bytes += size_of(encoded)
         self._has_work.set()
         return answer
@@ -189,6 +213,7 @@ class Intake:
 
     async def _commit(self, group: list[_Queued]) -> None:
         """All that came while the last group was being written shares one commit."""
+        group = [self._up_to_date(each) for each in group]
         state = {key: value for each in group for key, value in each.gateway_state.items()}
         try:
             admissions = await self._writer.append(self._node, [q.entry for q in group], state)
@@ -209,6 +234,16 @@ class Intake:
                 answer = self._turn_away(queued.encoded, admission)
             if not queued.answer.cancelled():
                 queued.answer.set_result(answer)
+
+    def _up_to_date(self, queued: _Queued) -> _Queued:
+        """Call with the lock, which keeps a revision from coming before the rows are learned."""
+        if queued.version is self.version:
+            return queued
+        encoded = convert_message(queued.encoded, queued.version.schema, self.schema)
+        if (windows := queued.entry.windows) is not None:
+            windows = windows[np.isin(queued.encoded.rows, encoded.rows)]
+        entry = replace_fields(queued.entry, batch=self._timed(encoded.batch), windows=windows)
+        return queued._replace(entry=entry, encoded=encoded, version=self.version)
 
     async def _learn(self, entry: Entry) -> Outcome:
         outcomes = []
@@ -237,11 +272,11 @@ class Intake:
         estimate = self._node.predict_batch(
             self._timed(batch[np.delete(np.arange(len(batch)), rejected)])
         )
-        answer = _place(encoded, Outcome(estimate, 0, rejections))
+        answer = _place(self.version, encoded, Outcome(estimate, 0, rejections))
         return answer._replace(duplicate=True, unverified=not admission.is_compared)
 
     def _answer(self, encoded: Encoded, outcome: Outcome) -> Answer:
-        answer, estimate = _place(encoded, outcome), outcome.estimate
+        answer, estimate = _place(self.version, encoded, outcome), outcome.estimate
         if outcome.served_earlier:
             estimate = estimate[np.delete(np.arange(len(answer.rows)), outcome.served_earlier)]
         self.counts.predictions += len(answer.rows)
@@ -257,11 +292,11 @@ def size_of(encoded: Encoded) -> int:
     return batch.inputs.nbytes + batch.labels.nbytes + _TEXT_BYTES * texts
 
 
-def _place(encoded: Encoded, outcome: Outcome) -> Answer:
+def _place(version: Version, encoded: Encoded, outcome: Outcome) -> Answer:
     """Number an outcome's rows as they stood in the message."""
     rows, rejections = encoded.rows, encoded.rejections
     if outcome.rejections:
         late = [each._replace(row=int(rows[each.row])) for each in outcome.rejections]
         rows = np.delete(rows, [each.row for each in outcome.rejections])
         rejections = sorted(rejections + late)
-    return Answer(outcome.estimate, rows, rejections, outcome.learned)
+    return Answer(version, outcome.estimate, rows, rejections, outcome.learned)

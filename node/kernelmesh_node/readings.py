@@ -11,6 +11,7 @@ from kernelmesh.learners.base import Estimate
 from kernelmesh.predictions import Prediction, Predictions, typed_classes
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.durations import parse_duration
+from kernelmesh.schema.schema import Schema
 from kernelmesh.service.security.tls import Action
 from kernelmesh.service.web.history import LATEST_POINTS, History
 from kernelmesh.service.web.server import WebServer, reply
@@ -23,24 +24,28 @@ class Readings:
     """The first sites to report have a history. One that somebody looks at takes a place."""
 
     def __init__(self, server: WebServer, intake: Intake) -> None:
-        self._schema = intake.schema
-        self._classes = typed_classes(intake.schema.classes)
+        self._intake = intake
         self._latest: dict[str, dict[str, object]] = {}
         self._histories: dict[str, History] = {}  # least recently looked at first
         server.route("GET", "/v1/readings", Action.LEARN, self._readings)
         intake.observers.append(self._note)
 
+    @property
+    def _schema(self) -> Schema:
+        return self._intake.schema
+
     def _note(self, batch: Batch, estimate: Estimate) -> None:
         now, sites = time.time(), batch.sites or [""] * len(batch)
         last_rows = {site: row for row, site in enumerate(sites)}
         rows = np.array(sorted({*last_rows.values(), *range(len(batch))[-LATEST_POINTS:]}), int)
-        answers = Predictions(estimate[rows], np.arange(len(rows)), [], self._classes, self._schema)
+        classes = typed_classes(self._schema.classes)
+        answers = Predictions(estimate[rows], np.arange(len(rows)), [], classes, self._schema)
         for row, answer in zip(rows.tolist(), answers, strict=True):
             site, label = sites[row], float(batch.labels[row])
             taken_at = math.nan if batch.times is None else float(batch.times[row])
             point = self._first_target(answer) | {"time": now if math.isnan(taken_at) else taken_at}
             if not math.isnan(label):
-                point["label"] = self._classes[int(label)] if self._classes else label
+                point["label"] = classes[int(label)] if classes else label
             if site in self._latest or len(self._latest) < _MAX_SITES:
                 self._latest[site] = point
             if site not in self._histories and len(self._histories) < _MAX_HISTORIES:

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
-from kernelmesh.schema.encoding import Encoder
 from kernelmesh.schema.schema import Input, Schema
 from kernelmesh_node.mqtt.config import load_config
+from kernelmesh_node.mqtt.coverage import coverage_of
 from tests.docs.manual import blocks, write_readings
 from tests.support.programs import find_program
 
@@ -29,5 +29,6 @@ def test_the_api_examples_run(reader, tmp_path):
 @pytest.mark.parametrize("text", blocks("guide/mqtt.md", "toml"), ids=lambda text: text[:10])
 def test_the_mqtt_examples_supply_every_name(text, tmp_path):
     (tmp_path / "mqtt.toml").write_text(text)
-    encoder = Encoder(Schema((Input("temperature"), Input("humidity")), "co2"))
-    assert load_config(tmp_path / "mqtt.toml", encoder, "shed", "0").unmapped == []
+    schema = Schema((Input("temperature"), Input("humidity")), "co2")
+    config = load_config(tmp_path / "mqtt.toml", schema, "shed", "0")
+    assert coverage_of(config.subscriptions, schema) == ([], True, "")

@@ -3,6 +3,8 @@
 import itertools
 import json
 import math
+import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from kernelmesh.schema.encoding import Encoder
 from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh_node.mqtt.assemble import Assembler
 from kernelmesh_node.mqtt.config import PASSWORD_VARIABLE, Subscription, load_config
+from kernelmesh_node.mqtt.coverage import coverage_of
 from kernelmesh_node.mqtt.message import Message
 from kernelmesh_node.mqtt.rows import pack
 from kernelmesh_node.mqtt.silence import Silence
@@ -87,7 +90,7 @@ class Feed:
 def load(tmp_path):
     def load(text, encoder=ENCODER):
         (tmp_path / "mqtt.toml").write_text(text)
-        return load_config(tmp_path / "mqtt.toml", encoder, "shed", "0123456789")
+        return load_config(tmp_path / "mqtt.toml", encoder.schema, "shed", "0123456789")
 
     return load
 
@@ -411,8 +414,6 @@ ANY = 'subscribe = [{topic = "s/#"}]\n'
         ('subscribe = [{topic = "s/#/x"}]', "is not a topic"),
         ('subscribe = [{topic = "s+"}]', "is not a topic"),
         ('subscribe = [{topic = "s/+"}, {topic = "+/x"}]', "match the same messages"),
-        ('subscribe = [{topic = "s", field = "temp"}]', "no 'temp'.*'temperature'"),
-        ('subscribe = [{topic = "s", field = "co2"}]', "no sample can be made"),
         (ANY + 'publish.topic = "s/out"', "its own predictions"),
         (ANY + 'publish.topic = "out/#"', "cannot publish"),
         (ANY + 'publish.topic = "out/{site}"', "init --site"),
@@ -436,4 +437,29 @@ def test_defaults_and_the_password_variable(load, monkeypatch):
         'subscribe = [{topic = "d", field = "DOOR"}]\n[broker]\nusername = "pi"\ntls = true'
     )
     assert (str(config.login.address), config.login.password) == ("localhost:8883", "s3cret")
-    assert config.unmapped == ["temperature", "humidity", "co2"]
+    coverage = coverage_of(config.subscriptions, ENCODER.schema)
+    assert coverage == (["temperature", "humidity", "co2"], True, "")
+
+
+def test_a_name_is_a_mistake_only_if_the_fleet_has_never_had_it():
+    def problem(field, *earlier):
+        topics = [Subscription("s", field=field), Subscription("d", field="door", trigger=False)]
+        return coverage_of(topics, ENCODER.schema, earlier).problem
+
+    assert re.search("no 'temp'.*'temperature'", problem("temp"))
+    assert "no sample can be made" in problem("co2")
+    assert "no sample can be made" in problem("temp", Schema((Input("temp"),), "co2"))
+
+
+def test_half_joined_readings_keep_their_meaning_through_a_revision(feed):
+    def encoder(*inputs):
+        return Encoder(Schema(inputs, "co2"))
+
+    door = Input("door", Kind.CATEGORY, ("open", "shut"))
+    topics = '{topic = "d", trigger = false}, {topic = "t"}, {topic = "h", field = "h"}'
+    feed = feed(topics, encoder(Input("h"), door, Input("t")))
+    feed.send(live(0, "d", {"door": "shut", "h": 40}))
+    feed.encoder = encoder(Input("t"), replace(door, categories=("ajar", "open", "shut")))
+    feed.send(live(1, "h", 41), live(2, "t", {"t": 20}))
+    assert feed.packed().batch.inputs.tolist() == [[20, 2]]
+    assert feed.unreadable == 0

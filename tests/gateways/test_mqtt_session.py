@@ -8,7 +8,6 @@ from contextlib import asynccontextmanager, closing
 
 import pytest
 
-from kernelmesh.schema.encoding import Encoder
 from kernelmesh.service.transports.address import Address
 from kernelmesh_node.mqtt import session as session_module
 from kernelmesh_node.mqtt.config import Login, load_config
@@ -23,7 +22,7 @@ async def connected(broker, topics=("t",), settings=""):
     path.write_text(
         f'subscribe = [{{topic = "t"}}]\nbroker.port = {broker.address.port}\n{settings}'
     )
-    session = Session(load_config(path, Encoder(SCHEMA), "one", "0").login, topics, time.time())
+    session = Session(load_config(path, SCHEMA, "one", "0").login, topics, time.time())
     await session.open()
     try:
         while not (session.is_subscribed or session.inbox):

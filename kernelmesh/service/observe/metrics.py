@@ -35,6 +35,7 @@ def status_metrics(status: Status) -> Iterator[Metric]:
     yield counter("received_messages", "Frames received on links.", status.messages_received)
     yield gauge("peers_connected", "Members with an open link to this one.", status.peers_connected)
     yield gauge("origins", "Contributions in the ledger.", status.origins)
+    yield gauge("generation", "The generation that this member runs.", status.generation)
     yield gauge("state_bytes", "The size of the state on disk.", status.state_bytes)
     yield gauge("problems", "Faults that `kernelmesh status` describes.", len(status.problems))
     behind = {peer.name: peer.updates_behind for peer in status.peers}

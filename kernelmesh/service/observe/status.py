@@ -19,7 +19,8 @@ def describe(member: Member, brief: bool, exact: bool) -> Status:
     status = Status(
         name=member.name,
         method=member.model.method,
-        model_digest=member.model.digest.hex(),
+        model_digest=member.founding.digest.hex(),
+        generation=member.generation,
         peers_connected=len(replica.last_heard(now)),
         origins=len(origins) - (member.name == CENTRE and CENTRE in origins),
         shared_digest=member.replica.shared_digest(),

@@ -22,6 +22,8 @@ ROLE_URI_PREFIX = "kernelmesh:role:"
 class Action(Enum):
     LINK = "link to this fleet"
     RETIRE = "retire a device"
+    REVISE = "revise the fleet"
+    FORGET = "make a node forget samples"
     BACK_UP = "back up a member, whose state holds raw samples"
     EXPORT = "export the shared model"
     LEARN = "send samples"
@@ -29,7 +31,7 @@ class Action(Enum):
 
 
 ROLES = {
-    "node": frozenset(Action) - {Action.BACK_UP},
+    "node": frozenset(Action) - {Action.REVISE, Action.FORGET, Action.BACK_UP},
     "admin": frozenset(Action) - {Action.LINK},
     "feeder": frozenset({Action.LEARN, Action.READ}),
     "reader": frozenset({Action.READ}),

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import grpc
 
-from kernelmesh.errors import InputError, KernelmeshError, OverloadError, StorageError
+from kernelmesh.errors import InputError, KernelmeshError, OverloadError, RevisedError, StorageError
 from kernelmesh.service.security.tls import Credentials, ForbiddenError
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.channels import explain, open_blocking_channel
@@ -21,6 +21,7 @@ class UnreachableError(KernelmeshError):
 
 # A service raises one of these, and its caller gets the same.
 _CODES: dict[type[KernelmeshError], grpc.StatusCode] = {
+    RevisedError: grpc.StatusCode.ABORTED,
     InputError: grpc.StatusCode.INVALID_ARGUMENT,
     ForbiddenError: grpc.StatusCode.PERMISSION_DENIED,
     OverloadError: grpc.StatusCode.RESOURCE_EXHAUSTED,

@@ -2,6 +2,7 @@
 
 import asyncio
 import functools
+import math
 import traceback
 from collections.abc import Callable, Coroutine, Iterator
 from contextlib import aclosing
@@ -16,6 +17,7 @@ from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.security.proof import prove_name
 from kernelmesh.service.security.tls import Action, ForbiddenError, Identity
 from kernelmesh.service.transports.calls import code_of
+from kernelmesh.service.transports.revisions import read_revision
 from kernelmesh.v1 import node_pb2 as api
 from kernelmesh.v1.link_pb2_grpc import MeshServicer
 from kernelmesh.v1.node_pb2_grpc import NodeServicer
@@ -105,9 +107,12 @@ class MemberRpc(NodeServicer, MeshServicer):
 
     @guarded(Action.READ)
     async def Describe(self, _: api.DescribeRequest, context: Context) -> api.Description:
-        model = self.service.member.model
+        present, schemas = self.service.schemas.present, self.service.schemas.all()
         return api.Description(
-            schema=model.schema.pack(), method=model.method, model_digest=model.digest.hex()
+            schema=present.schema.pack(),
+            method=self.service.member.model.method,
+            model_digest=present.digest,
+            schemas=[each.pack() for each in schemas if len(schemas) > 1],
         )
 
     @guarded(Action.READ)
@@ -119,7 +124,7 @@ class MemberRpc(NodeServicer, MeshServicer):
 
     @guarded(Action.EXPORT)
     async def GetModelFile(self, _: api.ModelFileRequest, context: Context) -> None:
-        for piece in _pieces(self.service.member.model.to_bytes()):
+        for piece in _pieces(self.service.member.founding.to_bytes()):
             await context.write(api.ModelFilePiece(data=piece))
 
     @guarded(Action.EXPORT)
@@ -134,6 +139,17 @@ class MemberRpc(NodeServicer, MeshServicer):
     async def Retire(self, request: api.RetireRequest, context: Context) -> api.RetireReply:
         await self.service.retire(request.name, request.force)
         return api.RetireReply()
+
+    @guarded(Action.REVISE)
+    async def Revise(self, request: api.ReviseRequest, context: Context) -> api.Changes:
+        revision = read_revision(request, self.service.member.model.schema)
+        return api.Changes(changes=await self.service.generations.revise(revision, request.dry_run))
+
+    @guarded(Action.FORGET)
+    async def Forget(self, request: api.ForgetRequest, context: Context) -> api.Changes:
+        until = request.until if request.HasField("until") else math.inf
+        changes = await self.service.generations.forget(request.since, until, request.drop_older)
+        return api.Changes(changes=changes)
 
     @guarded(Action.BACK_UP)
     async def Backup(self, request: api.BackupRequest, context: Context) -> None:

@@ -12,6 +12,7 @@ class MemberRow(Struct):
     via: str  # the neighbour through which it is heard, which may be itself
     samples: int
     weight: float
+    generation: int
     advice: str
 
 
@@ -37,5 +38,6 @@ def member_rows(status: Status) -> list[MemberRow]:
                 "No link leads to it, so the fleet goes on with what it last learned. Check its "
                 "power and network, and run `kernelmesh status` on it."
             )
-        rows.append(MemberRow(name, state, via, each.samples, each.weight, advice))
+        generation = status.generation if name == status.name else each.generation
+        rows.append(MemberRow(name, state, via, each.samples, each.weight, generation, advice))
     return rows

@@ -23,7 +23,7 @@ _READER = Identity("", "reader")
 
 class FleetPage:
     def __init__(self, server: WebServer, service: Service, member: Node | Centre) -> None:
-        self._server, self._service, self._schema = server, service, member.model.schema
+        self._server, self._service = server, service
         self._importance = Importance(member)
         self._exact_totals, self._public_totals = History(), History()
         server.route("GET", "/v1/fleet", Action.READ, self._fleet)
@@ -39,7 +39,7 @@ class FleetPage:
             await asyncio.sleep(_PERIOD_S)
 
     async def _fleet(self, request: web.Request) -> web.Response:
-        status, schema = await self._server.status_for(request), self._schema
+        status, schema = await self._server.status_for(request), self._service.member.model.schema
         may_see_readings = self._server.allows(request, Action.LEARN)
         totals = self._exact_totals if may_see_readings else self._public_totals
         return reply(
@@ -47,6 +47,7 @@ class FleetPage:
                 "name": status.name,
                 "address": str(self._service.address),
                 "method": status.method,
+                "generation": status.generation,
                 "job": schema.job,
                 "target": schema.target,
                 "inputs": schema.names,

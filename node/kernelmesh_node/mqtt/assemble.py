@@ -7,11 +7,13 @@ from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
 from kernelmesh.errors import InputError
 from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.conversion import convert
 from kernelmesh.schema.encoding import Encoder, Rejection
-from kernelmesh.schema.schema import SAMPLE_ID, Job
+from kernelmesh.schema.schema import SAMPLE_ID, Job, Schema
 from kernelmesh_node.mqtt.config import MAX_SITES, Subscription
 from kernelmesh_node.mqtt.extract import Content, extract
 from kernelmesh_node.mqtt.join import Joiner, Label, Moment, Readings, Report, Row
@@ -19,7 +21,7 @@ from kernelmesh_node.mqtt.message import Message
 from kernelmesh_node.mqtt.repeats import Repeats
 from kernelmesh_node.mqtt.topics import overlap
 
-_SITE_KEY = "site/"
+_SITE_KEY, _SCHEMA_KEY = "site/", "schema"
 
 
 @dataclass
@@ -43,13 +45,7 @@ class Assembler:
     def __init__(
         self, encoder: Encoder, subscriptions: Sequence[Subscription], saved: Mapping[str, bytes]
     ) -> None:
-        self._encoder, self._schema = encoder, encoder.schema
         self._subscriptions = subscriptions
-        self._slots = {
-            name: slot for slot, name in enumerate((*self._schema.names, self._schema.target))
-        }
-        # A sensor sends the same keys each time.
-        self._names_in = lru_cache(maxsize=8)(lambda keys: frozenset(encoder.match(keys)))
         self._repeats = Repeats(saved)
         self._sites = {  # least recently heard first
             key.removeprefix(_SITE_KEY): msgspec.msgpack.decode(value, type=Joiner)
@@ -58,6 +54,23 @@ class Assembler:
         }
         self._unsaved: set[str] = set()
         self._in_round = {site for site, joiner in self._sites.items() if joiner.open_round}
+        self._schema = encoder.schema
+        self._saved_schema: Schema | None = None
+        if _SCHEMA_KEY in saved:
+            self._schema = self._saved_schema = msgspec.json.decode(saved[_SCHEMA_KEY], type=Schema)
+        self.use(encoder)
+
+    def use(self, encoder: Encoder) -> None:
+        """Go over to another schema, and take the half-joined rows along."""
+        old, schema = self._schema, encoder.schema
+        self._encoder, self._schema = encoder, schema
+        self._slots = {name: slot for slot, name in enumerate((*schema.names, schema.target))}
+        # A sensor sends the same keys each time.
+        self._names_in = lru_cache(maxsize=8)(lambda keys: frozenset(encoder.match(keys)))
+        if old != schema:
+            for joiner in self._sites.values():
+                joiner.convert(lambda values: _convert(values, old, schema))
+            self._unsaved.update(self._sites)
 
     @property
     def next_round_closes_at(self) -> float:
@@ -92,7 +105,10 @@ class Assembler:
     def take_unsaved(self) -> dict[str, bytes]:
         """What has changed of the state that `saved` restores. An empty value removes its key."""
         sites, self._unsaved = self._unsaved, set()
-        return self._repeats.take_unsaved() | {
+        state = self._repeats.take_unsaved()
+        if self._saved_schema != self._schema:
+            state[_SCHEMA_KEY], self._saved_schema = msgspec.json.encode(self._schema), self._schema
+        return state | {
             _SITE_KEY + site: msgspec.msgpack.encode(self._sites[site])
             if site in self._sites
             else b""
@@ -116,6 +132,9 @@ class Assembler:
         values = {**self._encoder.with_paths(content.values)}
         names = self._names_in(tuple(values))
         if subscription.changes_only and names <= {self._schema.time, self._schema.site}:
+            return None
+        # A config may name an input that a revision has removed, or has yet to add.
+        if (subscription.field or subscription.fields) and names.isdisjoint(self._slots):
             return None
         if self._schema.target in names and SAMPLE_ID not in names:
             values[SAMPLE_ID] = None  # which makes a label on its own acceptable
@@ -184,3 +203,12 @@ class Assembler:
         assembly.rows += [(site, row) for row in rows]
         self._unsaved.add(site)
         (self._in_round.add if self._sites[site].open_round else self._in_round.discard)(site)
+
+
+def _convert(values: dict[str, float], old: Schema, new: Schema) -> dict[str, float]:
+    cells = np.array([[values.get(name, math.nan) for name in (*old.names, old.target)]])
+    row = convert(Batch(cells[:, :-1], cells[:, -1]), old, new)
+    named = zip(
+        (*new.names, new.target), [*row.inputs[0].tolist(), row.labels.item(0)], strict=True
+    )
+    return {name: value for name, value in named if name in values}

@@ -12,9 +12,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from kernelmesh.errors import InputError
-from kernelmesh.schema.encoding import Encoder
-from kernelmesh.schema.schema import Job, Schema
-from kernelmesh.schema.values import show_all
+from kernelmesh.schema.schema import Schema
 from kernelmesh.service.transports.address import Address
 from kernelmesh_node.mqtt.topics import SITE, is_valid, overlap
 
@@ -119,11 +117,10 @@ class MqttConfig(NamedTuple):
     subscriptions: list[Subscription]
     publication: Publication | None
     home_assistant: HomeAssistant | None
-    unmapped: list[str]  # the model's names that no topic can supply
 
 
-def load_config(path: Path, encoder: Encoder, name: str, model_digest: str) -> MqttConfig:
-    """The node's name and its model's digest give the defaults that must differ between nodes."""
+def load_config(path: Path, schema: Schema, name: str, model_digest: str) -> MqttConfig:
+    """The node's name and its model file's digest give the defaults that differ between nodes."""
     try:
         file = msgspec.convert(tomllib.loads(_read_text(path)), _File)
         broker = file.broker
@@ -131,10 +128,11 @@ def load_config(path: Path, encoder: Encoder, name: str, model_digest: str) -> M
         if broker.status_topic is None and (file.publish or file.home_assistant):
             broker.status_topic = f"kernelmesh/{name}/status"
         _check_topics(file)
-        _check_sites(file, encoder.schema)
-        unmapped = _check_fields(file.subscribe, encoder)
+        _check_sites(file, schema)
+        if both := [each.topic for each in file.subscribe if each.field and each.fields]:
+            raise InputError(f"{both[0]!r} has both `field` and `fields`; give one")
         login = _login(broker, path.parent)
-        return MqttConfig(login, file.subscribe, file.publish, file.home_assistant, unmapped)
+        return MqttConfig(login, file.subscribe, file.publish, file.home_assistant)
     except (InputError, tomllib.TOMLDecodeError, msgspec.ValidationError) as error:
         problem = str(error).replace("`$.", "`")
         hint = next((hint for sign, hint in _HINTS.items() if sign in problem), "")
@@ -186,29 +184,6 @@ def _check_sites(file: _File, schema: Schema) -> None:
             raise InputError(f"{topic!r} names a site; make the model with `init --site`")
         if topic.count(SITE) > 1 or SITE not in topic.split("/"):
             raise InputError(f"{SITE} must be one whole level of {topic!r}")
-
-
-def _check_fields(subscriptions: list[Subscription], encoder: Encoder) -> list[str]:
-    """Return the names that nothing supplies."""
-    inputs, target = encoder.schema.names, encoder.schema.target
-    supplied, has_trigger = set[str](), False
-    for each in subscriptions:
-        if each.field and each.fields:
-            raise InputError(f"{each.topic!r} has both `field` and `fields`; give one")
-        named = [each.field] if each.field else [*each.fields]
-        matched = encoder.match(named)
-        if strays := [name for name in named if name not in matched.values()]:
-            raise InputError(
-                f"the model has no {strays[0]!r}; its target is {target!r}, and its inputs are "
-                f"{show_all(inputs, 40)}"
-            )
-        names = {*matched} or {*inputs, target}
-        supplied |= names
-        has_trigger |= each.trigger and not names.isdisjoint(inputs)
-        has_trigger |= encoder.schema.job == Job.FORECAST and target in names
-    if not has_trigger:
-        raise InputError("no sample can be made: no topic has an input and `trigger = true`")
-    return [name for name in (*inputs, target) if name and name not in supplied]
 
 
 def _login(broker: Broker, directory: Path) -> Login:

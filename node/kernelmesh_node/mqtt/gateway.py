@@ -11,7 +11,7 @@ from pathlib import Path
 import msgspec
 
 from kernelmesh.backoff import Backoff
-from kernelmesh.errors import StorageError
+from kernelmesh.errors import InputError, StorageError
 from kernelmesh.member.node import Node
 from kernelmesh.schema.encoding import Rejection
 from kernelmesh.schema.values import show_all
@@ -22,6 +22,7 @@ from kernelmesh.service.observe.metrics import Metric, counter, gauge
 from kernelmesh_node.intake import Answer, Intake
 from kernelmesh_node.mqtt.assemble import Assembler, Assembly
 from kernelmesh_node.mqtt.config import load_config
+from kernelmesh_node.mqtt.coverage import coverage_of
 from kernelmesh_node.mqtt.publisher import Publisher
 from kernelmesh_node.mqtt.rows import Packed, pack
 from kernelmesh_node.mqtt.session import KEEPALIVE_S, BrokerError, Session
@@ -41,15 +42,16 @@ _UP_TO_DATE_KEY = "up_to_date_at"
 
 class MqttGateway:
     def __init__(self, path: Path, service: Service, intake: Intake, node: Node) -> None:
-        config = load_config(path, intake.encoder, node.name, node.model.digest.hex())
+        config = load_config(path, intake.schema, node.name, node.founding.digest.hex())
         self._login, self._subscriptions = config.login, config.subscriptions
-        if config.unmapped:
-            log.warning("No topic in %s supplies %s.", path, show_all(config.unmapped))
+        self._path = path
         if config.login.password and not (config.login.tls or config.login.address.is_loopback):
             log.warning("The MQTT password travels unencrypted; set `tls = true` in %s.", path)
         self._service, self._intake, self._node = service, intake, node
         self._has_home_assistant = config.home_assistant is not None
-        self._group_size = min(_GROUP_MESSAGES, _GROUP_CELLS // (1 + len(intake.schema.inputs)))
+        self._version = intake.version  # that the assembler has
+        self._config_problem = ""
+        self._was_revised = asyncio.Event()
         self._publisher = Publisher(config, node.name, intake.schema)
         self._silence = Silence(config.subscriptions)
         self._session: Session | None = None
@@ -64,12 +66,17 @@ class MqttGateway:
         for cause in ("mqtt_unreadable", "mqtt_undated_backlog", "mqtt_disk_failure"):
             self._drop(cause, 0)
         service.collectors.append(self._metrics)
-        service.problem_sources.append(self._problem)
+        service.problem_sources += [self._problem, lambda: self._config_problem]
 
     @asynccontextmanager
     async def serving(self) -> AsyncIterator[None]:
         saved = self._intake.saved_gateway_state()
-        self._assembler = Assembler(self._intake.encoder, self._subscriptions, saved)
+        self._version = self._intake.version
+        # A name that the schema lacks may be in a generation that has yet to reach this node.
+        if not self._check_coverage() and len(self._service.schemas.all()) == 1:
+            raise InputError(self._config_problem)
+        self._assembler = Assembler(self._version.encoder, self._subscriptions, saved)
+        self._service.generations.observers.append(self._follow_revision)
         self._up_to_date_at: float = msgspec.json.decode(saved.get(_UP_TO_DATE_KEY, b"0"))
         self._service.spawn(self._stay_connected())
         if self._has_home_assistant:
@@ -78,6 +85,24 @@ class MqttGateway:
             yield
         finally:
             await self._stop()
+
+    def _follow_revision(self) -> None:
+        if self._version is not self._intake.version:
+            self._version = self._intake.version
+            self._assembler.use(self._version.encoder)
+            self._check_coverage()
+            self._was_revised.set()
+
+    def _check_coverage(self) -> bool:
+        """Returns whether the topics can make a sample."""
+        schema, earlier = self._version.schema, self._service.schemas.all()
+        unmapped, makes_samples, problem = coverage_of(self._subscriptions, schema, earlier)
+        self._config_problem = problem and f"{self._path}: {problem}"
+        if makes_samples and problem:
+            log.warning("%s.", self._config_problem)
+        if makes_samples and unmapped:
+            log.warning("No topic in %s supplies %s.", self._path, show_all(unmapped))
+        return makes_samples
 
     async def _stay_connected(self) -> None:
         self._listening = asyncio.current_task()
@@ -117,10 +142,13 @@ class MqttGateway:
                 await self._take_group(session)
 
     async def _report_importance(self) -> None:
-        """Often at first, while the model takes shape, and then hourly."""
+        """Often at first and after a revision, while the model takes shape, and then hourly."""
         pauses = Backoff(_FIRST_IMPORTANCE_S, _LONGEST_IMPORTANCE_S)
         while True:
-            await asyncio.sleep(pauses.next_wait_s())
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._was_revised.wait(), pauses.next_wait_s())
+                self._was_revised.clear()
+                pauses.reset()
             if self._is_subscribed and (session := self._session):
                 self._publisher.publish_importance(session, await shares_of(self._node))
 
@@ -144,7 +172,8 @@ class MqttGateway:
             self._listening.cancel()
 
     async def _take_group(self, session: Session) -> None:
-        messages = session.take(self._group_size)
+        cells = 1 + len(self._version.schema.inputs)
+        messages = session.take(min(_GROUP_MESSAGES, _GROUP_CELLS // cells))
         self._up_to_date_at = session.up_to_date_at
         is_up_to_date = session.is_subscribed and not (session.inbox or session.is_behind)
         assembly = self._assembler.assemble(
@@ -161,9 +190,10 @@ class MqttGateway:
 
     async def _commit(self, session: Session, assembly: Assembly, is_owed: bool) -> None:
         """Write the rows and the gateway's state. If the broker `is_owed`, insist on it."""
-        packed = pack(assembly.rows, self._intake.schema, self._subscriptions)
+        version = self._version
+        packed = pack(assembly.rows, version.schema, self._subscriptions)
         self._count_left_out(packed)
-        encoded = self._intake.encoder.check(packed.batch)
+        encoded = version.encoder.check(packed.batch)
         self._unsaved |= self._assembler.take_unsaved()
         self._unsaved[_UP_TO_DATE_KEY] = msgspec.json.encode(self._up_to_date_at)
         self._saved_at = time.monotonic()
@@ -173,7 +203,7 @@ class MqttGateway:
             await self._intake.room()
             try:
                 answer = await self._intake.learn(
-                    encoded, windows=packed.windows, gateway_state=self._unsaved
+                    encoded, version=version, windows=packed.windows, gateway_state=self._unsaved
                 )
                 self._unsaved = {}
             except StorageError:
@@ -182,7 +212,7 @@ class MqttGateway:
                     await asyncio.sleep(backoff.next_wait_s())
                 else:
                     self._drop("mqtt_disk_failure", len(packed.rows))
-                    answer = self._intake.predict(encoded)
+                    answer = self._intake.predict(encoded, version)
         self._publisher.publish(session, packed.rows, answer)
 
     def _count(self, assembly: Assembly) -> None:

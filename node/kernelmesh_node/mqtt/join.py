@@ -5,6 +5,7 @@ the two would belong together wherever in their spans they lie.
 """
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 from msgspec import Struct, field
@@ -183,6 +184,13 @@ class Joiner(Struct):
             self.last_sample = None
         self.gaps = sorted({*self.gaps, since})[-_MAX_GAPS:]
         return rows
+
+    def convert(self, by_name: Callable[[dict[str, float]], dict[str, float]]) -> None:
+        """Put every value that is held through a change of schema."""
+        for each in (*self.readings.values(), self.open_round and self.open_round.label):
+            if each:
+                each.values = by_name(each.values)
+        self.last_labels = by_name(self.last_labels)
 
     def _changes(self, report: Report) -> set[str]:
         """The names that a message brings news of."""

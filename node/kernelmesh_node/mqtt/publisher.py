@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from kernelmesh.predictions import Prediction, Predictions, spelling, typed_classes
+from kernelmesh.predictions import Prediction, spelling
 from kernelmesh.schema.schema import SAMPLE_ID, Schema
 from kernelmesh_node.intake import Answer
 from kernelmesh_node.mqtt.backlog import CURRENT_S
@@ -23,8 +23,7 @@ class Publisher:
         self._publication = config.publication
         self._status_topic = config.login.status_topic
         self._current_s = CURRENT_S + max(each.timing()[1] for each in config.subscriptions)
-        self._schema = schema
-        self._classes = typed_classes(schema.classes)
+        self._schema = schema  # only for its job, targets and site, which no revision changes
         self._discovery = (
             Discovery(config.home_assistant, name, self._status_topic, schema)
             if config.home_assistant
@@ -46,11 +45,8 @@ class Publisher:
     def publish(self, session: Session, rows: Sequence[tuple[str, Row]], answer: Answer) -> None:
         if not (self._publication or self._discovery):
             return
-        predictions = Predictions(
-            answer.estimate, answer.rows, answer.rejections, self._classes, self._schema
-        )
         oldest = time.time() - self._current_s
-        for (site, row), prediction in zip(rows, predictions, strict=True):
+        for (site, row), prediction in zip(rows, answer.predictions(), strict=True):
             if prediction.value is None or not self._has_reading(row):
                 continue
             is_current = not row.moment.in_backlog and row.moment.latest >= oldest

@@ -21,7 +21,7 @@ export function showMembers(fleet) {
         "tr",
         each.state,
         element("td", "dot", each.name),
-        element("td", "", describe(each, fleet.name)),
+        element("td", "", describe(each, fleet.name) + otherGeneration(each, fleet)),
         element("td", "number", each.samples ? count(each.samples) : "–"),
         element("td", "number", each.weight ? percent(each.weight) : "–"),
       ),
@@ -33,6 +33,11 @@ function describe(member, self) {
   if (member.state !== "well") return member.state;
   if (member.name === self) return "this one";
   return member.via === member.name ? "direct" : `via ${member.via}`;
+}
+
+function otherGeneration(member, fleet) {
+  const differs = member.samples && member.generation !== fleet.generation;
+  return differs ? `, at generation ${member.generation}` : "";
 }
 
 /** A few go on a ring, each beside the neighbour that relays it. Many fill a disc. */

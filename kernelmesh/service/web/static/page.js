@@ -57,7 +57,8 @@ function show({ fleet, readings }) {
   document.querySelector("main").hidden = false;
   document.title = `${fleet.name} · kernelmesh`;
   byId("name").textContent = fleet.name;
-  byId("purpose").textContent = `This fleet ${PURPOSES[fleet.job]} ${fleet.target} · ${fleet.method}`;
+  const generation = fleet.generation ? ` · generation ${fleet.generation}` : "";
+  byId("purpose").textContent = `This fleet ${PURPOSES[fleet.job]} ${fleet.target} · ${fleet.method}${generation}`;
   showProblems(fleet);
   showWelcome(fleet, readings);
   showImportance(fleet);
