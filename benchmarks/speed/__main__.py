@@ -8,18 +8,20 @@ from kernelmesh.service.process import run_command
 
 
 def _load() -> click.Command:
-    from benchmarks.speed import fleet, in_process, one_node, scale, width
+    from benchmarks.speed import fleet, growth, in_process, one_node, scale
 
-    parts = {
-        "batches": in_process.in_batches,
+    usual = {
         "rows": in_process.row_by_row,
+        "batches": in_process.in_batches,
         "time-order": in_process.in_time_order,
         "simulate": in_process.simulator,
         "ingest": one_node.ingest,
         "latency": one_node.latency,
         "flower": fleet.beside_flower,
         "wire": fleet.wire_bytes,
-        "width": lambda _: width.everything(),
+        "growth": lambda _: growth.every_interface(),
+    }
+    parts = usual | {
         "real-scale": lambda _: scale.real_fleets(),
         "simulated-scale": lambda _: scale.simulated_fleets(),
         "idle": fleet.idle,
@@ -31,9 +33,9 @@ def _load() -> click.Command:
     def command(folder: Path, chosen: tuple[str, ...]) -> None:
         """Measure kernelmesh beside its peers on the data sets in FOLDER, and print Markdown.
 
-        With no part named it runs them all, which needs 12 GB of memory and an idle machine.
+        With no part named it runs all but the last three, which are slow or need much memory.
         """
-        for name in chosen or parts:
+        for name in chosen or usual:
             parts[name](folder)
 
     return command

@@ -52,8 +52,8 @@ def synthetic(rows: int, inputs: int, classes: int, nodes: int = 1) -> Stream:
     return deal(schema, Batch(cells, scores.argmax(axis=1).astype(float)), nodes)
 
 
-def default_model(stream: Stream, method: str = "consensus") -> Model:
-    return stream.build_model(live_method(method), {})
+def default_model(stream: Stream) -> Model:
+    return stream.build_model(live_method("consensus"), {})
 
 
 def records(stream: Stream) -> list[dict[str, float]]:

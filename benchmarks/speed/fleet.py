@@ -2,12 +2,10 @@
 
 import asyncio
 import json
-import math
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Awaitable, Callable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
@@ -27,9 +25,6 @@ from kernelmesh.sim.ports import free_address
 from kernelmesh.sim.stream import Stream, deal
 from kernelmesh.v1.node_pb2 import Samples
 
-_BURST = 16
-_Feeder = Callable[[LocalFleet, Stream], Awaitable[list[float]]]
-
 
 class FleetRun(NamedTuple):
     cpu_s_per_sample: float
@@ -46,12 +41,8 @@ def beside_flower(folder: Path) -> None:
         *("", "CPU µs per sample, all processes", "Flower ÷ this", "MB per node", "Error"),
     )
     runs = {"Flower": flower}
-    for method, topology in (("consensus", "fusion"), ("consensus", "mesh"), ("omkl", "fusion")):
-        runs[f"{method}, {topology}"] = asyncio.run(_singly(stream, method, topology))
-    # Not like for like: each of Flower's rounds waits for the last.
-    runs[f"consensus, fusion, pipelined in bursts of {_BURST}"] = asyncio.run(
-        _singly(stream, "consensus", "fusion", feed_in_bursts)
-    )
+    for topology in ("fusion", "mesh"):
+        runs[f"kernelmesh, {topology}"] = asyncio.run(_singly(stream, topology))
     echoes = floor.measure(
         CLIENTS, len(stream.batch) // CLIENTS, _message(stream, 0).SerializeToString()
     )
@@ -114,20 +105,6 @@ async def feed_singly(fleet: LocalFleet, stream: Stream) -> list[float]:
     return values
 
 
-async def feed_in_bursts(fleet: LocalFleet, stream: Stream) -> list[float]:
-    """Give each node in turn a burst of one-sample messages, and only then read its receipts."""
-    calls = [node.stub.LearnStream() for node in fleet.nodes]
-    values, step = [math.nan] * len(stream.batch), _BURST * stream.nodes
-    for start in range(0, len(values), step):
-        for node, call in enumerate(calls):
-            rows = (start + np.flatnonzero(stream.owners[start : start + step] == node)).tolist()
-            for index in rows:
-                await call.write(_message(stream, index))
-            for index in rows:
-                values[index] = (await call.read()).predictions.values[0]
-    return values
-
-
 def resident_bytes(pid: int) -> int:
     return psutil.Process(pid).memory_info().rss
 
@@ -137,12 +114,10 @@ def _message(stream: Stream, index: int) -> Samples:
     return Samples(packed=packed, producer="bench", sequence=index + 1, return_predictions=True)
 
 
-async def _singly(
-    stream: Stream, method: str, topology: str, feed: _Feeder = feed_singly
-) -> FleetRun:
-    async with local_fleet(default_model(stream, method), stream.nodes, topology) as fleet:
+async def _singly(stream: Stream, topology: str) -> FleetRun:
+    async with local_fleet(default_model(stream), stream.nodes, topology) as fleet:
         before = await fleet.wait_until_delivered()
-        values = await feed(fleet, stream)
+        values = await feed_singly(fleet, stream)
         after = await fleet.statuses()
         resident = np.mean([resident_bytes(node.process.pid) for node in fleet.nodes])
     cpu_s = sum(new.cpu_seconds - old.cpu_seconds for old, new in zip(before, after, strict=True))

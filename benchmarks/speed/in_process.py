@@ -19,43 +19,56 @@ from benchmarks.speed.data import (
     unshuffled,
 )
 from benchmarks.speed.peers import Run, river_forest, vowpal_wabbit
-from benchmarks.speed.report import heading, row
+from benchmarks.speed.report import heading, table
 from kernelmesh.embedded import Learner
 from kernelmesh.sim.stream import Stream
 
 REGRESSION = ("air", "blood", "energy")
-SETS = (*REGRESSION, "activity", "banana", "eeg", "spambase")
+CLASSIFICATION = ("activity", "banana", "eeg", "spambase")
+SETS = REGRESSION + CLASSIFICATION
 # River's regression forest takes minutes on more.
 _RIVER_LIMIT = 8000
+_Cells = tuple[str | float, ...]
 
 
 def in_batches(folder: Path) -> None:
+    def measure(name: str) -> _Cells:
+        stream = shuffled(folder, name, LIMIT)
+        ours, theirs = learn_in_batches(stream), vowpal_wabbit(stream)
+        longer = learn_in_batches(lengthened(stream, 10))
+        return *_compare(name, ours, theirs), longer.rows_per_s / theirs.rows_per_s
+
     _heading(f"Embedded, batches of {BATCH_ROWS:,}", "Vowpal Wabbit", "Ratio, ten times as long")
-    for name in SETS:
-        stream, theirs = shuffled(folder, name, LIMIT), vowpal_wabbit(folder, name, LIMIT)
-        ours, longer = learn_in_batches(stream), learn_in_batches(lengthened(stream, 10))
-        _compare(name, ours, theirs, longer.rows_per_s / theirs.rows_per_s)
+    table(map(measure, SETS), ratios=(3, 6))
 
 
 def in_time_order(folder: Path) -> None:
-    heading("Embedded, in time order: rows per CPU second", "Set", "In batches", "One at a time")
-    for name in (*REGRESSION, "eeg"):
+    def measure(name: str) -> _Cells:
         stream = unshuffled(folder, name, LIMIT)
-        row(name, learn_in_batches(stream).rows_per_s, learn_row_by_row(stream).rows_per_s)
+        singly = learn_row_by_row(unshuffled(folder, name, _RIVER_LIMIT))
+        return *_compare(name, learn_in_batches(stream), vowpal_wabbit(stream)), singly.rows_per_s
+
+    _heading("Embedded, batches in time order", "Vowpal Wabbit", "One row at a time")
+    table(map(measure, (*REGRESSION, "eeg")), ratios=(3,))
 
 
 def row_by_row(folder: Path) -> None:
-    _heading("Embedded, one row at a time", "River")
-    for name in SETS:
+    def measure(name: str) -> _Cells:
         ours = learn_row_by_row(shuffled(folder, name, _RIVER_LIMIT))
-        _compare(name, ours, river_forest(folder, name, _RIVER_LIMIT))
+        return _compare(name, ours, river_forest(folder, name, _RIVER_LIMIT))
+
+    _heading("Embedded, one row at a time", "River")
+    for names in (REGRESSION, CLASSIFICATION):
+        table(map(measure, names), ratios=(3,))
 
 
 def simulator(folder: Path) -> None:
-    _heading("`simulate`, 20 nodes on a mesh, median of five", "River", "Seconds, start to finish")
-    for name in REGRESSION:
-        ours, seconds = sorted(_simulate(folder / f"{name}.csv.gz") for _ in range(5))[2]
-        _compare(name, ours, river_forest(folder, name, _RIVER_LIMIT), seconds)
+    def measure(name: str) -> _Cells:
+        ours, seconds = _simulate(folder / f"{name}.csv.gz")
+        return *_compare(name, ours, river_forest(folder, name, _RIVER_LIMIT)), seconds
+
+    _heading("`simulate`, 20 nodes on a mesh", "River", "Seconds, start to finish")
+    table(map(measure, REGRESSION), ratios=(3,))
 
 
 def learn_in_batches(stream: Stream) -> Run:
@@ -98,6 +111,6 @@ def _heading(title: str, peer: str, *more: str) -> None:
     heading(title, *columns, *more)
 
 
-def _compare(name: str, ours: Run, theirs: Run, *more: float) -> None:
+def _compare(name: str, ours: Run, theirs: Run) -> _Cells:
     ratio = ours.rows_per_s / theirs.rows_per_s
-    row(name, ours.rows_per_s, theirs.rows_per_s, ratio, ours.error, theirs.error, *more)
+    return name, ours.rows_per_s, theirs.rows_per_s, ratio, ours.error, theirs.error

@@ -5,12 +5,14 @@ import subprocess
 import sys
 import tempfile
 import time
+import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import cycle
 from pathlib import Path
 
 import numpy as np
+import psutil
 from grpc_health.v1.health_pb2 import HealthCheckRequest
 from grpc_health.v1.health_pb2_grpc import HealthStub
 
@@ -26,7 +28,7 @@ from benchmarks.speed.data import (
 from benchmarks.speed.fleet import resident_bytes
 from benchmarks.speed.in_process import SETS
 from benchmarks.speed.peers import vowpal_wabbit
-from benchmarks.speed.report import heading, row
+from benchmarks.speed.report import heading, row, table
 from kernelmesh.model.file import Model
 from kernelmesh.schema.batch import Batch
 from kernelmesh.service.transports.address import Address
@@ -36,7 +38,8 @@ from kernelmesh.sim.stream import Stream
 from kernelmesh.v1.node_pb2 import Samples, StatusRequest
 from kernelmesh.v1.node_pb2_grpc import NodeStub
 
-_CALLS = 5000
+_CALLS = 3000
+_REST_S = 1.5  # after which a node has given back its working memory
 
 
 class NodeProcess:
@@ -77,30 +80,34 @@ def running_node(model: Model, *options: str, name: str = "bench") -> Iterator[N
 
 
 def ingest(folder: Path) -> None:
+    def measure(name: str) -> tuple[str | float, ...]:
+        stream = shuffled(folder, name, LIMIT)
+        model, theirs = default_model(stream), vowpal_wabbit(stream).rows_per_s
+        ours, *rest = _ingest(model, stream)
+        longer = _ingest(model, lengthened(stream, 10))[0]
+        return name, ours, theirs, ours / theirs, longer / theirs, *rest
+
     heading(
-        f"gRPC ingest, batches of {BATCH_ROWS:,}, journalled",
+        f"gRPC ingest, batches of {BATCH_ROWS:,}, journalled, with metrics on",
         *("Set", "Rows per node CPU second", "Vowpal Wabbit", "Ratio", "Ratio, ten times as long"),
-        *("Error", "MB at the end", "MB a second later", "Seconds until ready"),
+        *("Error", "MB at the end", "MB at rest", "Of which private", "Seconds until ready"),
     )
-    for name in SETS:
-        stream, theirs = shuffled(folder, name, LIMIT), vowpal_wabbit(folder, name, LIMIT)
-        # A run takes only tens of milliseconds, so the median of five fresh nodes is reported.
-        ours, *rest = sorted(_ingest(stream) for _ in range(5))[2]
-        longer = _ingest(lengthened(stream, 10))[0]
-        ratios = (rate / theirs.rows_per_s for rate in (ours, longer))
-        row(name, ours, theirs.rows_per_s, *ratios, *rest)
+    table(map(measure, SETS), ratios=(3, 4))
 
 
-def _ingest(stream: Stream) -> tuple[float, str, float, float, float]:
+def _ingest(model: Model, stream: Stream) -> tuple[str | float, ...]:
     requests = (Samples(packed=part.pack(), return_predictions=True) for part in batches(stream))
-    with running_node(default_model(stream)) as node:
+    metrics = free_address()
+    with running_node(model, f"--metrics={metrics}") as node:
         before = node.cpu_s()
         receipts = list(node.stub.LearnStream(requests))
-        seconds, busy_mb = node.cpu_s() - before, resident_bytes(node.process.pid) / 1e6
-        time.sleep(1)  # the node gives back its working memory
-        resting_mb = resident_bytes(node.process.pid) / 1e6
+        seconds, busy = node.cpu_s() - before, resident_bytes(node.process.pid)
+        urllib.request.urlopen(f"http://{metrics}/metrics").close()
+        time.sleep(_REST_S)
+        resting = psutil.Process(node.process.pid).memory_info()
+    sizes = (each / 1e6 for each in (busy, resting.rss, resting.rss - resting.shared))
     values = [value for each in receipts for value in each.predictions.values]
-    return len(values) / seconds, error_of(values, stream), busy_mb, resting_mb, node.start_s
+    return len(values) / seconds, error_of(values, stream), *sizes, node.start_s
 
 
 def latency(folder: Path) -> None:
@@ -124,7 +131,7 @@ def latency(folder: Path) -> None:
                 lambda: node.stub.Predict(request), lambda: health.Check(HealthCheckRequest())
             )
 
-        parts = batches(lengthened(stream, 30))
+        parts = batches(lengthened(stream, 10))
         started = time.monotonic()
         for part in parts:
             node.stub.Learn(Samples(packed=part.pack()))

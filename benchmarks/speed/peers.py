@@ -10,6 +10,7 @@ import vowpalwabbit
 from river import forest, preprocessing
 
 from benchmarks.speed.data import error_of, records, shuffled
+from kernelmesh.sim.stream import Stream
 
 
 class Run(NamedTuple):
@@ -32,9 +33,7 @@ def river_forest(folder: Path, name: str, limit: int) -> Run:
     return Run(len(rows) / (time.process_time() - started), error_of(values, stream))
 
 
-@cache
-def vowpal_wabbit(folder: Path, name: str, limit: int) -> Run:
-    stream = shuffled(folder, name, limit)
+def vowpal_wabbit(stream: Stream) -> Run:
     inputs, labels = stream.batch.inputs, stream.batch.labels
     classifying = bool(stream.schema.classes)
     centre, scale = (0.5, 0.5) if classifying else (labels.mean(), labels.std())

@@ -1,7 +1,7 @@
-"""Every command and interface, on narrow and wide inputs, few and many classes, short and long.
+"""Every command and interface, on a usual stream and on ten times its rows, inputs and classes.
 
 Each figure is microseconds of CPU per row in kernelmesh's own processes, start-up included for
-commands, so a job that grows no faster than its stream costs the same or less when longer.
+commands, so a job that grows no faster than its stream costs the same or less on more rows.
 """
 
 import json
@@ -20,45 +20,42 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.speed.data import batches, default_model, records, spelled, synthetic
+from benchmarks.speed.fleet import resident_bytes
 from benchmarks.speed.in_process import learn_in_batches, learn_row_by_row
 from benchmarks.speed.one_node import NodeProcess, running_node
 from benchmarks.speed.report import heading, row
 from kernelmesh.client import Client
-from kernelmesh.errors import InputError
 from kernelmesh.sim.ports import free_address
 from kernelmesh.sim.stream import Stream
 from kernelmesh.v1.node_pb2 import Samples, StatusRequest
 
-_SHAPES = ((2, 2), (2, 20), (784, 2), (784, 20))
-_USUAL_ROWS = 2000
+_ROWS, _INPUTS, _CLASSES = 1000, 10, 2
 _HTTP_ROWS = 100
 
 
-def everything() -> None:
-    streams = [
-        synthetic(rows, inputs, classes)
-        for inputs, classes in _SHAPES
-        for rows in (_USUAL_ROWS, 10 * _USUAL_ROWS)
-    ]
-    heading(
-        f"Width: CPU µs per row at {_USUAL_ROWS:,} and at {10 * _USUAL_ROWS:,} rows",
-        "",
-        *(f"{inputs} inputs, {classes} classes" for inputs, classes in _SHAPES),
-    )
+def every_interface() -> None:
+    usual = f"{_ROWS:,} rows, {_INPUTS} inputs, {_CLASSES} classes"
+    streams = {
+        usual: synthetic(_ROWS, _INPUTS, _CLASSES),
+        "Ten times the rows": synthetic(10 * _ROWS, _INPUTS, _CLASSES),
+        "The inputs": synthetic(_ROWS, 10 * _INPUTS, _CLASSES),
+        "The classes": synthetic(_ROWS, _INPUTS, 10 * _CLASSES),
+    }
+    heading("Growth: CPU µs per row", "", *streams)
     with tempfile.TemporaryDirectory() as directory:
-        tables = [_write_table(each, Path(directory, f"{i}.csv")) for i, each in enumerate(streams)]
+        cases = [
+            (stream, _write_table(stream, Path(directory, f"{index}.csv")))
+            for index, stream in enumerate(streams.values())
+        ]
         for title, job in _JOBS.items():
-            cells = [
-                _cost(job, stream, table) for stream, table in zip(streams, tables, strict=True)
-            ]
-            row(title, *map(" / ".join, zip(cells[::2], cells[1::2], strict=True)))
+            row(title, *(1e6 * job(stream, table) / len(stream.batch) for stream, table in cases))
+    row("A node's MB at the end", *map(_node_mb, streams.values()))
 
 
-def _cost(job: Callable[[Stream, Path], float], stream: Stream, table: Path) -> str:
-    try:
-        return f"{1e6 * job(stream, table) / len(stream.batch):,.1f}"
-    except InputError:
-        return "refused"
+def _node_mb(stream: Stream) -> float:
+    with running_node(default_model(stream)) as node:
+        _fill(node, stream)
+        return resident_bytes(node.process.pid) / 1e6
 
 
 def _write_table(stream: Stream, path: Path) -> Path:
@@ -93,16 +90,12 @@ def _with_node(command: str, stream: Stream, table: Path) -> float:
 
 
 def _fill(node: NodeProcess, stream: Stream) -> None:
-    for _ in node.stub.LearnStream(Samples(packed=part.pack()) for part in _fitting(stream)):
+    for _ in node.stub.LearnStream(Samples(packed=part.pack()) for part in batches(stream)):
         pass
 
 
-def _fitting(stream: Stream) -> list:
-    return [half for part in batches(stream) for half in (part[:500], part[500:])]
-
-
-def _grpc(method: str, stream: Stream, _: Path) -> float:
-    with running_node(default_model(stream, method)) as node:
+def _grpc(stream: Stream, _: Path) -> float:
+    with running_node(default_model(stream)) as node:
         before = node.cpu_s()
         _fill(node, stream)
         return node.cpu_s() - before
@@ -194,15 +187,12 @@ def _wait_for(condition: Callable[[], bool], timeout_s: float = 120) -> None:
 _JOBS: dict[str, Callable[[Stream, Path], float]] = {
     "`init`": _init,
     "`simulate`": _modelling("simulate"),
-    "`demo`, 2 nodes": _modelling("demo", "--nodes=2"),
     "`feed`": partial(_with_node, "feed"),
     "`predict`": partial(_with_node, "predict"),
     "Embedded, batches": lambda stream, _: len(stream.batch) / learn_in_batches(stream).rows_per_s,
     "Embedded, rows": lambda stream, _: len(stream.batch) / learn_row_by_row(stream).rows_per_s,
     "Python client": _client,
-    "gRPC, `consensus`": partial(_grpc, "consensus"),
-    "gRPC, `omkl`": partial(_grpc, "omkl"),
-    "gRPC, `halk`": partial(_grpc, "halk"),
+    "gRPC": _grpc,
     f"HTTP, {_HTTP_ROWS} rows a call": _http,
     "MQTT, one row a message": _mqtt,
     "Restart after `kill -9`": _restart,
