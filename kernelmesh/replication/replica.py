@@ -11,7 +11,6 @@ from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import Pooling
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.replication.datagram.endpoint import Endpoint
-from kernelmesh.replication.datagram.records import sender_of
 from kernelmesh.replication.datagram.replays import ReplayFilter
 from kernelmesh.replication.ledger.incarnation import RETIRED
 from kernelmesh.replication.ledger.ledger import (
@@ -310,7 +309,6 @@ class Replica:
         self.origin.resume(state.incarnation, state.payload_bits)
         self.budget.load(state.spent)
         self.replays.load(state.heard)
-        self.replays.note_own(sender_of(self.name, state.incarnation))
 
     def restart(self, now: float) -> None:
         """Take a new incarnation. Save it before making any link."""

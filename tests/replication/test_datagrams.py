@@ -183,6 +183,17 @@ def test_frames_that_a_crash_forgot_are_replays_once_their_sender_is_heard_again
     assert device.endpoint.rejected == {"replayed": len(recorded)}
 
 
+def test_a_clone_hears_its_original_though_its_first_frames_are_lost():
+    world, [original] = fleet_on(Medium(), "mesh", 1)
+    feed_all(world, gap_s=10)
+    original.checkpoint()
+    clone = world.add(original.name, original.disk.copy())
+    world.run_for(1)
+    world.link(clone, original)
+    world.run_for(HOUR_S)
+    assert clone.silenced and not original.silenced
+
+
 def test_pieces_that_never_complete_take_bounded_memory():
     _, endpoint = on_air()
     for number in range(6000):

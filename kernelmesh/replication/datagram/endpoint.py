@@ -159,7 +159,8 @@ class Endpoint(ABC):
         if not records:
             return None
         frame = self._own_id() + counter + records
-        self.replica.replays.note_own(frame[:HANDLE_BYTES])
+        # To a later incarnation, our own frames look like a neighbour's.
+        self.replica.replays.admit(frame[:HANDLE_BYTES], bool(medium.radio), number)
         self.frames_sent += 1
         self.wire_bytes += medium.wire_bytes(len(frame))
         self.airtime_s += medium.airtime_s(len(frame))

@@ -11,8 +11,7 @@ _ALL_HEARD = (1 << _WINDOW) - 1
 class ReplayFilter:
     def __init__(self) -> None:
         # The latest counter, and a bit i that is set if frame `latest - i` has been heard, or 0 if
-        # this process has heard none. The key is a sender and its carrier, or one of our own ids
-        # alone. The longest unused comes first.
+        # this process has heard none. By sender and carrier, the longest unused first.
         self._windows: dict[bytes, tuple[int, int]] = {}
 
     def admit(self, sender: bytes, is_radio: bool, counter: int) -> bool:
@@ -20,8 +19,6 @@ class ReplayFilter:
         key = sender + bytes([is_radio])
         latest, window = self._windows.get(key, (-1, 0))
         ahead = counter - latest
-        if sender in self._windows:
-            return False
         if ahead > 0 and not window:
             window = _ALL_HEARD  # an earlier process may have heard more than it saved
         elif ahead > 0:
@@ -30,21 +27,14 @@ class ReplayFilter:
             window |= 1 << -ahead
         else:
             return False
-        self._put(key, max(latest, counter), window)
+        self._windows.pop(key, None)
+        self._windows[key] = max(latest, counter), window
+        if len(self._windows) > MOST_SENDERS:
+            del self._windows[next(iter(self._windows))]
         return True
-
-    def note_own(self, sender: bytes) -> None:
-        """Frames under this id are ours, which a later incarnation could not otherwise tell."""
-        self._put(sender, 0, 0)
 
     def save(self) -> dict[bytes, int]:
         return {key: latest for key, (latest, _) in self._windows.items()}
 
     def load(self, saved: dict[bytes, int]) -> None:
         self._windows = {key: (latest, 0) for key, latest in saved.items()}
-
-    def _put(self, key: bytes, latest: int, window: int) -> None:
-        self._windows.pop(key, None)
-        self._windows[key] = latest, window
-        if len(self._windows) > MOST_SENDERS:
-            del self._windows[next(iter(self._windows))]
