@@ -143,11 +143,11 @@ def test_a_replayed_frame_is_counted_and_draws_no_answer():
     assert near.rejected == {"replayed": 1}
 
 
-@given(st.lists(st.integers(0, 300)))
+@given(st.lists(st.integers(0, 3000)))
 def test_a_frame_is_admitted_once_unless_it_is_far_behind_or_before_the_first(counters):
     replays, heard = ReplayFilter(), []
     for counter in counters:
-        is_new = not heard or (counter not in heard and counter > max(heard[0], max(heard) - 64))
+        is_new = not heard or (counter not in heard and counter > max(heard[0], max(heard) - 1024))
         assert replays.admit(b"peer", False, counter) == is_new
         heard += [counter] * is_new
 
@@ -192,6 +192,23 @@ def test_a_clone_hears_its_original_though_its_first_frames_are_lost():
     world.link(clone, original)
     world.run_for(HOUR_S)
     assert clone.silenced and not original.silenced
+
+
+def test_the_increments_of_another_generation_are_asked_for_once():
+    member, endpoint = on_air(Medium())
+    key, body = Key(1 << 20, "far"), whole(member, "far").body
+    increment = Increment(records.handle_of(key, FIRST), body)
+
+    def draws_listing(counter, *sent):
+        endpoint.receive(
+            b"peer" + counter.to_bytes(3) + b"".join(map(records.encode, sent)), counter
+        )
+        data = b"".join(frame[records.HEADER_BYTES :] for frame in frames_of(endpoint, counter + 1))
+        return any(isinstance(record, Listing) for record, _ in records.decode(data))
+
+    assert draws_listing(0, increment)
+    assert not draws_listing(1, Whole(key, FIRST, body), increment)
+    assert not endpoint.rejected
 
 
 def test_pieces_that_never_complete_take_bounded_memory():

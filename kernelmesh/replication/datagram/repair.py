@@ -7,7 +7,7 @@ Everyone waits a little first, and takes back whatever it hears another send.
 
 import hashlib
 import math
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
 # Beyond this, what is asked for must be asked for again later.
 _MOST_QUEUED = 2 * MAX_PIECES
 _HAND_BACKS = 3
+_MOST_UNWANTED = 64
 
 
 class Repair:
@@ -51,6 +52,8 @@ class Repair:
         self._unanswered: list[tuple[Listing, bytes]] = []  # with their senders
         self._send_at = self._list_at = math.inf
         self._handed_back: Counter[tuple[Key, int]] = Counter()
+        # Asking for these again would only draw the same updates, and leave no room for a beacon.
+        self._unwanted: deque[bytes] = deque(maxlen=_MOST_UNWANTED)  # handles
         self._indexed_revision: int | None = None
         self._keys: dict[bytes, tuple[Key, int]] = {}  # with the incarnation, by handle
         self._buckets: list[dict[bytes, int]] = []  # sequence numbers by handle
@@ -134,13 +137,16 @@ class Repair:
         if isinstance(record, Whole):
             key, incarnation, body = record
             # If it is of a later one, beacons will bring that generation, and then this again.
-            if self._ledger.is_of_other_generation(key.stream):
+            is_foreign = self._ledger.is_of_other_generation(key.stream)
+            if is_foreign or incarnation < self._ledger.version(key).incarnation:
+                self._unwanted.append(handle_of(key, incarnation))
+            if is_foreign:
                 return False
         else:
+            self._index()
             if record.handle not in self._keys:
-                self._index()
-            if record.handle not in self._keys:
-                self._ask(record.handle, sender, now)
+                if record.handle not in self._unwanted:
+                    self._ask(record.handle, sender, now)
                 return False
             (key, incarnation), body = self._keys[record.handle], record.body
         stands_alone, sequence = self._ledger.peek(key, body)

@@ -1,10 +1,12 @@
 """Which frames a member has heard, so that it reads none twice. It is saved with the ledger."""
 
 from kernelmesh.limits import MAX_ORIGINS
+from kernelmesh.replication.datagram.pieces import MAX_PIECES
 
 MOST_SENDERS = 2 * MAX_ORIGINS
-# A frame that this many of its sender's have overtaken counts as replayed.
-_WINDOW = 64
+# A frame that this many of its sender's have overtaken counts as replayed. The pieces of one
+# record go in a burst, and may come in any order.
+_WINDOW = MAX_PIECES
 _ALL_HEARD = (1 << _WINDOW) - 1
 
 
