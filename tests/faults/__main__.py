@@ -14,14 +14,15 @@ from tests.faults.trial import run_seed
 @click.option("--count", default=1, show_default=True, help="How many seeds to run.")
 @click.option("--trace", is_flag=True, help="Print each fault, and a traceback on failure.")
 @click.option("--datagrams", is_flag=True, help="Use datagram links, alone or with connections.")
-def command(seed: int, count: int, trace: bool, datagrams: bool) -> None:
+@click.option("--revisions", is_flag=True, help="Also revise the fleet, which is far slower.")
+def command(seed: int, count: int, trace: bool, datagrams: bool, revisions: bool) -> None:
     """Run fleets through seeded faults, and check that they keep their promises."""
     failures = 0
     with progress_bar(count) as show:
         for done in range(count):
             show(done, f"seed {seed + done}")
             try:
-                run_seed(seed + done, click.echo if trace else lambda _: None, datagrams)
+                run_seed(seed + done, click.echo if trace else lambda _: None, datagrams, revisions)
             except BrokenPromiseError as error:
                 if trace:
                     raise

@@ -7,20 +7,21 @@ from typing import TYPE_CHECKING
 
 from kernelmesh.errors import StorageError
 from kernelmesh.learners.base import NodeContext
-from kernelmesh.member.calibrating import Calibrating
 from kernelmesh.member.centre import Centre
-from kernelmesh.member.generation import Derived
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
 from kernelmesh.member.participant import Participant
+from kernelmesh.member.revision import Revision
 from kernelmesh.replication.datagram.endpoint import Endpoint
 from kernelmesh.replication.datagram.joining import join
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.replication.link.link import Link
+from kernelmesh.schema.conversion import convert
 from kernelmesh.service.storage.store import Checkpoint, StaleMemberError, Store
 from tests.faults.disk import Disk
-from tests.faults.samples import SAMPLES, Witness
+from tests.faults.refitting import Refitting
+from tests.faults.samples import SAMPLES, SCHEMA, WitnessedNode
 
 if TYPE_CHECKING:
     from tests.faults.connection import End
@@ -66,20 +67,14 @@ class Device:
     def start(self) -> None:
         world = self.world
         rng = Random(world.random.getrandbits(64))
-
-        def derive(generation):
-            return Derived(world.model, [world.pooling] * (1 + world.has_second_stream))
-
         if self.name == CENTRE:
-            self.member = Centre(world.model, world.method, world.timing, rng, derive)
+            self.member = Centre(world.model, world.method, world.timing, rng, world.derive)
         else:
             context = NodeContext(self.name, rng)
-            self.member = Node(
-                world.model, world.method, context, world.timing, world.has_centre, derive
+            self.member = node = WitnessedNode(
+                world.model, world.method, context, world.timing, world.has_centre, world.derive
             )
-            node = self.member
-            node.score = Witness(world.model)
-            node.job = Calibrating(node.participant, node.pending, node.score)
+            node.generations.observers.append(lambda: Refitting(self, node))
             if world.has_second_stream:
                 learner = world.method.learner(world.model, context)
                 self._second = Participant(world.model, learner, world.pooling, node.replica, 1)
@@ -111,9 +106,11 @@ class Device:
         for end in list(self.ends.values()):
             end.read()
 
-    def checkpoint(self) -> None:
+    def checkpoint(self) -> bool:
         with suppress(StorageError):
             self.store.note_saved(self.store.checkpoint(Checkpoint.of(self.member)))
+            return True
+        return False
 
     def count_sent(self, wire_bytes: int) -> None:
         budget = self.member.replica.budget
@@ -133,8 +130,11 @@ class Device:
         node, sequence = self.member, len(self._submissions) - age
         if sequence < 1 or not isinstance(node, Node):
             return
+        if self.store.is_full and not self.checkpoint():
+            return
         rows = self._submissions[sequence - 1]
-        entry = Entry(SAMPLES[rows.start : rows.stop], repr(self), sequence)
+        batch = convert(SAMPLES[rows.start : rows.stop], SCHEMA, node.model.schema)
+        entry = Entry(batch, repr(self), sequence)
         try:
             [admission], _ = self.store.append([entry], node.take_history())
         except StaleMemberError:
@@ -156,6 +156,12 @@ class Device:
         self.member.replica.retire(name, self.now)
         self.checkpoint()
         self.pump()
+
+    def revise(self, revision: Revision) -> None:
+        self.member.generations.revise(revision, self.now)
+        self.pump()
+        if self.checkpoint():
+            self.disk.added_inputs |= {each.name for each in revision.add}
 
     def pump(self) -> None:
         if not self.awake:

@@ -24,6 +24,7 @@ class Disk(Database):
         self.next_write: Fate | None = None
         # The samples that the checks expect of this disk. A copy or a rollback takes them along.
         self.acknowledged: frozenset[int] = frozenset()
+        self.added_inputs: frozenset[str] = frozenset()  # the same, of revisions
 
     def __del__(self) -> None:
         self.memory.close()
@@ -46,7 +47,7 @@ class Disk(Database):
     def copy(self) -> "Disk":
         copy = Disk()
         self.memory.backup(copy.memory)
-        copy.acknowledged = self.acknowledged
+        copy.acknowledged, copy.added_inputs = self.acknowledged, self.added_inputs
         return copy
 
     @contextmanager

@@ -1,8 +1,11 @@
 """The things that go wrong. Each strikes one device that is awake."""
 
 from collections.abc import Callable
+from itertools import product
 
+from kernelmesh.member.revision import Revision
 from kernelmesh.replication.ledger.names import CENTRE
+from kernelmesh.schema.schema import Input
 from tests.faults.device import Device
 from tests.faults.disk import Disk
 from tests.faults.world import World
@@ -10,6 +13,7 @@ from tests.faults.world import World
 # Some mishaps end at once, some within the wait for an answer, and some outlast a heartbeat.
 _DURATIONS_S = (0.01, 0.3, 3.0, 20.0, 100.0, 800.0)
 _MOST_DEVICES = 9
+_MOST_REVISIONS = 5
 
 
 class Mishaps:
@@ -18,6 +22,7 @@ class Mishaps:
         self._world = world
         self._random = world.random
         self._backups: dict[Device, Disk] = {}
+        self._revisions = 0
 
     def menu(self) -> list[Callable[[Device], None]]:
         return [
@@ -27,6 +32,45 @@ class Mishaps:
             *(self.join, self.depart, self.retire),
             *((self.replay, self.fade, self.overhear) if self._world.ether else ()),
         ]
+
+    def revisions(self) -> list[Callable[[Device], None]]:
+        return [self.revise, self.revise_on_both_sides, self.crash_halfway, self.revise_and_wipe]
+
+    def revise(self, device: Device) -> None:
+        """Each is unlike all the others, so that one that loses can always be applied again."""
+        if device.awake and not device.silenced and self._revisions < _MOST_REVISIONS:
+            self._revisions += 1
+            new_input = Revision(add=(Input(f"z{self._revisions}"),))
+            setting = Revision(settings={"detail": f"1.{self._revisions}"})
+            device.revise(self._random.choice([new_input, new_input, setting]))
+
+    def revise_on_both_sides(self, device: Device) -> None:
+        world = self._world
+        other = self._random.choice([each for each in world.devices if each is not device])
+        near = [e for e in world.devices if e is not other and self._random.random() < 0.5]
+        far = [each for each in world.devices if each not in (device, *near)]
+        pairs = [*product([device, *near], far), *product(far, [device, *near])]
+        world.cut.update(pairs)
+        self._later(lambda: [world.mend(*pair) for pair in pairs])
+        self.revise(device)
+        self.revise(other)
+
+    def crash_halfway(self, device: Device) -> None:
+        """While the revision is saved or spreads, or a node refits or saves its refit."""
+        victim = self._random.choice(self._world.devices)
+        victim.disk.next_write = self._random.choice([None, "kept", "lost"])
+        self.revise(device)
+        self._world.run_for(self._random.choice([0.0, 0.05, 0.15, 5.0]))
+        if victim.awake:
+            self.crash(victim)
+
+    def revise_and_wipe(self, device: Device) -> None:
+        """The centre loses its disk, or else the node that made the revision does."""
+        self.revise(device)
+        self._world.run_for(self._random.choice([0.0, 0.05, 5.0, 30.0]))
+        victim = next((each for each in self._world.devices if each.name == CENTRE), device)
+        if victim.awake:
+            self.wipe(victim)
 
     def retry(self, device: Device) -> None:
         device.submit_again(self._random.randrange(4))

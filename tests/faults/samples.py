@@ -8,6 +8,8 @@ from kernelmesh import stored
 from kernelmesh.arrays import Floats, Integers
 from kernelmesh.learners.base import Estimate, Learner, Method
 from kernelmesh.learners.registry import live_method
+from kernelmesh.member.calibrating import Calibrating
+from kernelmesh.member.node import Node
 from kernelmesh.member.score import Score
 from kernelmesh.model.file import Model
 from kernelmesh.schema.batch import Batch
@@ -38,6 +40,12 @@ class Witness(Score):
     def load(self, data: bytes) -> None:
         score, self.learned = stored.decode(data, tuple[bytes, Integers])
         super().load(score)
+
+
+class WitnessedNode(Node):
+    def _start_job(self, models: list[Model]) -> Calibrating:
+        self.score = Witness(self.model)
+        return Calibrating(self.participant, self.pending, self.score)
 
 
 @cache

@@ -26,19 +26,24 @@ _DELIVERY_S = 120.0
 
 
 def run_seed(
-    seed: int, trace: Callable[[str], None] = lambda _: None, datagrams: bool = False
+    seed: int,
+    trace: Callable[[str], None] = lambda _: None,
+    datagrams: bool = False,
+    revisions: bool = False,
 ) -> World:
     """Raises BrokenPromiseError, with the command that replays it."""
     try:
-        return _run(seed, trace, datagrams)
+        return _run(seed, trace, datagrams, revisions)
     except Exception as error:
-        command = f"python -m tests.faults --seed {seed} --trace" + " --datagrams" * datagrams
+        flags = " --datagrams" * datagrams + " --revisions" * revisions
+        command = f"python -m tests.faults --seed {seed} --trace{flags}"
         raise BrokenPromiseError(f"seed {seed}: {error!r}; replay it with `{command}`") from error
 
 
-def _run(seed: int, trace: Callable[[str], None], datagrams: bool) -> World:
+def _run(seed: int, trace: Callable[[str], None], datagrams: bool, revisions: bool) -> World:
     random = Random(seed)
-    topology, method = TOPOLOGIES[seed % len(TOPOLOGIES)], _METHODS[seed % len(_METHODS)]
+    topology = TOPOLOGIES[seed % len(TOPOLOGIES)]
+    method = "consensus" if revisions else _METHODS[seed % len(_METHODS)]
     budget = _BUDGET if random.random() < BUDGET_CHANCE else 0
     options: dict[str, object] = {"bytes_per_hour": budget}
     if method == "tally":
@@ -55,7 +60,7 @@ def _run(seed: int, trace: Callable[[str], None], datagrams: bool) -> World:
     world.build(topology, random.randint(3, 4 if topology in ("mesh", "fusion") else 6))
     trace(f"{method} {options} on a {topology} of {len(world.devices)}")
 
-    _wreak_havoc(world, 5 if method == "consensus" else 1, trace)
+    _wreak_havoc(world, 5 if method == "consensus" else 1, revisions, trace)
     trace(f"{world.now:9.3f} the faults are over")
     world.stall_chance = 0.0
     if world.ether:
@@ -83,10 +88,11 @@ def _draw_ether(world: World, random: Random, has_radio: bool) -> Ether:
     return ether
 
 
-def _wreak_havoc(world: World, rows: int, trace: Callable[[str], None]) -> None:
+def _wreak_havoc(world: World, rows: int, revisions: bool, trace: Callable[[str], None]) -> None:
     random, mishaps = world.random, Mishaps(world)
     # A few kinds at a time reach deeper states than all kinds at once.
     menu = random.sample(mishaps.menu(), random.randint(2, 8))
+    menu += mishaps.revisions() * revisions
     pauses_s = random.sample(_PAUSES_S, 3)
     for _ in range(_STEPS):
         world.run_for(random.choice(pauses_s))

@@ -19,6 +19,7 @@ def check_agreement(world: World) -> None:
     for group in _connected_groups(world):
         require(len({each.name for each in group}) == len(group), f"a clone runs on in {group}")
         _check_ledgers(group)
+        _check_generations(group)
         for device in group:
             _check_published(world, device, has_link=len(group) > 1)
 
@@ -74,6 +75,23 @@ def _check_ledgers(group: list[Device]) -> None:
             if not device.world.has_centre or CENTRE in (device.name, source.name):
                 is_held = _versions(device, source.name) == _versions(source, source.name)
                 require(is_held, f"{device} lacks the latest update of {source}")
+
+
+def _check_generations(group: list[Device]) -> None:
+    latest = group[0].member.generations.latest
+    for device in group:
+        member = device.member
+        require(member.generations.latest == latest, f"{group} differ on the generation")
+        inputs = {each.name for each in member.model.schema.inputs}
+        require(device.disk.added_inputs <= inputs, f"a revision made at {device} was lost")
+        if isinstance(member, Node) and latest.number:
+            require(member.running == latest, f"{device} has not refitted")
+            held = member.learner.progress().own_samples
+            require(held >= len(device.disk.acknowledged), f"{device} lost samples in a refit")
+            for other in group:
+                if not device.world.has_centre or other.name == CENTRE:
+                    shown = other.member.ledger.generation_of(device.name)
+                    require(shown == latest.number, f"{other} has the wrong generation of {device}")
 
 
 def _versions(device: Device, origin: str) -> dict[Key, Version]:

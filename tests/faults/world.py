@@ -4,10 +4,12 @@ import heapq
 import itertools
 import math
 from collections.abc import Callable
+from functools import cache, partial
 from random import Random
 from typing import Any
 
 from kernelmesh.learners.base import Method
+from kernelmesh.member.generation import Derived, Generation, derive
 from kernelmesh.model.file import Model
 from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.replication.link.timing import Timing
@@ -43,6 +45,12 @@ class World:
         self._events: list[tuple[float, int, Callable[..., None], tuple[Any, ...]]] = []
         self._order = itertools.count()
         self._samples_taken = 0
+        self._derive = cache(partial(derive, model, method))
+
+    def derive(self, generation: Generation) -> Derived:
+        if generation.number:
+            return self._derive(generation)
+        return Derived(self.model, [self.pooling] * (1 + self.has_second_stream))
 
     def build(self, topology: str, nodes: int) -> list[Device]:
         """Start and link a fleet. A fusion centre comes last."""

@@ -4,7 +4,9 @@ import math
 
 import pytest
 
+from kernelmesh.member.generations import Generations
 from kernelmesh.member.producers import Producer, Verdict
+from kernelmesh.member.refit import Refit
 from kernelmesh.replication.datagram.pieces import Reassembly
 from kernelmesh.replication.datagram.repair import Repair
 from kernelmesh.replication.datagram.trickle import Trickle
@@ -28,6 +30,12 @@ def test_fleets_keep_their_promises(first):
 def test_fleets_keep_their_promises_over_datagrams():
     for seed in range(100):
         run_seed(seed, datagrams=True)
+
+
+@pytest.mark.parametrize("datagrams", [False, True])
+def test_fleets_keep_their_promises_across_revisions(datagrams):
+    for seed in range(5):
+        run_seed(seed, datagrams=datagrams, revisions=True)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -87,9 +95,16 @@ PLANTED_IN_DATAGRAMS = {
 }
 
 
-@pytest.mark.parametrize("bug", PLANTED | PLANTED_IN_DATAGRAMS)
+PLANTED_IN_REVISIONS = {
+    "a revision that loses is dropped": (Generations, "act", do_nothing, "revision .* was lost"),
+    "a refit never ends": (Refit, "finish", do_nothing, "not refitted|revision .* was lost"),
+}
+ALL_PLANTED = PLANTED | PLANTED_IN_DATAGRAMS | PLANTED_IN_REVISIONS
+
+
+@pytest.mark.parametrize("bug", ALL_PLANTED)
 def test_a_planted_bug_is_caught(bug, monkeypatch):
-    owner, name, replacement, symptom = (PLANTED | PLANTED_IN_DATAGRAMS)[bug]
+    owner, name, replacement, symptom = ALL_PLANTED[bug]
     monkeypatch.setattr(owner, name, replacement)
     if owner is Budget:
         monkeypatch.setattr("tests.faults.trial.BUDGET_CHANCE", 1.0)
@@ -97,7 +112,9 @@ def test_a_planted_bug_is_caught(bug, monkeypatch):
         monkeypatch.setattr(Mishaps, "menu", lambda self: 4 * [self.retry, self._cut_write_short])
     with pytest.raises(BrokenPromiseError, match=symptom) as caught:
         for seed in range(300):
-            run_seed(seed, datagrams=bug in PLANTED_IN_DATAGRAMS)
+            run_seed(
+                seed, datagrams=bug in PLANTED_IN_DATAGRAMS, revisions=bug in PLANTED_IN_REVISIONS
+            )
     assert f"python -m tests.faults --seed {seed} " in str(caught.value)
 
 
