@@ -93,6 +93,14 @@ def test_late_labels_are_learned_and_the_intervals_allow_for_the_delay():
     assert 0.85 < coverage(served.interval, late.labels) < 0.95
 
 
+def test_a_late_label_is_answered_by_the_learner_and_not_by_what_was_served():
+    batch, node = readings(300), new_node()
+    node.learn(batch[:-1], 0.0)
+    inputs, served = batch.inputs[-2:-1], Estimate(np.array([-99.0]), np.array([-99.0]))
+    estimate = node.learner.learn(inputs, batch.labels[-2:-1], served)
+    assert estimate.values == pytest.approx(batch.labels[-2], abs=3)
+
+
 def without_labels(batch):
     return Batch(batch.inputs, np.full(len(batch), np.nan))
 

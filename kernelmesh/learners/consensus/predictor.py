@@ -276,6 +276,7 @@ class Predictor:
         elif isinstance(loss, Huber):
             # Intervals must cover the errors of what was served, before newer labels had come.
             terms[..., _SHARED] = loss.targets(served.shared_values)
+            answers = answers.copy()
             answers[..., _FOLLOWING if follows[0] else _NEARBY] = loss.targets(served.values)
         given = check.given, raw, labels, targets, believed
         state.block.append(Block(*given, shared, terms, steps, follows, answers, widening))
