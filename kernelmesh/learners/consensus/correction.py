@@ -97,10 +97,8 @@ class Correction(Struct):
 
     def step(self, loss: float) -> float:
         """About the fit's statistical noise."""
-        squares = self.moments[0].diagonal().tolist()
-        return float(
-            _STEP * (loss / (max(squares[0], sum(squares) / len(squares)) + _RIDGE)) ** 0.5
-        )
+        squares = self.moments[0].diagonal()
+        return float(_STEP * (loss / (max(squares[0], squares.mean()) + _RIDGE)) ** 0.5)
 
 
 def _solve(moments: Floats, slow: Floats) -> Floats:

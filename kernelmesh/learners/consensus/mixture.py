@@ -153,9 +153,8 @@ class Mixture(Struct):
         weights = (1 - switched) * self.weights + switched * _PRIORS
         weights *= np.exp(np.maximum(rate * (regrets.min() - regrets), -_MOST_REGRET))
         self.weights = weights / weights.sum(axis=1, keepdims=True)
-        self.loss += blend(rows, self.count + 2, 50) * (
-            float(served.sum()) / rows + 1e-9 - self.loss
-        )
+        mean = float(served.sum()) / rows + 1e-9
+        self.loss += blend(rows, self.count + 2, 50) * (mean - self.loss)
         self.rows += rows
         self.lasting_loss += blend(rows, self.rows - rows, math.inf) * (
             self.loss - self.lasting_loss

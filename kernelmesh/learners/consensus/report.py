@@ -4,7 +4,6 @@ Amounts travel as whole levels on a log scale, so one that holds still costs a s
 """
 
 import math
-from functools import lru_cache
 from typing import NamedTuple
 
 from kernelmesh.arrays import Floats, Integers
@@ -69,7 +68,6 @@ def _level(amount: float, per_doubling: int) -> int:
     return round(per_doubling * math.log2(max(min(2.0**60, amount), 2.0**-60)))
 
 
-@lru_cache(maxsize=1024)  # pooling reads the same few levels again at each update
 def _amount(doublings: float) -> float:
     # Peers' figures may be anything that the wire carries, and the result must be finite.
     return 2.0 ** min(max(doublings, -30), 50)
