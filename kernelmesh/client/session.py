@@ -31,7 +31,7 @@ from kernelmesh.member.attribution import Attribution
 from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.samples import RejectedError
 from kernelmesh.schema.batch import Batch
-from kernelmesh.schema.encoding import Rejection
+from kernelmesh.schema.encoding import Encoded, Rejection
 from kernelmesh.schema.schema import SAMPLE_ID, Schema
 from kernelmesh.service.security.tls import Credentials
 from kernelmesh.service.transports.address import Address
@@ -158,6 +158,17 @@ class Session:
                 if fleet.digest == stale.digest:
                     raise
 
+    def _encode(
+        self, fleet: Description, samples: Rows, labels: ArrayLike | None, learning: bool
+    ) -> Steps[Encoded]:
+        try:
+            return fleet.encode(samples, labels, learning, self._expected)
+        except InputError as error:
+            # They may fit a schema that this client has not heard of.
+            if (yield from self._describe()).digest != fleet.digest:
+                raise RevisedError(str(error)) from error
+            raise
+
     def _explain_typical_rows(self, fleet: Description) -> Steps[Explanations]:
         reply = yield from self._call(Call("Explain", api.Samples()))
         if reply.model_digest != fleet.digest:
@@ -165,7 +176,7 @@ class Session:
         return _explanations([reply], None, [], fleet.schema)
 
     def _explain(self, fleet: Description, samples: Rows, skip_bad: bool) -> Steps[Explanations]:
-        batch, rows, rejections, _ = fleet.encode(samples, None, False, self._expected)
+        batch, rows, rejections, _ = yield from self._encode(fleet, samples, None, False)
         if is_refused := bool(rejections) and not skip_bad:
             batch = batch[:0]  # the node may yet say that the schema has changed
         replies = []
@@ -186,7 +197,7 @@ class Session:
         progress: Progress | None,
         fleet: Description,
     ) -> Steps[Receipt]:
-        encoded = fleet.encode(samples, labels, method == "Learn", self._expected)
+        encoded = yield from self._encode(fleet, samples, labels, method == "Learn")
         batch, rows, rejections, unknown_categories = encoded
         if is_refused := bool(rejections) and not skip_bad:
             batch, unknown_categories = batch[:0], 0

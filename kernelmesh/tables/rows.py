@@ -43,16 +43,11 @@ def read_rows(
     dialect = replace(dialect, missing=(*schema.missing_codes, *dialect.missing))
     encoder = Encoder(replace(schema, missing_codes=dialect.missing))
 
-    def encoded_for(
-        block: Block, encoded: Encoded, its_encoder: Encoder, wanted: Schema
-    ) -> Encoded:
-        nonlocal encoder
-        if (wanted.inputs, wanted.classes) == (
-            its_encoder.schema.inputs,
-            its_encoder.schema.classes,
-        ):
+    def encoded_for(block: Block, encoded: Encoded, its_schema: Schema, wanted: Schema) -> Encoded:
+        nonlocal encoder, schema
+        if wanted == its_schema:
             return encoded
-        encoder = Encoder(replace(wanted, missing_codes=dialect.missing))
+        encoder, schema = Encoder(replace(wanted, missing_codes=dialect.missing)), wanted
         return _add_faults(_encode(table, block, encoder, labels), block)[0]
 
     target = schema.target if labels or schema.horizons else ""
@@ -74,7 +69,7 @@ def read_rows(
                 # Predictions are matched to their rows by position, so every row must have one.
                 block.faults.extend(SkippedRow(at, "the row is empty") for at in block.empty_lines)
             encoded, lines = _add_faults(encoded, block)
-            again = partial(encoded_for, block, encoded, encoder)
+            again = partial(encoded_for, block, encoded, schema)
             yield Chunk(encoded, lines, table.lines.progress, notes, again)
             notes, is_first = [], False
         if is_first:

@@ -13,7 +13,11 @@ import onnxruntime
 import pytest
 
 from kernelmesh.client import Client
+from kernelmesh.learners.base import Doubt, Estimate
 from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.encoding import Encoder
+from kernelmesh.schema.schema import Input, Schema
+from kernelmesh.service.translation import convert_estimate, convert_message
 from kernelmesh.sim.ports import free_address
 from kernelmesh.v1 import node_pb2 as api
 from tests.gateways.broker import Broker
@@ -44,6 +48,7 @@ def test_packed_rows_and_arrays_keep_their_meaning(fleet, tmp_path):
         early.predict([[0, 1]])
         revise(node, "--add", "c")
         second = digest_of(node)
+        assert len(early.predict([[0, 1, 2]])) == 1
         revise(node, "--remove", "a")
         client.learn(with_c(600))
         node.kill()
@@ -110,6 +115,20 @@ def test_a_new_class_is_learned_at_once_and_never_misnamed(fleet):
     page = ask("fleet")
     assert (page["classes"], page["generation"]) == (["low", "high", "odd"], 1)
     assert node.metric("kernelmesh_generation") == 1
+
+
+def test_culprits_and_classes_go_by_name():
+    old, new = (Schema(tuple(map(Input, names)), "") for names in ("abc", "bcd"))
+    scores = np.ones(3)
+    answer = convert_estimate(Estimate(scores, scores, culprits=np.arange(3)), new, old)
+    assert answer.culprits[:2].tolist() == [1, 2]
+    assert answer.doubts.tolist() == [(), (), (Doubt("revised", "d"),)]
+
+    lost, won = (Schema(old.inputs, "y", tuple(classes)) for classes in ("pqr", "pqs"))
+    message = Encoder(lost).records([{"a": 1, "y": "r"}, {"a": 2, "y": "q"}, {"a": 3}])
+    converted = convert_message(message, lost, won)
+    assert (converted.rows.tolist(), converted.batch.labels[0]) == ([1, 2], 1)
+    assert [each.row for each in converted.rejections] == [0]
 
 
 def test_rows_that_are_under_way_are_each_learned_once(fleet):
