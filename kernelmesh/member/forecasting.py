@@ -21,8 +21,9 @@ from kernelmesh.series.examples import Examples, Histories
 from kernelmesh.series.features import Origins
 from kernelmesh.series.history import History, Window
 
-# Examples are made and learned in groups of this size, however the readings are cut into batches.
-_GROUP = 16
+# Examples are made and learned in groups, at fixed counts however the readings are cut into
+# batches. The first groups are small, since each then changes the model much.
+_EARLY_GROUP, _GROUP, _EARLY_EXAMPLES = 16, 64, 1024
 # Each row is worked on with a few copies of its site's history.
 _CHUNK_ROWS = 64
 _INTERVAL_WINDOW = 400  # examples
@@ -75,19 +76,19 @@ class Forecasting(JobRunner):
     def _learn(self, batch: Batch, now: float) -> Estimate:
         """Answer each row from the groups of examples that it and earlier rows completed."""
         state, (origins, completed) = self._state, self._histories.add(batch)
-        last_rows = list(completed)[_GROUP - 1 - len(state.waiting) :: _GROUP]
+        rows = [0] * len(state.waiting) + [*completed]
         state.waiting += completed.values()
-        if not last_rows:
+        if not (groups := _groups(state.learned, len(rows))):
             return self._answer(batch, origins)
-        count = _GROUP * len(last_rows)
+        count = groups[-1].stop
         by_stream = self._histories.examples(state.waiting[:count], state.learned)
         state.waiting, state.learned = state.waiting[count:], state.learned + count
         outputs, start = [], 0
-        for group, row in enumerate(last_rows):
-            if start < row:
+        for group in groups:
+            if start < (row := rows[group.stop - 1]):
                 outputs.append(self._outputs(origins, slice(start, row)))
             for stream, examples in enumerate(by_stream):
-                self._teach(stream, examples, slice(_GROUP * group, _GROUP * (group + 1)), now)
+                self._teach(stream, examples, group, now)
             start = row
         outputs.append(self._outputs(origins, slice(start, None)))
         return self._estimate(batch, origins, *map(np.concatenate, zip(*outputs, strict=True)))
@@ -144,6 +145,17 @@ class Forecasting(JobRunner):
         for row, kind in zip(*(each.tolist() for each in flags.nonzero()), strict=True):
             doubts[row] += (kinds[kind],)
         return doubts
+
+
+def _groups(learned: int, waiting: int) -> list[slice]:
+    """Those that are full, of the examples that wait."""
+    groups, start = [], 0
+    while (
+        end := start + (_EARLY_GROUP if learned + start < _EARLY_EXAMPLES else _GROUP)
+    ) <= waiting:
+        groups.append(slice(start, end))
+        start = end
+    return groups
 
 
 def _chunks(batch: Batch) -> list[Batch]:

@@ -82,9 +82,8 @@ class Histories:
         day, found = max(self._together.day, _SHORTEST_DAY_STEPS), []
         for target in targets.swapaxes(0, 1):
             for ahead, horizon in self._apart.items():
-                window = target[:, ahead : ahead + horizon.target_reach].copy()
-                window[np.arange(horizon.target_reach) >= days * day + ahead // day * day] = np.nan
-                origins = horizon.origins(window, inputs[..., ahead : ahead + horizon.input_reach])
+                window, seen = target[:, ahead:], (days + ahead // day) * day
+                origins = horizon.origins(window, inputs[..., ahead:], seen)
                 # A forecast from a gap is a forecast over a longer horizon.
                 outcomes = np.where(np.isnan(window[:, :1]), np.nan, target[:, :1])
                 labels, floors = origins.labels(outcomes), origins.labels(origins.floor)
@@ -101,12 +100,8 @@ class Histories:
         return list(zip(batch.row_sites(), times, readings.tolist(), strict=True))
 
     def _origins(self, placed: Sequence[Placement]) -> list[Origins]:
-        (targets, inputs), horizons = self._stack([each.origin for each in placed]), self._together
-        inputs = inputs[..., : horizons.input_reach]
-        return [
-            horizons.origins(targets[:, at, : horizons.target_reach], inputs)
-            for at in range(targets.shape[1])
-        ]
+        targets, inputs = self._stack([each.origin for each in placed])
+        return [self._together.origins(target, inputs) for target in targets.swapaxes(0, 1)]
 
     def _stack(self, windows: Sequence[Window]) -> tuple[Floats, Floats]:
         """The targets' windows and the other columns', each as (rows, columns, steps)."""

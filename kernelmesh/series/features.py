@@ -75,7 +75,7 @@ class Origins(NamedTuple):
 
 
 class Horizons:
-    """Makes the features for some horizons from windows of (rows, steps), newest step first."""
+    """Makes the features for some horizons from windows of history, newest step first."""
 
     def __init__(self, steps: Sequence[int], step_s: float) -> None:
         day = max(1.0, DAY_S / step_s)
@@ -86,30 +86,37 @@ class Horizons:
         self._priors = _prior_weights(ages % 7 == 0)
         self._same_weekday = np.arange(len(steps)), np.argmax(ages % 7 == 0, axis=1)
 
-        # The rest are lags, in steps.
-        past = np.rint(ages * day).astype(int)
-        self._ahead_and_now = np.stack([past - ahead, past], axis=-1)
-        self._today = np.union1d(np.arange(4), _lags(day, max(1.0, day / 12)))[None]
-        self._past_days = (past[:1] if (past == past[0]).all() else past)[..., None] + self._today
-        # A sample of the fortnight, which comes to every time of day in turn.
-        self._fortnight = _lags(14 * day, max(1.0, day / 11.3))
-        self._day_before = self._fortnight + round(day)
-        self._latest = np.arange(_LATEST_STEPS)
-        self._last_horizon = np.rint(np.maximum(ahead, 4) * np.linspace(0, 1, 8)).astype(int)
-        per_day = len(self._fortnight) // 14
-        is_within = np.arange(len(self._fortnight)) < np.array([[per_day], [7 * per_day]])
-        self._day_and_week = is_within.astype(np.float32)
         self._span = min(round(day), _LONGEST_INPUT_SPAN_STEPS)
-        self.target_reach = min(int(self._past_days.max()) + 2, _LONGEST_REACH_STEPS)
         self.input_reach = max(self._span, _NOMINAL_DAY_STEPS) + 1
 
-    def origins(self, target: Floats, inputs: Floats) -> Origins:
-        """`target` is (rows, target_reach), and `inputs` is (rows, inputs, input_reach)."""
+        # These are lags, in steps.
+        past = np.rint(ages * day).astype(int)
+        today = np.union1d(np.arange(4), _lags(day, max(1.0, day / 12)))[None]
+        past_days = (past[:1] if (past == past[0]).all() else past)[..., None] + today
+        # A sample of the fortnight, which comes to every time of day in turn.
+        fortnight, latest = _lags(14 * day, max(1.0, day / 11.3)), np.arange(_LATEST_STEPS)
+        last_horizon = np.rint(np.maximum(ahead, 4) * np.linspace(0, 1, 8)).astype(int)
+        used = [today, past_days, np.stack([past - ahead, past], axis=-1), last_horizon]
+        used += [fortnight, fortnight + round(day), latest, latest + round(day)]
+        self.target_reach = min(int(past_days.max()) + 1, _LONGEST_REACH_STEPS)
+        # Only the steps at these lags are worked on, and the rest are places among them.
+        self._lags = np.unique(np.concatenate([each.ravel() for each in used]))
+        places = list(map(self._lags.searchsorted, used))
+        self._today, self._past_days, self._ahead_and_now, self._last_horizon = places[:4]
+        self._fortnight, self._before_fortnight, self._latest, self._before_latest = places[4:]
+        per_day = len(fortnight) // 14
+        is_within = np.arange(len(fortnight)) < np.array([[per_day], [7 * per_day]])
+        self._day_and_week = is_within.astype(np.float32)
+
+    def origins(self, target: Floats, inputs: Floats, seen: Floats | float = np.inf) -> Origins:
+        """From (rows, steps) and (rows, inputs, steps), with at least their reach in steps.
+
+        Each row uses no more than its `seen` latest steps of the target.
+        """
         with np.errstate(all="ignore"):
-            level = first_known(target)
-            # The last step is made NaN, and stands for every lag that the window does not reach.
-            window = target - level
-            window[:, -1] = np.nan
+            level = first_known(target[:, : self.target_reach])
+            window = _at(target, self._lags) - level
+            np.copyto(window, np.nan, where=self._lags >= np.minimum(seen, self.target_reach))
             fortnight = _at(window, self._fortnight)
             ends = quantiles(fortnight, _RANGE_SHARES)
             low, high = ends[:, :1], ends[:, 2:]
@@ -126,7 +133,9 @@ class Horizons:
             parts, spread = self._of_target(
                 window, limits[:, :1, None, None], limits[:, 1:, None, None]
             )
-            features = _side_by_side([*parts, self._of_inputs(inputs)], spread.shape)
+            features = _side_by_side(
+                [*parts, self._of_inputs(inputs[..., : self.input_reach])], spread.shape
+            )
         features[:] = np.where(np.isnan(features), 0.0, _tamed(features))
         floor = np.where(rests_at_zero, 0.0, np.full(spread.shape, -np.inf))
         return Origins(features, level, (1 - repetition) * scale, spread, floor, is_seasoned)
@@ -138,12 +147,12 @@ class Horizons:
 
         Also whether there is history enough, and from 0 to 1 how exactly each day repeats the last.
         """
-        changes = np.abs(fortnight - _at(window, self._day_before))
+        changes = np.abs(fortnight - _at(window, self._before_fortnight))
         is_seasoned = has_days = _count(changes >= 0) >= _FEWEST_CHANGES
         usual = _tamed_mean(changes)
         repetition = has_days * np.fmax(1 - usual / (_REPEATING * span), 0.0)
         if not has_days.all():
-            distances = np.abs(window[:, :_LATEST_STEPS])
+            distances = np.abs(_at(window, self._latest))
             is_seasoned = has_days | (_count(distances > 0) > _LATEST_STEPS / 2)
             usual = np.where(has_days, usual, _tamed_mean(distances))
         # The features of a series that repeats itself still need a scale.
@@ -181,7 +190,7 @@ class Horizons:
 
     def _momentum(self, window: Reals) -> Reals:
         """From -1 if departures from yesterday always turn back, to 1 if they always carry on."""
-        changes = _at(window, self._latest) - _at(window, self._latest + round(self.day))
+        changes = _at(window, self._latest) - _at(window, self._before_latest)
         turns = np.sign(changes[:, 1:] - changes[:, :-1])
         return mean(turns[:, 1:] * turns[:, :-1])
 
