@@ -9,14 +9,16 @@ from kernelmesh import stored
 from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Doubt, Estimate, Gauge, no_doubts
 from kernelmesh.learners.consensus.intervals import Conformal
+from kernelmesh.learners.consensus.settings import ConsensusSettings
+from kernelmesh.learners.settings import settings_of
 from kernelmesh.member.job import JobRunner
 from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.participant import Participant
 from kernelmesh.member.pending import Windows
 from kernelmesh.member.score import Score
+from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import Mask
 from kernelmesh.schema.batch import Batch
-from kernelmesh.schema.schema import Schema
 from kernelmesh.series.examples import Examples, Histories
 from kernelmesh.series.features import Origins
 from kernelmesh.series.history import History, Window
@@ -43,7 +45,10 @@ class Forecasting(JobRunner):
     The score is of the first, in units of each site's scale.
     """
 
-    def __init__(self, schema: Schema, participants: Sequence[Participant], score: Score) -> None:
+    def __init__(self, model: Model, participants: Sequence[Participant], score: Score) -> None:
+        schema, settings = model.schema, settings_of(model, ConsensusSettings)
+        self._lowest = -np.inf if settings.lowest is None else settings.lowest
+        self._highest = np.inf if settings.highest is None else settings.highest
         self._score = score
         self._participants = participants
         self._missing = [Doubt("missing", name) for name in (schema.target, *schema.names)]
@@ -134,11 +139,12 @@ class Forecasting(JobRunner):
         )
         values, shared = np.maximum(level + scale * outputs[:, :2].swapaxes(0, 1), floor)
         reach = scale * spread * outputs[:, 2]
-        interval = np.array([np.maximum(values - reach, floor), values + reach]).transpose(1, 2, 0)
+        parts = np.array([values, shared, np.maximum(values - reach, floor), values + reach])
+        parts = np.minimum(np.maximum(parts, self._lowest), self._highest)
         flags = [is_untrained[:, None], ~origins[0].is_seasoned]
         flags += [np.isnan(batch.labels[:, None]), np.isnan(batch.inputs)]
         doubts = self._doubts(np.concatenate(flags, axis=1))
-        return Estimate(values, shared, interval, doubts=doubts)
+        return Estimate(parts[0], parts[1], parts[2:].transpose(1, 2, 0), doubts=doubts)
 
     def _doubts(self, flags: Mask) -> np.typing.NDArray[np.object_]:
         doubts, kinds = no_doubts(len(flags)), [_UNTRAINED, _SHORT_HISTORY, *self._missing]

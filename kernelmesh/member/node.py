@@ -260,7 +260,7 @@ class Node:
     def _start_job(self, models: list[Model]) -> JobRunner:
         schema = self.model.schema
         if schema.job == Job.FORECAST:
-            return Forecasting(schema, self.participants, self.score)
+            return Forecasting(self.model, self.participants, self.score)
         if schema.job == Job.WATCH:
             return Watching(self.participant, self.score)
         if schema.other_targets:

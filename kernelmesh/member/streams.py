@@ -14,8 +14,9 @@ from kernelmesh.draws import Draws
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Method, Pooling
 from kernelmesh.learners.consensus.problem import prepare
+from kernelmesh.learners.consensus.settings import ConsensusSettings
 from kernelmesh.learners.registry import DEFAULT_METHOD, live_method
-from kernelmesh.learners.settings import parse_settings
+from kernelmesh.learners.settings import parse_settings, settings_of, settings_to_json
 from kernelmesh.model.file import Model
 from kernelmesh.model.recipe import Recipe
 from kernelmesh.schema.batch import Batch
@@ -104,6 +105,12 @@ def _build(
 def stream_models(model: Model) -> list[Model]:
     if not model.schema.outputs:
         return [model]
+    if model.schema.job == Job.FORECAST:
+        # Bounds are for the forecasts, and the learners predict changes.
+        unbounded = msgspec.structs.replace(
+            settings_of(model, ConsensusSettings), lowest=None, highest=None
+        )
+        model = replace(model, settings=settings_to_json(unbounded))
     return [
         replace(model, schema=schema, arrays=_without_prefix(model, _prefix(stream)))
         for stream, schema in enumerate(_stream_schemas(model.schema))

@@ -85,6 +85,17 @@ def test_one_sites_drift_is_not_expected_of_another():
     assert abs((ups + downs).mean() / 2) < 0.15
 
 
+def test_the_settings_lowest_and_highest_bound_the_forecast_itself():
+    batch, free = building(5), forecast_model("2h", "24h")
+    bounds = {"lowest": 10, "highest": 14}
+    bounded = served(
+        node_of(build_model(live_method("consensus"), free.schema, batch, bounds)), batch
+    )
+    expected = served(node_of(free), batch)
+    np.testing.assert_array_equal(bounded.values, expected.values.clip(10, 14))
+    np.testing.assert_array_equal(bounded.interval, expected.interval.clip(10, 14))
+
+
 def test_another_column_is_used_where_it_helps(season):
     batch, estimate = season
     blind = served(lone(), replace(batch, inputs=np.full_like(batch.inputs, np.nan)))
@@ -104,7 +115,8 @@ def test_changing_the_future_changes_no_earlier_forecast():
     assert (first.values[cut:] != second.values[cut:]).all()
 
 
-def test_the_cut_into_batches_and_a_restart_change_nothing():
+def test_the_cut_into_batches_and_a_restart_change_nothing(monkeypatch):
+    monkeypatch.setattr("kernelmesh.member.forecasting._EARLY_EXAMPLES", 128)
     batch = interleaved(building(6, 1, "a"), building(6, 2, "b"))
     node = lone()
     served(node, batch[:201], size=7)
