@@ -216,7 +216,7 @@ def ms_each(call, arguments, readings=1, clock=time.process_time):
 
 
 def speed(schema, batch):
-    """CPU ms a reading, learning included. Each is timed in turn, and the median of five is kept."""
+    """CPU ms a reading, learning included. All are timed in turn, five times."""
     model, forecast = build_model(CONSENSUS, schema, batch, {}), load_chronos()
     learner, past = Learner.from_model(model), batch.labels[:CHRONOS_CONTEXT]
     learner.learn_many(columns(schema, batch[:5000]))
