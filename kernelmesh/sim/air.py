@@ -1,7 +1,7 @@
 """Datagrams between simulated members: who hears whom, loss, time on air and collisions."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from random import Random
 
@@ -23,14 +23,15 @@ class Air:
         self.endpoints = endpoints
         self.loss = loss
         self.stopped: set[Endpoint] = set()
+        self._indices = {endpoint: index for index, endpoint in enumerate(endpoints)}
         self._in_range = in_range
         self._under_way: list[_Transmission] = []
         self._rng = Random(0)
 
     @property
     def deadline(self) -> float:
-        deadlines = [each.deadline for each in self.endpoints if each not in self.stopped]
-        return min([*deadlines, *(each.ends_at for each in self._under_way)], default=math.inf)
+        """When the next frame ends."""
+        return min((each.ends_at for each in self._under_way), default=math.inf)
 
     @property
     def wire_bytes(self) -> int:
@@ -40,12 +41,12 @@ class Air:
     def airtime_s(self) -> float:
         return sum(each.airtime_s for each in self.endpoints)
 
-    def run(self, now: float) -> None:
-        """Deliver the frames that have ended, and start those that are due."""
-        self._deliver(now)
-        for index, endpoint in enumerate(self.endpoints):
-            if endpoint not in self.stopped and (sent := endpoint.next_frame(now)):
-                frame, address = sent
+    def run(self, senders: Iterable[Endpoint], now: float) -> list[Endpoint]:
+        """Deliver the frames that have ended, and start those that are due. Returns who heard."""
+        heard = self._deliver(now)
+        for endpoint in senders:
+            if sent := endpoint.next_frame(now):
+                (frame, address), index = sent, self._indices[endpoint]
                 receivers = self._in_range[index] if address is None else [address]
                 new = _Transmission(
                     index, frame, receivers, now + endpoint.medium.airtime_s(len(frame))
@@ -54,9 +55,11 @@ class Air:
                     other.overlaps.add(index)
                     new.overlaps.add(other.sender)
                 self._under_way.append(new)
-                self._deliver(now)
+                heard += self._deliver(now)
+        return heard
 
-    def _deliver(self, now: float) -> None:
+    def _deliver(self, now: float) -> list[Endpoint]:
+        heard = []
         ended = [each for each in self._under_way if each.ends_at <= now]
         self._under_way = [each for each in self._under_way if each.ends_at > now]
         for each in ended:
@@ -67,3 +70,5 @@ class Air:
                 is_heard = receiver not in deaf and self._rng.random() >= self.loss
                 if is_heard and endpoint not in self.stopped:
                     endpoint.receive(each.frame, now, each.sender)
+                    heard.append(endpoint)
+        return heard

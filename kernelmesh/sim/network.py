@@ -1,5 +1,6 @@
 """A fleet in one process, on a virtual clock, whose gRPC links are instant and never fail."""
 
+import math
 from functools import lru_cache, partial
 from random import Random
 from typing import Any
@@ -107,22 +108,26 @@ class Network:
     def run_for(self, seconds: float) -> None:
         """Deliver frames and run timers."""
         end = self.now + seconds
+        # Only the replicas that an event has touched are asked again, as a fleet may be large.
+        deadlines: dict[Replica, float] = {}
+        touched = [member.replica for member in self.members]
         while True:
-            self._deliver()
+            touched += self._deliver()
             while self._to_refit:
-                self._refit(self._to_refit.popitem()[0])
-            deadline = min(member.replica.deadline for member in self.members)
-            if self.air:
-                deadline = min(deadline, self.air.deadline)
+                touched += self._refit(self._to_refit.popitem()[0])
+            deadlines |= {replica: _deadline_of(replica) for replica in dict.fromkeys(touched)}
+            deadline = min(*deadlines.values(), self.air.deadline if self.air else math.inf)
             if deadline > end:
                 self.now = end
                 return
-            self.now = max(self.now, deadline)
-            for member in self.members:
-                if member.replica.deadline <= self.now:
-                    member.replica.tick(self.now)
+            now = self.now = max(self.now, deadline)
+            touched = [replica for replica, due_at in deadlines.items() if due_at <= now]
+            for replica in touched:
+                if replica.deadline <= now:
+                    replica.tick(now)
             if self.air:
-                self.air.run(self.now)
+                senders = [endpoint for replica in touched for endpoint in replica.endpoints]
+                touched += [receiver.replica for receiver in self.air.run(senders, now)]
 
     def settle(self) -> None:
         """Run until no node has anything left to publish, and datagrams have made all agree."""
@@ -133,16 +138,17 @@ class Network:
             if waiting := [replica.deadline for replica in replicas if replica.settling]:
                 self.run_for(max(1.0, min(waiting) - self.now))
             elif self.air and self.now < give_up_at and not self._agrees():
-                self.run_for(max(1.0, self.air.deadline - self.now))
+                deadlines = [_deadline_of(member.replica) for member in self.members]
+                self.run_for(max(1.0, min(self.air.deadline, *deadlines) - self.now))
             else:
                 return
 
-    def _refit(self, node: Node) -> None:
+    def _refit(self, node: Node) -> list[Replica]:
         refit = Refit(node)
         if refit.needs_archive:
             refit.learn(self.archives.get(node, ()))
         refit.finish(self.now)
-        self._deliver()
+        return [node.replica, *self._deliver()] if node not in self.stopped else []
 
     def _agrees(self) -> bool:
         return len({member.replica.shared_digest() for member in self.members}) == 1
@@ -155,12 +161,14 @@ class Network:
         endpoints = [join(each.replica, MEDIA[topology], rng, self.now) for each in self.members]
         return Air(endpoints, in_range, LORA_LOSS if topology == "lora" else 0.0)
 
-    def _deliver(self) -> None:
-        now = self.now
+    def _deliver(self) -> list[Replica]:
+        """Returns those at either end of a frame."""
+        now, touched = self.now, list[Replica]()
         while senders := [member for member in self.members if member.replica.ready]:
             for sender in senders:
                 for link in list(sender.replica.ready):
                     receiver, far = self._far_ends[link]
+                    touched += sender.replica, receiver.replica
                     frame = sender.replica.next_frame(link, now)
                     if link.closed:
                         receiver.replica.disconnect(far, now)
@@ -169,6 +177,11 @@ class Network:
         # A datagram goes some time after its update is made, so the latest are kept.
         while len(self._updates) > (2 * len(self.members) if self.air else 0):
             del self._updates[next(iter(self._updates))]
+        return touched
+
+
+def _deadline_of(replica: Replica) -> float:
+    return min([replica.deadline, *(endpoint.deadline for endpoint in replica.endpoints)])
 
 
 def _derive_for_all(founding: Model, method: Method, generation: Generation) -> Derived:

@@ -48,9 +48,7 @@ def test_the_ends_of_the_radio_fleet_are_three_hops_apart():
 def test_frames_that_overlap_at_a_receiver_are_both_lost(gap_s, heard):
     ends = [join(make_member(name).replica, MEDIA["lora"], Random(0), 0.0) for name in "abc"]
     air = Air(ends, [[1], [0, 2], [1]], loss=0.0)
-    for sender, now in ((ends[0], 5000), (ends[2], 5000 + gap_s)):
-        air.stopped = set(ends) - {sender, ends[1]}
-        ends[1].next_frame = lambda _: None
-        air.run(now)
-    air.run(5005)
+    air.run([ends[0]], 5000)
+    air.run([ends[2]], 5000 + gap_s)
+    air.run([], 5005)
     assert ends[1].frames_received == heard
