@@ -162,7 +162,7 @@ def _differences(before: Model, after: Model) -> list[str]:
         *(f"add the input {e.name}, a {e.kind}" for e in new.inputs if e not in old.inputs),
         *(f"add the class {name}" for name in new.classes if name not in old.classes),
         *(
-            f"set {key} from {json.dumps(old_settings[key])} to {json.dumps(value)}"
+            f"set {key} to {json.dumps(value)}"
             for key, value in new_settings.items()
             if old_settings.get(key, value) != value
         ),

@@ -20,6 +20,8 @@ _FEWEST_ROWS, _WINDOW = 48, 400
 _STANDARD_ERRORS, _TOLERATED = 2.0, 0.07
 # A node without labels goes by the fleet's reported loss, which moves in steps of a quarter.
 _FEWEST_FLEET_ROWS, _AS_GOOD_IN_FLEET = 400, 1.15
+# The most that a fleet's samples can be, over those that its nodes had reported.
+_UNREPORTED = 1.3
 
 
 class IncumbentState(Struct):
@@ -69,13 +71,14 @@ class Incumbent:
         self.state.rows += len(labels)
         return estimate
 
-    def is_outdone(self, successor: Progress, has_settled: bool) -> bool:
-        state = self.state
-        if has_settled and 2 * successor.samples >= state.fleet_samples:
-            state.settled_samples = state.settled_samples or successor.samples
-        if state.has_same_features and state.settled_samples:
-            return True
-        fresh = successor.samples - state.settled_samples if state.settled_samples else 0
+    def is_outdone(self, successor: Progress, is_quiet: bool, has_waited: bool) -> bool:
+        """Whether the successor's stream has been quiet for a while, and whether it is old."""
+        state, samples = self.state, successor.samples
+        if (has_waited or (is_quiet and samples)) and 2 * samples >= state.fleet_samples:
+            if state.has_same_features:
+                return True
+            state.settled_samples = state.settled_samples or samples
+        fresh = samples - min(state.settled_samples or samples, _UNREPORTED * state.fleet_samples)
         # An admin may have asked for a model that is worse, so the incumbent gives way in the end.
         if fresh >= state.fleet_samples + _FEWEST_FLEET_ROWS:
             return True

@@ -148,12 +148,12 @@ class Participant(Subscriber):
         self._settles_by = min(self._settles_by, now + timing.longest_settling_s)
         if self._quiet_revision != self._revision():
             self._quiet_revision = self._revision()
-            self._quiet_at = min(now + timing.quiet_s, self._settles_by)
+            self._quiet_at = now + timing.quiet_s
         self.follow()
-        if incumbent.is_outdone(self.learner.progress(), now >= self._quiet_at):
+        if incumbent.is_outdone(self.learner.progress(), now >= self._quiet_at, now >= self._settles_by):
             self.incumbent = None
-        elif now < self._quiet_at:
-            self.due_at = min(self.due_at, self._quiet_at)
+        else:
+            self.due_at = min([self.due_at, *(at for at in (self._quiet_at, self._settles_by) if at > now)])
 
     def _publish_if_due(self, now: float) -> None:
         replica = self._replica

@@ -10,6 +10,8 @@ from kernelmesh.schema.names import fold_name
 from kernelmesh.schema.schema import Input, Job, Schema
 from kernelmesh.schema.values import fold, show, show_all
 
+_LONGEST_NAME = 200
+
 
 class Revision(Struct, frozen=True):
     add: tuple[Input, ...] = ()
@@ -24,9 +26,8 @@ class Revision(Struct, frozen=True):
         inputs = [each for each in schema.inputs if each.name not in removed]
         for each in self.add:
             taken = [*(kept.name for kept in inputs), *schema.targets, schema.site]
-            if not each.name.strip() or not each.name.isprintable():
-                raise InputError(f"{show(each.name)} cannot be the name of an input")
-            if fold_name(each.name) in map(fold_name, [*taken, *removed]):
+            _check_name(each.name, "an input")
+            if fold_name(each.name) in map(fold_name, taken):
                 raise InputError(f"the fleet already has a column {show(each.name)}")
             inputs.append(each)
         revised = replace(schema, inputs=tuple(inputs), classes=self._classes_from(schema))
@@ -39,12 +40,18 @@ class Revision(Struct, frozen=True):
         for name in self.add_classes:
             if not classes:
                 raise InputError(f"this fleet has no classes: its job is the {schema.purpose}")
-            if not name.strip() or not name.isprintable():
-                raise InputError(f"{show(name)} cannot be the name of a class")
+            _check_name(name, "a class")
             if fold(name) in map(fold, classes):
                 raise InputError(f"{show(schema.target)} already has the class {show(name)}")
             classes += (name.strip(),)
         return classes
+
+
+def _check_name(name: str, of: str) -> None:
+    if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
+        raise InputError(
+            f"{show(name)} cannot be the name of {of}: use 1 to {_LONGEST_NAME} printable characters"
+        )
 
 
 def _removable(schema: Schema, name: str) -> str:

@@ -18,6 +18,10 @@ from kernelmesh.service.storage.writer import Writer
 log = logging.getLogger(__name__)
 
 _RETRY_S = 5.0
+_TRACE = (
+    "a trace may remain, if the fleet's features changed after these samples came: a node whose "
+    "archive was not whole then took a prior from the shared model, which fades as its samples come"
+)
 
 
 class GenerationService:
@@ -80,7 +84,11 @@ class GenerationService:
         await writer.checkpoint()
         await writer.empty_log()
         done = [f"forgot {forgetting.rows:,} of the rows that {node.name} had taken"]
-        return done + ["forgot the samples that were older than its archive"] * (not is_whole)
+        if not is_whole:
+            done.append("forgot the samples that were older than its archive")
+        if node.running.recipe:
+            done.append(_TRACE)
+        return done
 
     async def _erase(self, node: Node, forgetting: Forgetting) -> None:
         """The archive and the node's mark change in one commit, before any refit can begin."""

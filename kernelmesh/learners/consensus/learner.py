@@ -103,7 +103,7 @@ class Consensus(Learner):
             statistics = statistics_of(self._problem, examples)
             self.state.skip(missing)
             self.state.add_stand_in(
-                statistics.scaled(missing / statistics.samples, missing), 0, is_borrowed=True
+                statistics.scaled(missing / statistics.samples, missing), 0, lasting=1
             )
             self.state.schedule.catch_up()
 
@@ -206,7 +206,8 @@ class Consensus(Learner):
         if regime.admm.was_isolated:
             # Steps that the others cannot answer add up, and overshoot once they all meet.
             haste = 1.0
-        haste = max(haste, _DRIFT_HASTE * state.correction.is_wanted) * settings.detail**0.5
+        is_drifting = state.correction.is_wanted or state.stand_in is not None
+        haste = max(haste, _DRIFT_HASTE * is_drifting) * settings.detail**0.5
         early_growth = settings.early_growth * min(coordinates * outputs / _LARGE_MODEL, 1)
         early_growth *= 1 - share  # no other node's steps make up for the wait
         samples = state.regimes.present.statistics.samples

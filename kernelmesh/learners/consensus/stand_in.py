@@ -16,8 +16,9 @@ _LEAST_PROBABILITY = 1e-3
 class StandIn(Struct):
     statistics: SufficientStatistics  # its `samples` are those that it stands for
     regime: int
-    since: int  # the node's reviewed samples when it began to give way
-    is_borrowed: bool  # from a shared model, which holds other nodes' samples too
+    # It gives way between these counts of the node's reviewed samples.
+    since: int
+    until: int
 
     @classmethod
     def of_earlier_life(cls, report: Report, site: Floats) -> "StandIn":
@@ -27,11 +28,11 @@ class StandIn(Struct):
         statistics = SufficientStatistics(
             curvature * np.eye(len(site)), curvature * site, squares, report.weight, report.samples
         )
-        return cls(statistics, report.regime, 0, is_borrowed=True)
+        return cls(statistics, report.regime, 0, report.samples)
 
     def left(self, reviewed: int) -> float:
         """The share of its samples that has yet to be made up."""
-        return 1 - (reviewed - self.since) / self.statistics.samples
+        return (self.until - reviewed) / (self.until - self.since)
 
 
 def statistics_of(problem: Problem, examples: Examples) -> SufficientStatistics:

@@ -1,5 +1,7 @@
 """All that a consensus learner keeps. The rest is derived from it and from the ledger."""
 
+import math
+
 from msgspec import Struct
 from msgspec.structs import replace
 
@@ -13,6 +15,9 @@ from kernelmesh.learners.consensus.regimes import RegimesState
 from kernelmesh.learners.consensus.schedule import Schedule
 from kernelmesh.learners.consensus.stand_in import StandIn
 from kernelmesh.learners.consensus.statistics import SufficientStatistics
+
+# Samples that lack an input still say much about the others.
+_LASTING_WITHOUT_INPUT = 1.6
 
 
 class State(Struct, tag="consensus 2"):
@@ -36,13 +41,11 @@ class State(Struct, tag="consensus 2"):
         )
 
     def restart_from_own_samples(self, problem: Problem, fleets_regime: int) -> None:
-        """Drop all that came from a shared model. The next one starts in regime 0."""
+        """Drop what ties it to the last shared model. The next one starts in regime 0."""
         numbers = {0: fleets_regime, fleets_regime: 0}
         for regime in self.regimes.kept:
             regime.number = numbers.get(regime.number, regime.number)
             regime.admm = replace(AdmmState.start(problem.shape), samples=regime.admm.samples)
-        if self.stand_in and self.stand_in.is_borrowed:
-            self.stand_in = None
         if self.stand_in:
             self.stand_in.regime = numbers.get(self.stand_in.regime, self.stand_in.regime)
         self.correction, self.health = (
@@ -54,21 +57,18 @@ class State(Struct, tag="consensus 2"):
         """Make the samples of the fleet's regime a stand-in."""
         regime = self.regimes.find(fleets_regime)
         if regime and regime.statistics.samples:
-            self.add_stand_in(regime.statistics, regime.number, is_borrowed=False)
+            self.add_stand_in(regime.statistics, regime.number, _LASTING_WITHOUT_INPUT)
             regime.statistics = SufficientStatistics.empty(problem.shape)
             regime.admm.samples = self.schedule.settled_at = 0
             self.schedule.refit_at = self.schedule.review_at
 
-    def add_stand_in(
-        self, statistics: SufficientStatistics, regime: int, is_borrowed: bool
-    ) -> None:
+    def add_stand_in(self, statistics: SufficientStatistics, regime: int, lasting: float) -> None:
+        """It is gone after `lasting` times as many new samples as it stands for."""
         reviewed, earlier = self.schedule.reviewed, self.stand_in
-        if earlier and earlier.regime == regime:
-            samples = int(earlier.left(reviewed) * earlier.statistics.samples)
-            if samples > 0:
-                statistics = statistics + earlier.statistics.scaled(earlier.left(reviewed), samples)
-                is_borrowed |= earlier.is_borrowed
-        self.stand_in = StandIn(statistics, regime, reviewed, is_borrowed)
+        if earlier and earlier.regime == regime and (left := earlier.left(reviewed)) > 0:
+            statistics += earlier.statistics.scaled(left, round(left * earlier.statistics.samples))
+        until = reviewed + math.ceil(lasting * statistics.samples)
+        self.stand_in = StandIn(statistics, regime, reviewed, until)
 
     def skip(self, samples: int) -> None:
         """Count samples that were learned in an earlier generation only."""
@@ -79,3 +79,4 @@ class State(Struct, tag="consensus 2"):
         schedule.refit_at += samples
         if self.stand_in:
             self.stand_in.since += samples
+            self.stand_in.until += samples
