@@ -7,30 +7,33 @@ from msgspec import Struct, field
 from msgspec.structs import replace as replace_fields
 
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Estimate, Learner, Progress
+from kernelmesh.learners.base import Estimate, Examples, Learner, Progress
 from kernelmesh.member.generation import Generation
 from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.model.file import Model
-from kernelmesh.schema.conversion import convert_inputs
+from kernelmesh.schema.conversion import convert_inputs, has_all_inputs, renumber
+from kernelmesh.model.imputation import Imputer
+from kernelmesh.model.recipe import Recipe
 from kernelmesh.schema.schema import Schema
 
 # The two are compared on about this many of the node's latest labelled rows.
 _FEWEST_ROWS, _WINDOW = 48, 400
 # The successor is as good once its loss is this many standard errors short of being this much more.
-_STANDARD_ERRORS, _TOLERATED = 2.0, 0.07
+_STANDARD_ERRORS, _TOLERATED = 2.0, 0.05
 # A node without labels goes by the fleet's reported loss, which moves in steps of a quarter.
 _FEWEST_FLEET_ROWS, _AS_GOOD_IN_FLEET = 400, 1.15
 # The most that a fleet's samples can be, over those that its nodes had reported.
 _UNREPORTED = 1.3
+_HARMLESS = 0.2  # of its loss
 
 
 class IncumbentState(Struct):
     generation: Generation  # whose features and settings it has
     shared: SharedModel  # which no longer changes
     learner: bytes
-    # With the same features, the successor's model is the one wanted as soon as it has settled.
-    has_same_features: bool
     fleet_samples: int  # that the successor is expected to start with
+    # With the same features, the successor's model is the one wanted as soon as it has settled.
+    has_same_features: bool = False
     settled_samples: int = 0  # that it had when it first settled
     rows: int = 0
     # Of the successor's excess loss: recent sums and sums of squares, each served and shared.
@@ -38,7 +41,7 @@ class IncumbentState(Struct):
 
 
 class Incumbent:
-    """Rows and answers are in the successor's `schema`, which may have more inputs and classes."""
+    """Rows and answers are in the successor's `schema`. An input that is gone is estimated."""
 
     def __init__(
         self, state: IncumbentState, model: Model, learner: Learner, schema: Schema
@@ -46,6 +49,9 @@ class Incumbent:
         self.state, self.model = state, model
         self.learner, self._schema = learner, schema
         self._fleet = learner.progress()
+        self._imputer = None
+        if not has_all_inputs(schema, model.schema):
+            self._imputer = Imputer(Recipe.of_model(model), schema)
 
     def save(self) -> IncumbentState:
         return replace_fields(self.state, learner=self.learner.save())
@@ -60,9 +66,7 @@ class Incumbent:
         self, inputs: Floats, labels: Floats, served: Estimate | None, successor: Estimate
     ) -> Estimate:
         """`successor` is what the new generation's learner made of the same rows."""
-        known = labels
-        if classes := len(self.model.schema.classes):
-            known = np.where(labels < classes, labels, self.predict(inputs).values)
+        known = renumber(labels, self._schema.classes, self.model.schema.classes)
         estimate = self._answer(lambda own: self._learn(own, known, served), inputs)
         excess = _losses(successor, labels) - (1 + _TOLERATED) * _losses(estimate, labels)
         kept = (1 - 1 / _WINDOW) ** len(labels)
@@ -70,6 +74,17 @@ class Incumbent:
         self.state.excess = self.state.excess * [[kept], [kept**2]] + sums
         self.state.rows += len(labels)
         return estimate
+
+    def misses_an_input(self, examples: Examples) -> bool:
+        """Whether estimates of the inputs that are gone move its answers by too much."""
+        if not self._imputer:
+            return False
+        estimate = self.predict(examples.inputs)
+        if estimate.probabilities is None or examples.probabilities is None:
+            moves = np.square(estimate.shared_values - examples.values)
+        else:  # in the fleet's loss, a class is 1 or -1
+            moves = 2 * np.square(estimate.probabilities - examples.probabilities).sum(axis=1)
+        return bool(np.average(moves, weights=examples.weights) > _HARMLESS * self._fleet.loss)
 
     def is_outdone(self, successor: Progress, is_quiet: bool, has_waited: bool) -> bool:
         """Whether the successor's stream has been quiet for a while, and whether it is old."""
@@ -86,9 +101,12 @@ class Incumbent:
             is_as_good = successor.loss <= _AS_GOOD_IN_FLEET * self._fleet.loss
             return is_as_good and fresh >= _FEWEST_FLEET_ROWS
         sums, squares = state.excess
-        return bool(np.all(sums + _STANDARD_ERRORS * np.sqrt(squares) <= 0))
+        margin = _STANDARD_ERRORS * max(1 - state.rows / _WINDOW, 0)
+        return bool(np.all(sums + margin * np.sqrt(squares) <= 0))
 
     def _learn(self, inputs: Floats, labels: Floats, served: Estimate | None) -> Estimate:
+        if np.isnan(labels).any():  # of a class that it does not have
+            labels = np.where(np.isnan(labels), self.learner.predict(inputs).values, labels)
         estimates, start = [], 0
         while start < len(labels):
             rows = slice(start, start + self.learner.stride())
@@ -97,7 +115,8 @@ class Incumbent:
         return Estimate.join(estimates)
 
     def _answer(self, answer: Callable[[Floats], Estimate], inputs: Floats) -> Estimate:
-        estimate = answer(convert_inputs(inputs, self._schema, self.model.schema))
+        inputs = convert_inputs(inputs, self._schema, self.model.schema)
+        estimate = answer(self._imputer.fill(inputs) if self._imputer else inputs)
         return estimate.converted(self.model.schema, self._schema)
 
 

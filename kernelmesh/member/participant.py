@@ -150,10 +150,14 @@ class Participant(Subscriber):
             self._quiet_revision = self._revision()
             self._quiet_at = now + timing.quiet_s
         self.follow()
-        if incumbent.is_outdone(self.learner.progress(), now >= self._quiet_at, now >= self._settles_by):
+        if incumbent.is_outdone(
+            self.learner.progress(), now >= self._quiet_at, now >= self._settles_by
+        ):
             self.incumbent = None
         else:
-            self.due_at = min([self.due_at, *(at for at in (self._quiet_at, self._settles_by) if at > now)])
+            self.due_at = min(
+                [self.due_at, *(at for at in (self._quiet_at, self._settles_by) if at > now)]
+            )
 
     def _publish_if_due(self, now: float) -> None:
         replica = self._replica

@@ -64,9 +64,7 @@ class Refit:
     def finish(self, now: float) -> None:
         node, source = self._node, self._replayer or self._node
         self._note_inputs(has_all=True)
-        incumbents = list(
-            map(self._incumbent, node.participants, source.participants, self._starts)
-        )
+        incumbents = list(map(self._incumbent, node.participants))
         for old, new, examples in zip(
             node.participants, source.participants, self._examples, strict=True
         ):
@@ -84,7 +82,15 @@ class Refit:
                 has_forgotten=False,
             )
         )
-        for participant, start in zip(node.participants, self._starts, strict=True):
+        for participant, start, examples in zip(
+            node.participants, self._starts, self._examples, strict=True
+        ):
+            if (
+                examples
+                and participant.incumbent
+                and participant.incumbent.misses_an_input(examples)
+            ):
+                participant.incumbent = None
             participant.begin(start, now)
         node.replica.announce_generation(self.generation.number, now)
 
@@ -142,25 +148,22 @@ class Refit:
             waiting_bytes=_WAITING_BYTES,
         )
 
-    def _incumbent(
-        self, old: Participant, new: Participant, start: SharedModel | None
-    ) -> IncumbentState | None:
+    def _incumbent(self, old: Participant) -> IncumbentState | None:
         node, samples = self._node, old.served_learner().progress().samples
         if not samples or node.has_forgotten or (self._forgets and not self._has_same_features):
             return None
         serving = old.incumbent.save() if old.incumbent else None
-        if self._has_same_features and (not serving or serving.has_same_features or self._forgets):
-            shared = serving.shared if serving and serving.has_same_features else old.shared_model()
+        if serving and not serving.has_same_features and not self._forgets:
+            return IncumbentState(serving.generation, serving.shared, serving.learner, samples)
+        shared = serving.shared if serving and serving.has_same_features else old.shared_model()
+        if self._has_same_features:
             expected = 0 if self._forgets else samples
-            return IncumbentState(self.generation, shared, old.learner.save(), True, expected)
-        model, shared = old.served_model()
-        if _can_serve(model.schema, new.model.schema):
-            generation = serving.generation if serving else node.running
-            return IncumbentState(generation, shared, old.served_learner().save(), False, samples)
-        if start is None:
-            return None
-        return IncumbentState(self.generation, start, new.learner.save(), False, samples)
-
-
-def _can_serve(old: Schema, new: Schema) -> bool:
-    return has_all_inputs(new, old) and new.classes[: len(old.classes)] == old.classes
+            return IncumbentState(self.generation, shared, old.learner.save(), expected, True)
+        # A forecast's features are numbered by input, so the old learner could not read the new.
+        is_calibrating = self.model.schema.job == Job.CALIBRATE
+        if (
+            is_calibrating
+            or self.model.schema.inputs[: len(node.model.schema.inputs)] == node.model.schema.inputs
+        ):
+            return IncumbentState(node.running, shared, old.learner.save(), samples)
+        return None

@@ -1,4 +1,4 @@
-"""Estimates of inputs that were added to a fleet, for the rows from before."""
+"""Estimates of the inputs that a generation has, for the rows of one that does not."""
 
 import numpy as np
 

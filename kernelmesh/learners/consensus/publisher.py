@@ -85,7 +85,7 @@ class Publisher:
             occasion = Occasion.PAUSED
         if occasion is None:
             return None
-        statistics = self._with_stand_in(regime)
+        statistics = self._with_stand_in(regime, shared)
         loss, reach = state.health.loss, state.predictor.intervals[0].reach
         fitted_loss = statistics.mean_loss(shared.slow)
         if occasion is not Occasion.STREAMING:
@@ -148,14 +148,15 @@ class Publisher:
         site = self._blocks.read(published, self._blocks.site)
         # A node may have been wiped to be rid of what a miscalibrated sensor taught it.
         if report.regime == regime.number and not report.miscalibrated:
-            self._state.stand_in = StandIn.of_earlier_life(report, site)
+            self._state.stand_in = StandIn.of_earlier_life(report, site, shared.slow)
             regime.admm.dual = report.curvature * (site - shared.slow)
 
-    def _with_stand_in(self, regime: Regime) -> SufficientStatistics:
+    def _with_stand_in(self, regime: Regime, shared: Shared) -> SufficientStatistics:
         state = self._state
         if state.stand_in is None or state.stand_in.regime != regime.number:
             return regime.statistics
         if (left := state.stand_in.left(state.schedule.reviewed)) <= 0:
             state.stand_in = None
             return regime.statistics
+        left *= state.stand_in.credence(regime.statistics, shared.slow)
         return regime.statistics + state.stand_in.statistics.scaled(left, samples=0)

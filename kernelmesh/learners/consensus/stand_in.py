@@ -11,6 +11,7 @@ from kernelmesh.learners.consensus.report import CURVATURE, Report
 from kernelmesh.learners.consensus.statistics import SufficientStatistics
 
 _LEAST_PROBABILITY = 1e-3
+_FEWEST_TO_COMPARE, _SEVERITY = 50, 3
 
 
 class StandIn(Struct):
@@ -21,10 +22,11 @@ class StandIn(Struct):
     until: int
 
     @classmethod
-    def of_earlier_life(cls, report: Report, site: Floats) -> "StandIn":
+    def of_earlier_life(cls, report: Report, site: Floats, slow: Floats) -> "StandIn":
         """What the fleet holds under a node's name, from before its disk was wiped."""
         curvature = CURVATURE * report.weight
-        squares = curvature * float(np.vdot(site, site)) + report.weight * report.loss
+        # So that the slow model has the loss on it that was reported.
+        squares = curvature * float(np.vdot(slow, 2 * site - slow)) + report.weight * report.loss
         statistics = SufficientStatistics(
             curvature * np.eye(len(site)), curvature * site, squares, report.weight, report.samples
         )
@@ -33,6 +35,12 @@ class StandIn(Struct):
     def left(self, reviewed: int) -> float:
         """The share of its samples that has yet to be made up."""
         return (self.until - reviewed) / (self.until - self.since)
+
+    def credence(self, samples: SufficientStatistics, slow: Floats) -> float:
+        """From 0 to 1. It falls once the model suits the node's samples better than it does this."""
+        if samples.samples < _FEWEST_TO_COMPARE:
+            return 1.0
+        return min(samples.mean_loss(slow) / self.statistics.mean_loss(slow), 1.0) ** _SEVERITY
 
 
 def statistics_of(problem: Problem, examples: Examples) -> SufficientStatistics:
