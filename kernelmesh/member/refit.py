@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from random import Random
 
 import numpy as np
 from msgspec.structs import replace as replace_fields
 
+from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Examples
 from kernelmesh.member.generation import Derived, have_same_features
 from kernelmesh.member.incumbent import IncumbentState
@@ -42,7 +43,7 @@ class Refit:
         self._forgets = self.generation.forgetting != node.running.forgetting
         self._has_same_features = have_same_features(node.model, self.model)
         self.needs_archive = node.has_forgotten or not self._has_same_features
-        self._imputer = cache(partial(Imputer, Recipe.of_model(self.model)))
+        self._imputer = cache(lambda model, source: Imputer(Recipe.of_model(model), source))
         self._examples = list(map(self._ask_old_model, node.participants, self._models))
         # For each stream, the old shared model in the new one's terms, if it may be used.
         self._starts = list(map(self._start, range(len(self._models))))
@@ -56,7 +57,7 @@ class Refit:
             self._note_inputs(has_all_inputs(schema, self.model.schema))
             converted = entry.converted(schema, self.model.schema)
             if self._lacked_inputs and schema.job == Job.CALIBRATE:
-                inputs = self._imputer(schema).fill(converted.batch.inputs)
+                inputs = self._complete(entry.batch.inputs, schema, self.model)
                 converted = replace_fields(converted, batch=replace(converted.batch, inputs=inputs))
             for _ in converted.learn(self._replayer, lambda: 0.0):
                 pass
@@ -108,24 +109,35 @@ class Refit:
         teacher = shared.predictor(old_model, self._node.generations.method)
         if not teacher.progress().samples:
             return None
-        # Each of the two models gets estimates of the inputs that only it has.
-        was, schema = self._node.model, self.model.schema
-        own = old.recent.batch().inputs if old.recent else np.empty((0, 0))
-        drawn = Recipe.of_model(self.model).draw(max(_EXAMPLES - len(own), _FEWEST_DRAWN))
-        asked = Imputer(Recipe.of_model(was), schema).fill(
-            convert_inputs(drawn, schema, was.schema)
+        was = self._node.model
+        # An input that is gone must vary in the drawn rows, or they would not show what it did.
+        drawer = self.model if has_all_inputs(self.model.schema, was.schema) else was
+        own = (
+            old.recent.batch().inputs if old.recent else np.empty((0, len(old.model.schema.inputs)))
         )
-        if len(own):
-            asked = np.vstack([convert_inputs(own, old.model.schema, was.schema), asked])
-            own = self._imputer(was.schema).fill(convert_inputs(own, old.model.schema, schema))
-            drawn = np.vstack([own, drawn])
-        estimate = teacher.predict(convert_inputs(asked, was.schema, old_model.schema))
+        drawn = Recipe.of_model(drawer).draw(max(_EXAMPLES - len(own), _FEWEST_DRAWN))
+
+        def rows_for(whole: Model, stream: Model) -> Floats:
+            parts = [
+                self._complete(own, old.model.schema, whole),
+                self._complete(drawn, drawer.schema, whole),
+            ]
+            return convert_inputs(np.vstack(parts), whole.schema, stream.schema)
+
+        estimate = teacher.predict(rows_for(was, old_model))
         estimate = estimate.converted(old_model.schema, model.schema)
-        weights = np.where(np.arange(len(drawn)) < len(own), 1.0, _DRAWN_WEIGHT)
-        inputs = convert_inputs(drawn, schema, model.schema)
+        weights = np.repeat([1.0, _DRAWN_WEIGHT], [len(own), len(drawn)])
         return Examples(
-            inputs, weights, estimate.shared_values, estimate.probabilities, teacher.progress()
+            rows_for(self.model, model),
+            weights,
+            estimate.shared_values,
+            estimate.probabilities,
+            teacher.progress(),
         )
+
+    def _complete(self, inputs: Floats, source: Schema, model: Model) -> Floats:
+        """The rows in a model's schema, with estimates of the inputs that only it has."""
+        return self._imputer(model, source).fill(convert_inputs(inputs, source, model.schema))
 
     def _start(self, stream: int) -> SharedModel | None:
         if examples := self._examples[stream]:

@@ -81,7 +81,7 @@ class GenerationService:
             raise InputError(f"{node.name} has no samples from that time{_span(found)}")
         await asyncio.shield(self._erase(node, forgetting := Forgetting(since, until)))
         await self._is_current.wait()
-        await writer.checkpoint()
+        await writer.checkpoint()  # which raises if the disk has refused the refit's
         await writer.empty_log()
         done = [f"forgot {forgetting.rows:,} of the rows that {node.name} had taken"]
         if not is_whole:
@@ -110,6 +110,7 @@ class GenerationService:
                     last = await self._replay_some(refit, last)
                 if self._has_changed.is_set():
                     return
+                has_forgotten = node.has_forgotten
                 refit.finish(time.monotonic())
                 for participant in node.participants:
                     participant.history.record()
@@ -117,7 +118,9 @@ class GenerationService:
                 self._pump()
                 with suppress(StorageError):  # samples are refused until a later try succeeds
                     await self._writer.save()
-                return
+            if has_forgotten:  # the call that asked for it may not have outlived a crash
+                await self._writer.empty_log()
+            return
 
     async def _replay_some(self, refit: Refit, after: int) -> int:
         """Returns the number of the last entry that has been dealt with."""

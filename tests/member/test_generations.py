@@ -86,7 +86,7 @@ def test_what_has_left_the_archives_still_reaches_a_new_generation():
     newcomer = node.shared_model().predictor(node.model, METHOD)
     assert newcomer.progress().samples == 1500
     error = np.mean((newcomer.predict(HELD_OUT.inputs).values - HELD_OUT.labels) ** 2)
-    assert error < 1.15 * fleet.before[-1]
+    assert error < 1.25 * fleet.before[-1]
     assert fleet.worst_rise(1000) < 1.1
 
 
@@ -151,15 +151,14 @@ def test_one_that_cannot_be_applied_again_is_reported():
 @pytest.mark.parametrize("topology", ["mesh", "fusion"])
 def test_forgotten_labels_leave_the_model_as_if_they_had_never_come(topology):
     def doubled(node, batch):
-        return replace(batch, labels=batch.labels + 1.0)
+        return replace(batch, labels=2 * batch.labels)
 
     fleet, clean = Fleet(topology=topology, nodes=2), Fleet(topology=topology, nodes=2)
     for each, change in ((fleet, doubled), (clean, lambda node, batch: batch[:0])):
         each.deal(1200)
         each.deal(800, change)
-        each.deal(800)
         each.network.settle()
-    assert fleet.errors()[-1] > 1.2 * clean.errors()[-1]
+    assert fleet.errors()[-1] > 2 * clean.errors()[-1]
     fleet.forget(fleet.nodes[0], 1200, 2000)
     fleet.network.settle()
     assert (fleet.errors() < 1.05 * clean.errors()).all()

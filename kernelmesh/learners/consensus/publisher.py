@@ -77,6 +77,8 @@ class Publisher:
     ) -> tuple[Report, Change] | None:
         """A step of ADMM on the node's samples in the fleet's regime, if one is due."""
         state, samples = self._state, regime.statistics.samples
+        if state.stand_in and state.stand_in.left(state.schedule.reviewed) <= 0:
+            state.stand_in = None
         has_stand_in = state.stand_in and state.stand_in.regime == regime.number
         if samples < LEAST_GROUP and not (has_stand_in and state.schedule.is_catching_up):
             return None
@@ -155,8 +157,6 @@ class Publisher:
         state = self._state
         if state.stand_in is None or state.stand_in.regime != regime.number:
             return regime.statistics
-        if (left := state.stand_in.left(state.schedule.reviewed)) <= 0:
-            state.stand_in = None
-            return regime.statistics
+        left = state.stand_in.left(state.schedule.reviewed)
         left *= state.stand_in.credence(regime.statistics, shared.slow)
         return regime.statistics + state.stand_in.statistics.scaled(left, samples=0)
