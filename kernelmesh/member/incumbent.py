@@ -11,15 +11,16 @@ from kernelmesh.learners.base import Estimate, Examples, Learner, Progress
 from kernelmesh.member.generation import Generation
 from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.model.file import Model
-from kernelmesh.schema.conversion import convert_inputs, has_all_inputs, renumber
 from kernelmesh.model.imputation import Imputer
 from kernelmesh.model.recipe import Recipe
+from kernelmesh.schema.conversion import convert_inputs, has_all_inputs, renumber
 from kernelmesh.schema.schema import Schema
 
 # The two are compared on about this many of the node's latest labelled rows.
 _FEWEST_ROWS, _WINDOW = 48, 400
-# The successor is as good once its loss is this many standard errors short of being this much more.
-_STANDARD_ERRORS, _TOLERATED = 2.0, 0.05
+# The successor is as good if its loss is at most this much more, by a margin of one standard error
+# after this many rows, and a wider one before.
+_TOLERATED, _SURE_ROWS = 0.05, 200
 # A node without labels goes by the fleet's reported loss, which moves in steps of a quarter.
 _FEWEST_FLEET_ROWS, _AS_GOOD_IN_FLEET = 400, 1.15
 # The most that a fleet's samples can be, over those that its nodes had reported.
@@ -101,8 +102,7 @@ class Incumbent:
             is_as_good = successor.loss <= _AS_GOOD_IN_FLEET * self._fleet.loss
             return is_as_good and fresh >= _FEWEST_FLEET_ROWS
         sums, squares = state.excess
-        margin = _STANDARD_ERRORS * max(1 - state.rows / _WINDOW, 0)
-        return bool(np.all(sums + margin * np.sqrt(squares) <= 0))
+        return bool(np.all(sums + _SURE_ROWS / state.rows * np.sqrt(squares) <= 0))
 
     def _learn(self, inputs: Floats, labels: Floats, served: Estimate | None) -> Estimate:
         if np.isnan(labels).any():  # of a class that it does not have

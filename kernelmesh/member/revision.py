@@ -50,7 +50,7 @@ class Revision(Struct, frozen=True):
 def _check_name(name: str, of: str) -> None:
     if not (name.strip() and name.isprintable() and len(name) <= _LONGEST_NAME):
         raise InputError(
-            f"{show(name)} cannot be the name of {of}: use 1 to {_LONGEST_NAME} printable characters"
+            f"{show(name)} cannot be the name of {of}: use 1 to {_LONGEST_NAME} visible characters"
         )
 
 

@@ -37,7 +37,7 @@ class StandIn(Struct):
         return (self.until - reviewed) / (self.until - self.since)
 
     def credence(self, samples: SufficientStatistics, slow: Floats) -> float:
-        """From 0 to 1. It falls once the model suits the node's samples better than it does this."""
+        """From 0 to 1. It falls once the model suits the samples better than it does this."""
         if samples.samples < _FEWEST_TO_COMPARE:
             return 1.0
         return min(samples.mean_loss(slow) / self.statistics.mean_loss(slow), 1.0) ** _SEVERITY
