@@ -16,38 +16,61 @@ import pandas as pd
 from kernelmesh.embedded import Learner
 
 SKAB_TRAINING_ROWS, SKAB_FALSE_ALARMS = 400, 0.135
-SAMPLE_ROWS, NORMAL_ROWS, ONSETS = 400, 5000, (1000, 1700, 2400)
-FORTNIGHT = 14 * 24  # rows, in the hourly sets
-# Each takes a column from the onset, and its deviation before then.
+SAMPLE_ROWS, ONSETS = 400, 3
+# Each takes a column from the onset, two deviations up or down, and the fortnights since the onset.
 FAULTS = {
-    "offset": lambda x, deviation: x + 2 * deviation,
-    "gain": lambda x, deviation: x / 2,
-    "stuck": lambda x, deviation: np.full(len(x), x[0]),
-    "drift": lambda x, deviation: x + 2 * deviation * np.arange(len(x)) / FORTNIGHT,
+    "offset": lambda x, size, fortnights: x + size,
+    "gain": lambda x, size, fortnights: x / 2,
+    "stuck": lambda x, size, fortnights: np.full(len(x), x[~np.isnan(x)][0]),
+    "drift": lambda x, size, fortnights: x + size * fortnights,
+}
+# The sites of each set, the columns that are not readings, and the step if there are no times.
+SETS = {
+    "air": ([None], ["target"], "1h"),
+    "gas-turbine": ([None], ["target"], "1h"),
+    "sites-beijing": ([0], ["month", "hour"], "1h"),
+    "fleets/ett_hourly": (["etth1", "etth2"], [], None),
+    "fleets/cambridge_buildings": (["b000", "b004"], [], None),
+    "fleets/solar_inverters": (["inv01"], [], None),
+    "energy": ([None], ["target"], "10min"),
+    "fleets/denver_pm25": (["cs1", "cs5"], ["target"], None),
 }
 
 
-def watcher(rows):
-    return Learner.from_samples(rows[:SAMPLE_ROWS], watch=True)
+def watcher(table):
+    return Learner.from_samples(table[:SAMPLE_ROWS], watch=True, time="time")
 
 
-def kernelmesh_scores(rows):
-    return watcher(rows).learn_many(rows).estimate.values
+def readings(table):
+    return table.drop(columns=["time", "site", "anomaly"], errors="ignore")
 
 
-def half_space_trees(rows):
+def read(path):
+    table = pd.read_csv(path)
+    if "time" in table:
+        table["time"] = pd.to_datetime(table.time, utc=True).dt.tz_localize(None)
+    return table
+
+
+def kernelmesh_scores(table):
+    table = readings(table).assign(time=table.time)
+    return watcher(table).learn_many(table).estimate.values
+
+
+def half_space_trees(table):
     from river import anomaly, preprocessing
 
     model, scores = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0), []
-    for row in map(dict, map(enumerate, rows.tolist())):
+    for row in readings(table).to_dict("records"):
         scores.append(model.score_one(row))
         model.learn_one(row)
     return np.array(scores)
 
 
-def isolation_forest(rows):
+def isolation_forest(table):
     from sklearn.ensemble import IsolationForest
 
+    rows = readings(table).to_numpy()
     return -IsolationForest(random_state=0).fit(rows[:SKAB_TRAINING_ROWS]).score_samples(rows)
 
 
@@ -57,93 +80,124 @@ def average_precision(scores, is_anomaly):
 
 
 def skab(data, detectors):
-    print("skab: average precision pooled, and by run; F1; CPU µs a row")
-    runs = [run for _, run in pd.read_csv(data / "fleets/skab.csv.gz").groupby("site")]
-    inputs = [run.drop(columns=["time", "site", "anomaly"]).to_numpy() for run in runs]
+    print("skab: average precision pooled, and by run; F1")
+    runs = [run for _, run in read(data / "fleets/skab.csv.gz").groupby("site")]
     truths = [run.anomaly.to_numpy(bool)[SKAB_TRAINING_ROWS:] for run in runs]
     for detect in detectors:
-        started = time.process_time()
-        scores = [detect(rows)[SKAB_TRAINING_ROWS:] for rows in inputs]
-        cost = 1e6 * (time.process_time() - started) / sum(map(len, inputs))
+        scores = [detect(run)[SKAB_TRAINING_ROWS:] for run in runs]
         pooled, truth = np.concatenate(scores), np.concatenate(truths)
         alarms = pooled > np.quantile(pooled[~truth], 1 - SKAB_FALSE_ALARMS)
         f1 = 2 * np.sum(alarms & truth) / (alarms.sum() + truth.sum())
         by_run = np.mean(list(map(average_precision, scores, truths)))
         precision = average_precision(pooled, truth)
-        print(f"  {detect.__name__:18} {precision:.3f} {by_run:.3f} {f1:.3f} {cost:.0f}")
-
-
-def skab_false_alarms(data):
-    """At the default threshold, in the normal rows before each run's fault."""
-    alarms = []
-    for _, run in pd.read_csv(data / "fleets/skab.csv.gz").groupby("site"):
-        scores = kernelmesh_scores(run.drop(columns=["time", "site", "anomaly"]).to_numpy())
-        alarms += list(scores[: run.anomaly.to_numpy().argmax()] > 1)
-    print(f"  false alarms before the faults {np.mean(alarms):.1%}")
+        print(f"  {detect.__name__:18} {precision:.3f} {by_run:.3f} {f1:.3f}")
+    early = [kernelmesh_scores(run)[: run.anomaly.to_numpy().argmax()] for run in runs]
+    print(f"  alarms before the faults {np.mean(np.concatenate(early) > 1):.1%}")
 
 
 def machine_temperature(data):
-    table = pd.read_csv(data / "fleets/nab_machine_temp.csv.gz")
-    alarms = pd.Series(kernelmesh_scores(table[["temperature"]].to_numpy()) > 1)
-    is_failure = table.anomaly == 1
+    table = read(data / "fleets/nab_machine_temp.csv.gz")
+    alarms, is_failure = pd.Series(kernelmesh_scores(table) > 1), table.anomaly == 1
     found = alarms[is_failure].groupby((~is_failure).cumsum()).sum().tolist()
     print(f"nab_machine_temp: alarms by window {found}; others {alarms[~is_failure].mean():.2%}")
 
 
-def hourly_sets(data):
-    for name in ("air", "gas-turbine"):
-        yield name, pd.read_csv(data / f"{name}.csv.gz").drop(columns="target")
-    beijing = pd.read_csv(data / "sites-beijing.csv.gz").query("site == 0")
-    yield "sites-beijing 0", beijing.drop(columns=["site", "month", "hour"])
-    chosen = {"ett_hourly": ("etth1", "etth2"), "cambridge_buildings": ("b000", "b004")}
-    for name, sites in chosen.items():
-        table = pd.read_csv(data / f"fleets/{name}.csv.gz")
+def streams(data):
+    """Each site's first year."""
+    for name, (sites, others, step) in SETS.items():
+        whole = read(data / f"{name}.csv.gz").drop(columns=others)
         for site in sites:
-            yield f"{name} {site}", table[table.site == site].drop(columns=["time", "site"])
+            table = whole if site is None else whole[whole.site == site].drop(columns="site")
+            if step:
+                table = table.assign(time=pd.date_range("2020", periods=len(table), freq=step))
+            yield f"{Path(name).name} {site or ''}", table[days(table) < 365]
 
 
-def planted_faults(data):
-    """Each fault goes into each input in turn, at each onset."""
-    print("false alarms; then for each fault: found within, and mostly flagged after, two weeks")
-    for name, table in hourly_sets(data):
-        rows = table.to_numpy(float)[:NORMAL_ROWS]
-        learner, start, found = watcher(rows), 0, {fault: [] for fault in FAULTS}
-        for onset in ONSETS:
-            learner.learn_many(rows[start:onset])
-            start = onset
-            for column, deviation in enumerate(np.nanstd(rows[:onset], axis=0)):
-                for fault, plant in FAULTS.items():
-                    later = rows[onset : onset + FORTNIGHT + 48].copy()
-                    later[:, column] = plant(later[:, column], deviation)
-                    estimate = copy.deepcopy(learner).learn_many(later).estimate
-                    is_blamed = (estimate.values > 1) & (estimate.culprits == column)
-                    # A dozen alarms, so that a false one does not pass for a find.
-                    found[fault].append((is_blamed.sum() >= 12, is_blamed[FORTNIGHT:].mean() > 0.5))
-        shares = (
-            f"{key} {'/'.join(f'{s:.0%}' for s in np.mean(each, 0))}" for key, each in found.items()
-        )
-        print(f"  {name:26} {np.mean(kernelmesh_scores(rows) > 1):.1%}", *shares, sep="  ")
+def days(table):
+    return ((table.time - table.time.iloc[0]) / pd.Timedelta(days=1)).to_numpy()
 
 
-def gateway(data):
-    """One node with 1,000 sites of eight inputs, each a copy of one run."""
-    table = pd.read_csv(data / "fleets/skab.csv.gz")[:300].drop(columns=["time", "anomaly"])
-    learner = Learner.from_samples(table, watch=True, site="site")
-    for site in range(1000):
-        learner.learn_many(table.assign(site=site))
+def planted_faults(table):
+    """For each fault: the shares found within, and mostly flagged after, two weeks."""
+    learner, ages, start = watcher(table), days(table), 0
+    found = {fault: [] for fault in FAULTS}
+    for turn, age in enumerate(np.linspace(max(14, ages[-1] / 8), ages[-1] - 17, ONSETS)):
+        onset, end = np.searchsorted(ages, [age, age + 16])
+        learner.learn_many(table[start:onset])
+        start, later = onset, table[onset:end]
+        fortnights = days(later) / 14
+        for column, (name, deviation) in enumerate(readings(table[:onset]).std().items()):
+            size = 2 * deviation * (-1) ** (turn + column)
+            for fault, plant in FAULTS.items():
+                faulty = later.assign(**{name: plant(later[name].to_numpy(), size, fortnights)})
+                estimate = copy.deepcopy(learner).learn_many(faulty).estimate
+                is_blamed = (estimate.values > 1) & (estimate.culprits == column)
+                is_late = (fortnights >= 1) & later[name].notna().to_numpy()
+                # Half a day of alarms, so that a false one does not pass for a find.
+                found[fault].append((is_blamed.mean() >= 1 / 32, is_blamed[is_late].mean() > 0.5))
+    return {fault: np.mean(each, axis=0) for fault, each in found.items()}
+
+
+def alarms_if_accepted(table):
+    """The share of alarms if a person accepts whatever has alarmed through a whole day."""
+    learner, alarms = watcher(table), []
+    for _, day in table.groupby(days(table) // 1):
+        alarms.append(learner.learn_many(day).estimate.values > 1)
+        if alarms[-1].all():
+            learner.accept()
+    return np.concatenate(alarms).mean()
+
+
+def real_streams(data):
+    print("alarms; if accepted; then for each planted fault: found/flagged two weeks later")
+    for name, table in streams(data):
+        alarms = f"{np.mean(kernelmesh_scores(table) > 1):.1%} {alarms_if_accepted(table):.1%}"
+        shares = (f"{key} {a:.0%}/{b:.0%}" for key, (a, b) in planted_faults(table).items())
+        print(f"  {name:26} {alarms}", *shares, sep="  ", flush=True)
+
+
+def cpu_us(rows, call, *arguments):
     started = time.process_time()
-    learner.learn_many(table.sample(1000, replace=True, random_state=0).assign(site=range(1000)))
-    seconds = time.process_time() - started
-    print(
-        f"1,000 sites: {len(pickle.dumps(learner)) / 1e6:.0f} MB saved, {seconds:.2f} ms a reading"
-    )
+    call(*arguments)
+    return 1e6 * (time.process_time() - started) / rows
+
+
+def singly(learner, records):
+    for record in records:
+        learner.learn_one(record)
+
+
+def speed(data):
+    print("CPU µs a reading: River; kernelmesh one at a time, and in one batch")
+    ratios = []
+    for name, table in streams(data):
+        rows = readings(table).ffill().bfill()  # since River takes no gaps
+        first, learner = rows[:2000], Learner.from_samples(rows[:SAMPLE_ROWS], watch=True)
+        river = cpu_us(len(first), half_space_trees, first)
+        one = cpu_us(len(first), singly, copy.deepcopy(learner), first.to_dict("records"))
+        many = cpu_us(len(rows), learner.learn_many, rows)
+        ratios.append((river / one, river / many))
+        print(f"  {name:26} {river:.0f} {one:.0f} {many:.1f}")
+    print("  times River's speed: {:.1f} and {:.1f}".format(*np.exp(np.log(ratios).mean(axis=0))))
+
+
+def scaling():
+    print("sites, inputs: kB saved a site, and CPU µs a reading when each is from another site")
+    for sites, inputs in (100, 6), (1000, 6), (100, 60):
+        table = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, inputs))).add_prefix("x")
+        learner = Learner.from_samples(table[:SAMPLE_ROWS], watch=True)
+        for site in range(sites):
+            learner.learn_many(table.assign(site=site))
+        cost = cpu_us(1000, learner.learn_many, table[:1000].assign(site=np.arange(1000) % sites))
+        print(f"  {sites:4} {inputs:2} {len(pickle.dumps(learner)) / sites / 1e3:.0f} {cost:.0f}")
 
 
 if __name__ == "__main__":
     directory = Path(sys.argv[1])
     rivals = (half_space_trees, isolation_forest) if "--rivals" in sys.argv else ()
     skab(directory, (kernelmesh_scores, *rivals))
-    skab_false_alarms(directory)
     machine_temperature(directory)
-    planted_faults(directory)
-    gateway(directory)
+    real_streams(directory)
+    if rivals:
+        speed(directory)
+    scaling()

@@ -21,14 +21,14 @@ class Watching(JobRunner):
 
     def predict(self, batch: Batch) -> Estimate:
         self._participant.follow()
-        return self._watch.score(batch.inputs, batch.row_sites())
+        return self._watch.score(batch)
 
     def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
         estimates, start = [], 0
         while start < len(batch):
             self._participant.follow()
             part = batch[start : start + self._watch.stride()]
-            estimates.append(self._watch.watch(part.inputs, part.row_sites()))
+            estimates.append(self._watch.watch(part))
             start += len(part)
             self._participant.history.rows += len(part)
             self._participant.note_learned(now)

@@ -1,5 +1,6 @@
 """A node's watch over its sites, and its word to the fleet about them."""
 
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ import numpy as np
 from msgspec import Struct
 
 from kernelmesh import stored
-from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Integers
+from kernelmesh.arrays import ArrayGroup, Arrays, Floats
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import (
     ALARM_SCORE,
@@ -20,8 +21,9 @@ from kernelmesh.learners.base import (
     no_doubts,
 )
 from kernelmesh.learners.settings import Settings
-from kernelmesh.learners.watch.normal import WARM_UP, Gaussian, Normal
+from kernelmesh.learners.watch.gaussian import Regression
 from kernelmesh.learners.watch.pooling import Figures, Summary, WatchPooling, is_event, mixture
+from kernelmesh.learners.watch.site import WARM_UP, Site, Verdicts
 from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import Spread
 from kernelmesh.schema.batch import Batch
@@ -34,6 +36,7 @@ _LARGEST_READING = 1e9  # in spreads
 # The fleet is told what is normal here each time that the readings have grown by this share.
 _GROWTH_BETWEEN_REPORTS = 0.25
 _MOST_SITES_NAMED = 10
+_WARMING_UP, _EVENT = (Doubt("warming_up"),), (Doubt("event"),)
 
 
 @dataclass(frozen=True)
@@ -51,7 +54,7 @@ def prepare(schema: Schema, sample: Batch, settings: Settings) -> Arrays:
 
 
 class _State(Struct):
-    sites: dict[str, Normal]
+    sites: dict[str, Site]
     readings: int
     report_at: int
     report: Summary
@@ -64,55 +67,58 @@ class Watch(Learner):
     def __init__(self, model: Model, context: NodeContext) -> None:
         self._names = model.schema.names
         self._units = Units.from_arrays(model.arrays)
+        reach = _LARGEST_READING * self._units.spreads
+        self._lowest, self._highest = self._units.centres - reach, self._units.centres + reach
         self._pooling = WatchPooling(model)
-        self._sites = SiteTable(lambda: Normal.empty(len(self._names)))
+        self._sites = SiteTable(lambda: Site.empty(len(self._names)))
         self._alarming = 0  # how many of the sites are
         self._readings, self._report_at = 0, WARM_UP
         self._report = Summary()  # of this node's sites, when last made
-        self._fleet = Summary()
+        self._fleet = Figures()
+        self._fleet_normal: Regression | None = None
         self._published = Figures()  # this node's part of the fleet's figures
 
     def predict(self, inputs: Floats) -> Estimate:
-        return self.score(inputs, [""] * len(inputs))
+        return self.score(Batch(inputs, np.full(len(inputs), np.nan)))
 
     def learn(self, inputs: Floats, labels: Floats, served: Estimate | None = None) -> Estimate:
-        return self.watch(inputs, [""] * len(inputs))
+        return self.watch(Batch(inputs, labels))
 
     def stride(self) -> int:
         return self._report_at - self._readings
 
-    def score(self, inputs: Floats, sites: Sequence[str]) -> Estimate:
+    def score(self, batch: Batch) -> Estimate:
         """Score each row as if it were its site's next reading, and change nothing."""
-        rows = self._standardise(inputs)
-        scores, culprits = np.zeros(len(rows)), np.zeros(len(rows), np.int64)
-        for row, site in enumerate(sites):
-            verdicts = self._sites.peek(site).judge(rows[row : row + 1], self._fleet.normal)
-            scores[row], culprits[row] = verdicts.scores.max(), verdicts.culprits[0]
-        is_blind = [self._is_blind(self._sites.peek(site), 1)[0] for site in sites]
-        alarming = np.full(len(rows), self._alarming)
-        return self._estimate(inputs, scores, culprits, np.array(is_blind, bool), alarming)
+        rows, readings = (
+            self._standardise(batch.inputs),
+            zip(batch.row_sites(), _times(batch), strict=True),
+        )
+        parts = [
+            self._sites.peek(site).judge(rows[at : at + 1], time_s, self._fleet_normal)
+            for at, (site, time_s) in enumerate(readings)
+        ]
+        nothing = Verdicts.of(np.empty(0), np.empty(0, np.int64))
+        return self._estimate(batch.inputs, Verdicts.join(parts or [nothing]))
 
-    def watch(self, inputs: Floats, sites: Sequence[str]) -> Estimate:
+    def watch(self, batch: Batch) -> Estimate:
         """Score and learn from 1 to `stride()` readings."""
-        rows = self._standardise(inputs)
-        scores, is_blind = np.zeros(len(rows)), np.zeros(len(rows), bool)
-        culprits, changes = np.zeros((2, len(rows)), np.int64)
-        evictions = self._sites.evictions
-        for site, places in _by_site(sites).items():
-            normal = self._sites.touch(site)
-            is_blind[places], was_alarming = self._is_blind(normal, len(places)), normal.is_alarming
-            scores[places], culprits[places], states = normal.watch(
-                rows[places], self._fleet.normal
-            )
-            changes[places] = np.diff(states.astype(int), prepend=was_alarming)
-        alarming = self._alarming + changes.cumsum()
-        self._alarming = int(alarming[-1])
+        rows, times, evictions = (
+            self._standardise(batch.inputs),
+            _times(batch),
+            self._sites.evictions,
+        )
+        if len(sites := set(batch.sites) or {""}) == 1:
+            verdicts = self._sites.touch(*sites).watch(rows, times, self._fleet_normal)
+        else:
+            verdicts = self._watch_each_site(rows, times, batch.sites)
+        estimate = self._estimate(batch.inputs, verdicts)
+        self._alarming += sum(verdicts.turns.tolist())
         if self._sites.evictions > evictions:
             self._alarming = len(self._alarming_sites())
         self._readings += len(rows)
         if self._readings >= self._report_at:
             self._make_report()
-        return self._estimate(inputs, scores, culprits, is_blind, alarming)
+        return estimate
 
     def sites_to_accept(self, site: str | None) -> tuple[str, ...]:
         if site is None:
@@ -130,7 +136,8 @@ class Watch(Learner):
 
     def follow(self, shared: Summary) -> None:
         # One site does not show how far sites differ, so it is no guide to another.
-        self._fleet = shared if shared.figures.described > 1 else Summary(shared.figures)
+        normal = shared.normal if shared.figures.described > 1 else None
+        self._fleet, self._fleet_normal = shared.figures, normal and Regression.of(normal)
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         figures = self._report.figures._replace(
@@ -152,8 +159,8 @@ class Watch(Learner):
         if not alarming:
             return problems
         named = [
-            f"{site or 'this device'} ({self._names[normal.culprit]})"
-            for site, normal in sorted(alarming.items())[:_MOST_SITES_NAMED]
+            f"{site or 'this device'} ({self._names[state.culprit]})"
+            for site, state in sorted(alarming.items())[:_MOST_SITES_NAMED]
         ]
         others = f" and {len(alarming) - len(named):,} more" if len(alarming) > len(named) else ""
         kind = "an event that most sites see" if self._is_event(len(alarming)) else "a fault"
@@ -175,51 +182,51 @@ class Watch(Learner):
         self._alarming = len(self._alarming_sites())
 
     def _standardise(self, inputs: Floats) -> Floats:
-        with np.errstate(over="ignore"):
-            rows = (inputs - self._units.centres) / self._units.spreads
-        return rows.clip(-_LARGEST_READING, _LARGEST_READING)
+        tamed = np.minimum(np.maximum(inputs, self._lowest), self._highest)
+        return (tamed - self._units.centres) / self._units.spreads
 
-    def _alarming_sites(self) -> dict[str, Normal]:
+    def _watch_each_site(self, rows: Floats, times: list[float], sites: Sequence[str]) -> Verdicts:
+        places: dict[str, list[int]] = {}
+        for row, site in enumerate(sites):
+            places.setdefault(site, []).append(row)
+        parts = [
+            self._sites.touch(site).watch(rows[its], [times[at] for at in its], self._fleet_normal)
+            for site, its in places.items()
+        ]
+        order = np.argsort([at for its in places.values() for at in its])
+        return Verdicts._make(each[order] for each in Verdicts.join(parts))
+
+    def _alarming_sites(self) -> dict[str, Site]:
         return {site: each for site, each in self._sites.states.items() if each.is_alarming}
 
-    def _is_blind(self, normal: Normal, rows: int) -> list[bool]:
-        """For a site's next readings: whether there is no normal yet to judge them by."""
-        has_fleet = self._fleet.normal is not None and not normal.is_accepted
-        return [not has_fleet and normal.readings + row < WARM_UP for row in range(rows)]
-
     def _is_event(self, alarming_here: int) -> bool:
-        fleet, own = self._fleet.figures, self._published
+        fleet, own = self._fleet, self._published
         sites = fleet.sites - own.sites + len(self._sites.states)
         return is_event(fleet.alarming - own.alarming + alarming_here, sites)
 
     def _make_report(self) -> None:
         states = sorted(self._sites.states.items())
-        parts: list[Gaussian] = [each.gaussian() for _, each in states if each.readings >= WARM_UP]
+        parts = [each.normal.levels for _, each in states if each.normal]
         figures = Figures(self._readings, described=len(parts))
         self._report = Summary(figures, mixture(parts, [1.0] * len(parts)))
         self._report_at = self._readings + int(_GROWTH_BETWEEN_REPORTS * self._readings)
 
-    def _estimate(
-        self,
-        inputs: Floats,
-        scores: Floats,
-        culprits: Integers,
-        is_blind: np.typing.NDArray[np.bool_],
-        alarming_here: Integers,
-    ) -> Estimate:
-        doubts, gaps = no_doubts(len(scores)), np.isnan(inputs)
-        for row in np.flatnonzero(is_blind | gaps.any(axis=1) | (scores > ALARM_SCORE)).tolist():
-            found = [Doubt("missing", self._names[at]) for at in np.flatnonzero(gaps[row])]
-            if is_blind[row]:
-                found.append(Doubt("warming_up"))
-            if scores[row] > ALARM_SCORE and self._is_event(int(alarming_here[row])):
-                found.append(Doubt("event"))
-            doubts[row] = tuple(found)
-        return Estimate(scores, scores, doubts=doubts, culprits=culprits)
+    def _estimate(self, inputs: Floats, verdicts: Verdicts) -> Estimate:
+        """Call before the verdicts' turns are counted."""
+        scores, gaps = verdicts.scores, np.isnan(inputs)
+        doubts = no_doubts(len(scores))
+        if np.count_nonzero(gaps):
+            for row, at in np.argwhere(gaps).tolist():
+                doubts[row] += (Doubt("missing", self._names[at]),)
+        for row in verdicts.is_blind.nonzero()[0].tolist():
+            doubts[row] += _WARMING_UP
+        if self._is_event(len(self._sites.states)):  # it would be, if every site here alarmed
+            alarming = (self._alarming + verdicts.turns.cumsum()).tolist()
+            for row in np.flatnonzero(scores > ALARM_SCORE).tolist():
+                if self._is_event(alarming[row]):
+                    doubts[row] += _EVENT
+        return Estimate(scores, scores, doubts=doubts, culprits=verdicts.culprits)
 
 
-def _by_site(sites: Sequence[str]) -> dict[str, list[int]]:
-    places: dict[str, list[int]] = {}
-    for row, site in enumerate(sites):
-        places.setdefault(site, []).append(row)
-    return places
+def _times(batch: Batch) -> list[float]:
+    return [math.nan] * len(batch) if batch.times is None else batch.times.tolist()

@@ -11,7 +11,7 @@ import numpy as np
 
 from kernelmesh.arrays import Integers
 from kernelmesh.learners.base import Pooling, Standing
-from kernelmesh.learners.watch.normal import Gaussian
+from kernelmesh.learners.watch.gaussian import Gaussian
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.model.file import Model
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution, Increment, Layout

@@ -1,0 +1,175 @@
+"""The checks that each input of a reading goes through. See docs/design/series.md.
+
+Each check has a measure and a limit, and a score is the one over the other. Three of the measures
+are counters, which go up with each reading that looks faulty: a cumulative sum of signs (CUSUM).
+"""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelmesh.arrays import Floats, Integers
+from kernelmesh.learners.base import ALARM_SCORE
+from kernelmesh.learners.watch.clock import Place
+from kernelmesh.learners.watch.gaussian import Regression
+from kernelmesh.model.scaling import Mask
+
+# The rows of a (measures, inputs) array. A shift and a step each count upward and downward.
+SHIFT, STEP, STUCK, RESIDUAL, DEPARTURE, JUMP = slice(0, 2), slice(2, 4), 4, 5, 6, 7
+_COUNTERS, _SCORED, MEASURES = 5, 7, 8
+
+# By counter. It falls by 1, so a step is held while two readings in three agree.
+_SIDES = np.array([1.0, -1.0, 1.0, -1.0])[:, None, None]
+_RISES = np.array([1.0, 1.0, 0.5, 0.5, 1.0])[:, None, None]
+# Only a jump can start a step's count.
+_FLOORS = np.array([0.0, 0.0, -np.inf, -np.inf, 0.0])[:, None, None]
+# In limits. A counter stops here, so that it soon runs down once a fault is mended.
+_CEILINGS = np.array([3.0, 3.0, 1.5, 1.5, np.inf])[:, None, None]
+# A step's count starts at its jump's score: at least this, and at most just over 1, so that a spike
+# alarms once.
+LOWEST_START = 0.65
+# In limits: a jump back of this size ends a shift or a step at once.
+_JUMP_BACK = 0.7
+
+
+class Findings(NamedTuple):
+    scores: Floats  # (rows,)
+    culprits: Integers  # (rows,)
+    known: Floats  # (rows, inputs): see `Trail.carried`
+    measures: Floats  # (MEASURES, inputs, rows)
+    alarms: Mask | None = None  # (inputs, rows), if there are any
+    outliers: int = 0
+
+
+@dataclass(slots=True)
+class Trail:
+    """What the checks need of the readings so far."""
+
+    last: Floats  # (inputs,)
+    known: Floats  # (1, inputs): each input's last value that was not missing
+    counters: Floats  # (_COUNTERS, inputs, 1)
+
+    @classmethod
+    def empty(cls, inputs: int) -> "Trail":
+        return cls(np.full(inputs, np.nan), np.full((1, inputs), np.nan), _FLOORS.repeat(inputs, 1))
+
+    def carried(self, rows: Floats) -> Floats:
+        """The rows with the last known value in each gap, or the same array if they have none."""
+        if not np.count_nonzero(gaps := np.isnan(rows)):
+            return rows
+        sources = np.maximum.accumulate(np.arange(1, len(rows) + 1)[:, None] * ~gaps)
+        return np.take_along_axis(np.concatenate([self.known, rows]), sources, axis=0)
+
+    def advance(self, rows: Floats, known: Floats, findings: Findings | None) -> None:
+        self.last[:], self.known[:] = rows[-1], known[-1]
+        if findings:
+            self.counters[:] = findings.measures[:_COUNTERS, :, -1:]
+
+    def rescaled(self, factor: float) -> "Trail":
+        """For limits on shifts and steps that have grown by this factor."""
+        counters = np.concatenate([np.ceil(factor * self.counters[:STUCK]), self.counters[STUCK:]])
+        return Trail(self.last, self.known, counters)
+
+    def forget(self, inputs: Mask) -> None:
+        self.counters[:, inputs] = _FLOORS
+
+
+@dataclass(slots=True)
+class Checks:
+    """They stay the same for a block of readings, however that is cut into calls."""
+
+    levels: Regression
+    changes: Regression  # from one reading to the next: a residual of these is a *jump*
+    bands: Floats  # (4, inputs, 1): a residual beyond these raises a shift's or a step's counter
+    least_jumps: Floats  # (inputs, 1): that start a step, in limits
+    limits: Floats  # (MEASURES, inputs, 1)
+    extremes: Floats  # (2, inputs, 1)
+
+    def run(self, rows: Floats, trail: Trail, place: Place) -> Findings:
+        """`place` is the first row's. The others follow it."""
+        known = trail.carried(rows)
+        gaps = None if known is rows else np.isnan(rows)
+        filled = rows if gaps is None else self.levels.filled(rows, gaps)
+        changes = rows - _preceding(rows, trail.last[None])
+        if np.count_nonzero(unknown := np.isnan(changes)):
+            changes = self.changes.filled(changes, unknown)
+        if place is not Place.NEXT:
+            changes[0] = 0
+        residuals, jumps = self.levels.residuals(filled).T, self.changes.residuals(changes).T
+        is_still = (known == _preceding(known, trail.known)).T
+        if np.count_nonzero(is_still):
+            # Rain, sunlight and switches rest at one end of their range for any length of time.
+            is_still &= (self.extremes[0] != known.T) & (self.extremes[1] != known.T)
+
+        steps, lows, highs = self._counter_moves(residuals, jumps, is_still)
+        if gaps is not None:
+            steps *= ~gaps.T
+        measures = np.empty((MEASURES, *residuals.shape))
+        measures[:_COUNTERS] = clamped_sums(trail.counters, steps, lows, highs)
+        if place is Place.ASIDE:
+            measures[:_COUNTERS] = trail.counters
+        np.abs(residuals, out=measures[RESIDUAL])
+        np.abs(filled - self.levels.centre, out=measures[DEPARTURE].T)
+        np.abs(jumps, out=measures[JUMP])
+        scores = measures[:_SCORED] / self.limits[:_SCORED]
+        if gaps is not None:
+            scores[:, gaps.T] = 0
+        return self._blame(scores, known, measures)
+
+    def stuck(self, trail: Trail) -> Mask:
+        return (trail.counters[STUCK] > self.limits[STUCK])[:, 0]
+
+    def stepped(self, trail: Trail) -> Mask:
+        return trail.counters[STEP, :, 0].max(axis=0) > self.limits[STEP, :, 0].max(axis=0)
+
+    def drop_faded_steps(self, trail: Trail) -> None:
+        trail.counters[STEP][trail.counters[STEP] < LOWEST_START * self.limits[STEP]] = -np.inf
+
+    def _counter_moves(
+        self, residuals: Floats, jumps: Floats, is_still: Mask
+    ) -> tuple[Floats, Floats, Floats]:
+        rises, ends = np.empty((2, _COUNTERS, *residuals.shape), bool)
+        jumps = _SIDES * (jumps / self.limits[JUMP])
+        np.greater(_SIDES * residuals, self.bands, out=rises[:STUCK])
+        np.less(jumps, -_JUMP_BACK, out=ends[:STUCK])
+        rises[STUCK], ends[STUCK] = is_still, True
+        lows = np.empty(rises.shape)
+        lows[:] = _FLOORS
+        if np.count_nonzero(starts := rises[STEP] & (jumps[STEP] > self.least_jumps)):
+            counts = np.floor(np.minimum(jumps[STEP], ALARM_SCORE) * self.limits[STEP]) + 0.5
+            np.copyto(lows[STEP], counts, where=starts)
+        highs = np.where(ends & ~rises, lows, _CEILINGS * self.limits[:_COUNTERS])
+        return np.where(rises, _RISES, -1.0), lows, highs
+
+    def _blame(self, scores: Floats, known: Floats, measures: Floats) -> Findings:
+        by_input = scores.max(axis=0)
+        if not np.count_nonzero(alarms := by_input > ALARM_SCORE):
+            return Findings(by_input.max(axis=0), by_input.argmax(axis=0), known, measures)
+        # A fault upsets the residuals of the inputs that follow its own, though by less.
+        surprise = measures[RESIDUAL] / self.levels.deviations[:, None]
+        surprise[scores[STUCK] > ALARM_SCORE] = np.inf
+        culprits = np.where(alarms, ALARM_SCORE + surprise, by_input).argmax(axis=0)
+        outliers = int(np.count_nonzero(scores[RESIDUAL].max(axis=0) > ALARM_SCORE))
+        return Findings(by_input.max(axis=0), culprits, known, measures, alarms, outliers)
+
+
+def _preceding(rows: Floats, before: Floats) -> Floats:
+    return before if len(rows) == 1 else np.concatenate([before, rows[:-1]])
+
+
+def clamped_sums(start: Floats, steps: Floats, lows: Floats, highs: Floats) -> Floats:
+    """Each `total = clip(total + step, low, high)` along the last axis, by a parallel prefix scan.
+
+    Less the plain running sum, each step is a clip alone, and two clips in a row are one clip. The
+    terms are multiples of a half, so the result is exact however a stream is cut.
+    """
+    if steps.shape[-1] == 1:
+        return np.minimum(np.maximum(start + steps, lows), highs)
+    sums = steps.cumsum(axis=-1)
+    bounds, span = np.array([lows, highs]) - sums, 1
+    while span < steps.shape[-1]:
+        later = bounds[..., span:]
+        later[:] = np.minimum(np.maximum(bounds[..., :-span], later[0]), later[1])
+        span *= 2
+    return np.minimum(np.maximum(start, bounds[0]), bounds[1]) + sums
