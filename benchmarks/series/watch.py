@@ -33,7 +33,7 @@ SETS = {
     "fleets/cambridge_buildings": (["b000", "b004"], [], None),
     "fleets/solar_inverters": (["inv01"], [], None),
     "energy": ([None], ["target"], "10min"),
-    "fleets/denver_pm25": (["cs1", "cs5"], ["target"], None),
+    "fleets/denver_pm25": (["cs1_njh", "cs5_lacasa"], ["target"], None),
 }
 
 

@@ -113,6 +113,15 @@ def test_a_gross_fault_is_never_learned_and_hides_no_later_one(settled, fault):
     assert (estimate.values > 1).all() and (estimate.culprits == 2).all()
 
 
+def test_two_faults_at_once_are_both_kept_out_and_neither_is_blamed_on_a_third(settled):
+    node, batch = restored(settled), pump(1000, seed=1)
+    batch.inputs[:, 1:] += [1, 4]
+    estimate = served(node, batch)
+    assert estimate.values.min() > 1 and estimate.values.max() < 20
+    assert set(estimate.culprits[400:]) <= {1, 2}
+    assert alarms(node, pump(200, seed=2))[48:].mean() < 0.03
+
+
 def test_a_fast_site_that_starts_at_night_learns_its_working_day():
     batch = timed(pump(10 * 1440), step=60)
     batch.inputs[:, 2] += 20 * (np.arange(len(batch)) % 1440 >= 900)

@@ -102,7 +102,7 @@ class Checks:
             # Rain, sunlight and switches rest at one end of their range for any length of time.
             is_still &= (self.extremes[0] != known.T) & (self.extremes[1] != known.T)
 
-        steps, lows, highs = self._counter_moves(residuals, jumps, is_still)
+        steps, lows, highs = self._counter_moves(residuals, jumps, changes.T, is_still)
         if gaps is not None:
             steps *= ~gaps.T
         measures = np.empty((MEASURES, *residuals.shape))
@@ -117,6 +117,17 @@ class Checks:
             scores[:, gaps.T] = 0
         return self._blame(scores, known, measures)
 
+    def surprise(self, residuals: Floats, counters: Floats) -> Floats:
+        """(inputs, rows), to choose the culprit among inputs that alarm together.
+
+        A fault upsets the residuals of the inputs that follow its own, though by less. A step or a
+        stuck value is the input's own.
+        """
+        surprise = np.abs(residuals) / self.levels.deviations[:, None]
+        surprise[(counters[STEP] > LOWEST_START * self.limits[STEP]).any(axis=0)] *= 2
+        surprise[counters[STUCK] > self.limits[STUCK]] = np.inf
+        return surprise
+
     def stuck(self, trail: Trail) -> Mask:
         return (trail.counters[STUCK] > self.limits[STUCK])[:, 0]
 
@@ -127,7 +138,7 @@ class Checks:
         trail.counters[STEP][trail.counters[STEP] < LOWEST_START * self.limits[STEP]] = -np.inf
 
     def _counter_moves(
-        self, residuals: Floats, jumps: Floats, is_still: Mask
+        self, residuals: Floats, jumps: Floats, changes: Floats, is_still: Mask
     ) -> tuple[Floats, Floats, Floats]:
         rises, ends = np.empty((2, _COUNTERS, *residuals.shape), bool)
         jumps = _SIDES * (jumps / self.limits[JUMP])
@@ -137,6 +148,8 @@ class Checks:
         lows = np.empty(rises.shape)
         lows[:] = _FLOORS
         if np.count_nonzero(starts := rises[STEP] & (jumps[STEP] > self.least_jumps)):
+            # Unless the input itself made half of the jump, that is another input's.
+            starts &= _SIDES[STEP] * changes / self.limits[JUMP] > jumps[STEP] / 2
             counts = np.floor(np.minimum(jumps[STEP], ALARM_SCORE) * self.limits[STEP]) + 0.5
             np.copyto(lows[STEP], counts, where=starts)
         highs = np.where(ends & ~rises, lows, _CEILINGS * self.limits[:_COUNTERS])
@@ -146,9 +159,7 @@ class Checks:
         by_input = scores.max(axis=0)
         if not np.count_nonzero(alarms := by_input > ALARM_SCORE):
             return Findings(by_input.max(axis=0), by_input.argmax(axis=0), known, measures)
-        # A fault upsets the residuals of the inputs that follow its own, though by less.
-        surprise = measures[RESIDUAL] / self.levels.deviations[:, None]
-        surprise[scores[STUCK] > ALARM_SCORE] = np.inf
+        surprise = self.surprise(measures[RESIDUAL], measures[:_COUNTERS])
         culprits = np.where(alarms, ALARM_SCORE + surprise, by_input).argmax(axis=0)
         outliers = int(np.count_nonzero(scores[RESIDUAL].max(axis=0) > ALARM_SCORE))
         return Findings(by_input.max(axis=0), culprits, known, measures, alarms, outliers)

@@ -10,7 +10,6 @@ from kernelmesh.model.scaling import Mask
 # A ridge, as a share of each variance: real inputs keep their relations only so exactly.
 _SHRINKAGE = 0.02
 LEAST_VARIANCE = 1e-12
-_DROWNING = 1e20  # times its variance in noise leaves nothing of an input, however wild
 
 
 class Gaussian(NamedTuple):
@@ -50,20 +49,20 @@ class Regression(NamedTuple):
     deviations: Floats  # (inputs,) of the residuals
 
     @classmethod
-    def of(cls, normal: Gaussian, noise: Floats | float = 0.0) -> "Regression":
-        """`noise` is variance to add to each input, which the others then rely on less."""
+    def of(
+        cls, normal: Gaussian, noise: Floats | float = 0.0, faulty: Mask | None = None
+    ) -> "Regression":
+        """`noise` is variance to add to each input, which the others then rely on less.
+
+        The `faulty` inputs have residuals of their own, and no part in any other's.
+        """
         precision = _precision(normal.covariance, noise)
+        if faulty is not None and faulty.any():
+            mapping = _imputation(precision, faulty)
+            own = precision.diagonal() * (np.eye(len(faulty)) - mapping).T
+            precision = np.where(faulty, own, mapping.T @ precision)
         diagonal = precision.diagonal()
         return cls(normal.mean, precision / diagonal, diagonal**-0.5)
-
-    @classmethod
-    def without(cls, faulty: Mask, normal: Gaussian, noise: Floats) -> "Regression":
-        """The faulty inputs have residuals of their own, and no part in any other's."""
-        whole = cls.of(normal, noise)
-        if not faulty.any():
-            return whole
-        apart = cls.of(normal, noise + _DROWNING * faulty * (normal.covariance.diagonal() + noise))
-        return apart._replace(deviations=np.where(faulty, whole.deviations, apart.deviations))
 
     def residuals(self, rows: Floats) -> Floats:
         return _product(rows - self.centre, self.weights)

@@ -152,7 +152,7 @@ class Normal:
         wander, slow_wander = np.sqrt(self.wander[0] / self.wander[1] + _UNSEEN_WANDER * unseen)
         inactive = variances - self.levels.covariance.diagonal()
         present = Gaussian(self.recent, self.levels.covariance)
-        levels = Regression.without(is_culprit, present, inactive + unseen[0])
+        levels = Regression.of(present, inactive + unseen[0], is_culprit)
         changes = Regression.of(Gaussian(0 * self.recent, self.changes.covariance), inactive)
 
         margin, bands = np.sqrt(youth), np.empty((STUCK, len(youth)))

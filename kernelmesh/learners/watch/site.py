@@ -178,8 +178,10 @@ class Site:
             return
         is_stuck = checks.stuck(self.trail)
         if (suspects := is_faulty & ~self.is_culprit).any():
-            surprise = np.where(is_stuck, np.inf, abs(block.residuals) / checks.levels.deviations)
+            surprise = checks.surprise(block.residuals[:, None], self.trail.counters)[:, 0]
             self.is_culprit[np.where(suspects, surprise, -1).argmax()] = True
+            # The others' counts may be of its doing.
+            self.trail.forget(~(self.is_culprit | is_stuck | checks.stepped(self.trail)))
         # Without times, a month may be many more readings than it is taken to be.
         patience = month if self.clock.step_s else max(month, normal.readings / 2)
         self.trail.forget(normal.take_as_season(block, (self.alarming_for >= patience) & ~is_stuck))
