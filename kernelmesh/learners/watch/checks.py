@@ -19,9 +19,10 @@ from kernelmesh.model.scaling import Mask
 SHIFT, STEP, STUCK, RESIDUAL, DEPARTURE, JUMP = slice(0, 2), slice(2, 4), 4, 5, 6, 7
 _COUNTERS, _SCORED, MEASURES = 5, 7, 8
 
-# By counter. It falls by 1, so a step is held while two readings in three agree.
+# By counter. A step is held while two readings in three agree, and any change ends a stuck run.
 _SIDES = np.array([1.0, -1.0, 1.0, -1.0])[:, None, None]
 _RISES = np.array([1.0, 1.0, 0.5, 0.5, 1.0])[:, None, None]
+_FALLS = np.array([-1.0, -1.0, -1.0, -1.0, -1e10])[:, None, None]
 # Only a jump can start a step's count.
 _FLOORS = np.array([0.0, 0.0, -np.inf, -np.inf, 0.0])[:, None, None]
 # In limits. A counter stops here, so that it soon runs down once a fault is mended.
@@ -29,7 +30,7 @@ _CEILINGS = np.array([3.0, 3.0, 1.5, 1.5, np.inf])[:, None, None]
 # A step's count starts at its jump's score: at least this, and at most just over 1, so that a spike
 # alarms once.
 LOWEST_START = 0.65
-# In limits: a jump back of this size ends a shift or a step at once.
+# In limits, and no less than LOWEST_START: a jump back of this size ends a shift or a step at once.
 _JUMP_BACK = 0.7
 
 
@@ -90,28 +91,36 @@ class Checks:
         """`place` is the first row's. The others follow it."""
         known = trail.carried(rows)
         gaps = None if known is rows else np.isnan(rows)
-        filled = rows if gaps is None else self.levels.filled(rows, gaps)
+        departures = (rows if gaps is None else self.levels.filled(rows, gaps)) - self.levels.centre
         changes = rows - _preceding(rows, trail.last[None])
         if np.count_nonzero(unknown := np.isnan(changes)):
             changes = self.changes.filled(changes, unknown)
         if place is not Place.NEXT:
             changes[0] = 0
-        residuals, jumps = self.levels.residuals(filled).T, self.changes.residuals(changes).T
+        residuals, jumps = (
+            self.levels.unexplained(departures).T,
+            self.changes.unexplained(changes).T,
+        )
         is_still = (known == _preceding(known, trail.known)).T
         if np.count_nonzero(is_still):
             # Rain, sunlight and switches rest at one end of their range for any length of time.
             is_still &= (self.extremes[0] != known.T) & (self.extremes[1] != known.T)
 
-        steps, lows, highs = self._counter_moves(residuals, jumps, changes.T, is_still)
+        measures = np.empty((MEASURES, *residuals.shape))
+        np.abs(residuals, out=measures[RESIDUAL])
+        np.abs(departures.T, out=measures[DEPARTURE])
+        np.abs(jumps, out=measures[JUMP])
+        rises = np.concatenate([_SIDES * residuals > self.bands, is_still[None]])
+        steps = np.where(rises, _RISES, _FALLS)
         if gaps is not None:
             steps *= ~gaps.T
-        measures = np.empty((MEASURES, *residuals.shape))
-        measures[:_COUNTERS] = clamped_sums(trail.counters, steps, lows, highs)
+        lows, highs = _FLOORS, _CEILINGS * self.limits[:_COUNTERS]
+        if np.count_nonzero(measures[JUMP] > LOWEST_START * self.limits[JUMP]):
+            lows, highs = self._after_jumps(jumps, changes.T, rises, highs)
         if place is Place.ASIDE:
             measures[:_COUNTERS] = trail.counters
-        np.abs(residuals, out=measures[RESIDUAL])
-        np.abs(filled - self.levels.centre, out=measures[DEPARTURE].T)
-        np.abs(jumps, out=measures[JUMP])
+        else:
+            measures[:_COUNTERS] = clamped_sums(trail.counters, steps, lows, highs)
         scores = measures[:_SCORED] / self.limits[:_SCORED]
         if gaps is not None:
             scores[:, gaps.T] = 0
@@ -137,32 +146,28 @@ class Checks:
     def drop_faded_steps(self, trail: Trail) -> None:
         trail.counters[STEP][trail.counters[STEP] < LOWEST_START * self.limits[STEP]] = -np.inf
 
-    def _counter_moves(
-        self, residuals: Floats, jumps: Floats, changes: Floats, is_still: Mask
-    ) -> tuple[Floats, Floats, Floats]:
-        rises, ends = np.empty((2, _COUNTERS, *residuals.shape), bool)
-        jumps = _SIDES * (jumps / self.limits[JUMP])
-        np.greater(_SIDES * residuals, self.bands, out=rises[:STUCK])
-        np.less(jumps, -_JUMP_BACK, out=ends[:STUCK])
-        rises[STUCK], ends[STUCK] = is_still, True
-        lows = np.empty(rises.shape)
-        lows[:] = _FLOORS
-        if np.count_nonzero(starts := rises[STEP] & (jumps[STEP] > self.least_jumps)):
-            # Unless the input itself made half of the jump, that is another input's.
-            starts &= _SIDES[STEP] * changes / self.limits[JUMP] > jumps[STEP] / 2
-            counts = np.floor(np.minimum(jumps[STEP], ALARM_SCORE) * self.limits[STEP]) + 0.5
-            np.copyto(lows[STEP], counts, where=starts)
-        highs = np.where(ends & ~rises, lows, _CEILINGS * self.limits[:_COUNTERS])
-        return np.where(rises, _RISES, -1.0), lows, highs
+    def _after_jumps(
+        self, jumps: Floats, changes: Floats, rises: Mask, ceilings: Floats
+    ) -> tuple[Floats, Floats]:
+        """Each reading's bounds on the counters, by which a jump starts a count or ends it."""
+        jumps, changes = (_SIDES * (each / self.limits[JUMP]) for each in (jumps, changes))
+        lows, highs = _FLOORS + np.zeros(rises.shape), ceilings + np.zeros(rises.shape)
+        # Unless the input itself made half of the jump, that is another input's.
+        starts = rises[:STUCK] & (jumps > self.least_jumps) & (changes > jumps / 2)
+        counts = np.floor(np.minimum(jumps[STEP], ALARM_SCORE) * self.limits[STEP]) + 0.5
+        np.copyto(lows[STEP], counts, where=starts[STEP])
+        np.copyto(highs[:STUCK], lows[:STUCK], where=(jumps < -_JUMP_BACK) & ~rises[:STUCK])
+        return lows, highs
 
     def _blame(self, scores: Floats, known: Floats, measures: Floats) -> Findings:
-        by_input = scores.max(axis=0)
+        by_input = np.maximum.reduce(scores)
+        highest = np.maximum.reduce(by_input)
         if not np.count_nonzero(alarms := by_input > ALARM_SCORE):
-            return Findings(by_input.max(axis=0), by_input.argmax(axis=0), known, measures)
+            return Findings(highest, by_input.argmax(axis=0), known, measures)
         surprise = self.surprise(measures[RESIDUAL], measures[:_COUNTERS])
         culprits = np.where(alarms, ALARM_SCORE + surprise, by_input).argmax(axis=0)
         outliers = int(np.count_nonzero(scores[RESIDUAL].max(axis=0) > ALARM_SCORE))
-        return Findings(by_input.max(axis=0), culprits, known, measures, alarms, outliers)
+        return Findings(highest, culprits, known, measures, alarms, outliers)
 
 
 def _preceding(rows: Floats, before: Floats) -> Floats:
@@ -178,7 +183,7 @@ def clamped_sums(start: Floats, steps: Floats, lows: Floats, highs: Floats) -> F
     if steps.shape[-1] == 1:
         return np.minimum(np.maximum(start + steps, lows), highs)
     sums = steps.cumsum(axis=-1)
-    bounds, span = np.array([lows, highs]) - sums, 1
+    bounds, span = np.array([lows - sums, highs - sums]), 1
     while span < steps.shape[-1]:
         later = bounds[..., span:]
         later[:] = np.minimum(np.maximum(bounds[..., :-span], later[0]), later[1])

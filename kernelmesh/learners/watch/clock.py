@@ -8,7 +8,9 @@ from kernelmesh.arrays import Floats
 
 # In steps: a longer silence is a gap, and a reading that is older than this is not merely late.
 _LONGEST_PAUSE, _LATEST = 8, 256
-_SEASON_S = 14 * 86_400
+_SHORTEST_GAP_S, _SEASON_S, _HOUR_S = 60, 14 * 86_400, 3600
+# Readings that come faster are likely a recording, whose times say nothing of its days.
+_SHORTEST_STEP_S = 0.5
 # The step is a mean over so many readings, in which an outage counts as at most so many steps.
 _STEP_MEMORY, _MOST_STEPS_COUNTED = 256, 64
 
@@ -27,6 +29,15 @@ class Clock:
     steps: int = 0  # that the mean is of
     stray_s: float = math.inf  # the time of a reading far from the newest, if one has come since
 
+    @property
+    def is_known(self) -> bool:
+        return self.step_s >= _SHORTEST_STEP_S
+
+    @property
+    def hour(self) -> float:
+        """In readings. Those that come less often, or at unknown times, count as hourly."""
+        return max(1.0, _HOUR_S / self.step_s) if self.is_known else 1.0
+
     def place(self, time_s: float, reading: Floats, last: Floats) -> Place:
         """A time of NaN is the next. So is the newest again, on a coarse clock, with new values."""
         if math.isnan(time_s):
@@ -37,7 +48,7 @@ class Clock:
         ahead, step, place = time_s - self.newest_s, self.step_s, Place.NEXT
         if -_LATEST * step <= ahead < 0 or (not ahead and reading.tobytes() == last.tobytes()):
             return Place.ASIDE
-        if ahead < 0 or ahead > _LONGEST_PAUSE * step > 0:
+        if ahead < 0 or (step and ahead > max(_LONGEST_PAUSE * step, _SHORTEST_GAP_S)):
             # One such time may be wrong. A later one after it shows an outage, or a new clock.
             if time_s <= self.stray_s:
                 self.stray_s = time_s

@@ -65,7 +65,10 @@ class Regression(NamedTuple):
         return cls(normal.mean, precision / diagonal, diagonal**-0.5)
 
     def residuals(self, rows: Floats) -> Floats:
-        return _product(rows - self.centre, self.weights)
+        return self.unexplained(rows - self.centre)
+
+    def unexplained(self, departures: Floats) -> Floats:
+        return _product(departures, self.weights)
 
     def filled(self, rows: Floats, gaps: Mask) -> Floats:
         """Put in each gap what the other inputs expect, so that it adds to no residual."""

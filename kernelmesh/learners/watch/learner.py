@@ -144,6 +144,8 @@ class Watch(Learner):
             sites=len(self._sites.states), alarming=self._alarming
         )
         self._published = figures
+        if figures == published.figures:  # which count the readings as of the report
+            return None
         return self._pooling.change(published, Summary(figures, self._report.normal))
 
     def gauges(self) -> list[Gauge]:

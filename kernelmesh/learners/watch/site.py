@@ -25,7 +25,7 @@ from kernelmesh.model.scaling import Mask
 WARM_UP, _FLEET_OUTLIER = 64, 4.5
 # A block is this share of the site's life, up to KEPT hours.
 _BLOCK_SHARE, _SHORTEST_BLOCK = 1 / 8, 16
-_HOUR_S, _HOURS_A_MONTH = 3600, 28 * 24
+_HOURS_A_MONTH = 28 * 24
 _CYCLE_HOURS = 8 * 24  # by when a site has seen each hour of its week
 # Of a block: an input that alarms in more of it is faulty, and one missing from more is absent.
 _FAULTY_SHARE, _ABSENT_SHARE = 0.6, 0.9
@@ -162,7 +162,7 @@ class Site:
         self._begin_block(self.normal)
 
     def _review(self, normal: Normal, checks: Checks, is_absent: Mask) -> None:
-        tally, month = self.tally, _HOURS_A_MONTH * self._hour()
+        tally, month = self.tally, _HOURS_A_MONTH * self.clock.hour
         is_alarming = tally.alarms > _FAULTY_SHARE * (tally.length - tally.gaps)
         self.alarming_for = (self.alarming_for + tally.length) * is_alarming
         is_cycle = self._shows_cycle(normal, checks)
@@ -183,7 +183,7 @@ class Site:
             # The others' counts may be of its doing.
             self.trail.forget(~(self.is_culprit | is_stuck | checks.stepped(self.trail)))
         # Without times, a month may be many more readings than it is taken to be.
-        patience = month if self.clock.step_s else max(month, normal.readings / 2)
+        patience = month if self.clock.is_known else max(month, normal.readings / 2)
         self.trail.forget(normal.take_as_season(block, (self.alarming_for >= patience) & ~is_stuck))
 
     def _shows_cycle(self, normal: Normal, checks: Checks) -> bool:
@@ -192,7 +192,7 @@ class Site:
         In its first week those that last are, but for a first step or stuck value while it goes on.
         """
         longest = max(self.alarming_for.max(), self.tally.alarms.max())
-        hour = self._hour()
+        hour = self.clock.hour
         if normal.readings >= _CYCLE_HOURS * hour or longest <= max(hour, _SHORTEST_BLOCK):
             return False
         had_alarmed = self.has_alarmed
@@ -200,12 +200,12 @@ class Site:
         return had_alarmed
 
     def _begin_block(self, normal: Normal) -> None:
-        longest = int(KEPT * self._hour())
+        longest = int(KEPT * self.clock.hour)
         length = min(max(_SHORTEST_BLOCK, int(_BLOCK_SHARE * self.age)), longest)
         is_held = self.checks.stepped(self.trail) if self.checks else np.zeros_like(self.is_culprit)
         stride, self.tally = self.tally.stride, Tally.empty(length, len(self.is_culprit))
         self.trail = self.trail.rescaled(self.tally.stride / stride)
-        self.checks = normal.checks(self.is_culprit, is_held, self.tally.stride, self._hour())
+        self.checks = normal.checks(self.is_culprit, is_held, self.tally.stride, self.clock.hour)
 
     def _resume(self) -> None:
         """The season may have changed in a long gap, so the site is as lenient as a young one."""
@@ -213,7 +213,3 @@ class Site:
             self.normal = replace(self.normal, ages=np.minimum(self.normal.ages, YOUTH))
             self.age, self.waiting = min(self.age, YOUTH), None
             self._begin_block(self.normal)
-
-    def _hour(self) -> float:
-        """In readings. Those that have no times, or come less often, count as hourly."""
-        return max(1.0, _HOUR_S / (self.clock.step_s or _HOUR_S))
