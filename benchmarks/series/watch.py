@@ -188,7 +188,8 @@ def scaling():
         learner = Learner.from_samples(table[:SAMPLE_ROWS], watch=True)
         for site in range(sites):
             learner.learn_many(table.assign(site=site))
-        cost = cpu_us(1000, learner.learn_many, table[:1000].assign(site=np.arange(1000) % sites))
+        rounds = [table[:sites].assign(site=range(sites))] * (1000 // sites)
+        cost = np.mean([cpu_us(sites, learner.learn_many, each) for each in rounds])
         print(f"  {sites:4} {inputs:2} {len(pickle.dumps(learner)) / sites / 1e3:.0f} {cost:.0f}")
 
 

@@ -30,13 +30,9 @@ class Clock:
     stray_s: float = math.inf  # the time of a reading far from the newest, if one has come since
 
     @property
-    def is_known(self) -> bool:
-        return self.step_s >= _SHORTEST_STEP_S
-
-    @property
     def hour(self) -> float:
         """In readings. Those that come less often, or at unknown times, count as hourly."""
-        return max(1.0, _HOUR_S / self.step_s) if self.is_known else 1.0
+        return max(1.0, _HOUR_S / self.step_s) if self.step_s >= _SHORTEST_STEP_S else 1.0
 
     def place(self, time_s: float, reading: Floats, last: Floats) -> Place:
         """A time of NaN is the next. So is the newest again, on a coarse clock, with new values."""

@@ -182,9 +182,7 @@ class Site:
             self.is_culprit[np.where(suspects, surprise, -1).argmax()] = True
             # The others' counts may be of its doing.
             self.trail.forget(~(self.is_culprit | is_stuck | checks.stepped(self.trail)))
-        # Without times, a month may be many more readings than it is taken to be.
-        patience = month if self.clock.is_known else max(month, normal.readings / 2)
-        self.trail.forget(normal.take_as_season(block, (self.alarming_for >= patience) & ~is_stuck))
+        self.trail.forget(normal.take_as_season(block, (self.alarming_for >= month) & ~is_stuck))
 
     def _shows_cycle(self, normal: Normal, checks: Checks) -> bool:
         """Whether the block's alarms are taken for a part of the day or week that is new to it.
