@@ -10,7 +10,7 @@ from kernelmesh.cli.display import progress_bar
 from kernelmesh.cli.experiment import describe, experiment_options, load_experiment
 from kernelmesh.cli.plot_option import plot_option
 from kernelmesh.cli.results import print_results, print_traffic, write_predictions
-from kernelmesh.learners.registry import DEFAULT_METHOD
+from kernelmesh.learners.registry import DEFAULT_METHOD, WATCH_METHOD
 from kernelmesh.series.planning import Plan
 from kernelmesh.sim import plots
 from kernelmesh.sim.simulator import DEFAULT_INTERVAL_S
@@ -65,6 +65,8 @@ def command(
       kernelmesh simulate readings.csv --target no2 --method consensus,omkl,local
     """
     names = dict.fromkeys(name.strip() for each in methods for name in each.split(","))
+    if plan.watch:
+        names = {WATCH_METHOD if name == DEFAULT_METHOD else name: None for name in names}
     settings_of = _share_out(settings, list(names), plan.watch)
     for name in names:
         contenders.check(contenders.method_named(name, plan.watch), settings_of[name], topology)

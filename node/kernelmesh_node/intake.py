@@ -27,7 +27,7 @@ from kernelmesh.member.producers import Verdict
 from kernelmesh.predictions import Predictions, typed_classes
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoded, Encoder, Rejection
-from kernelmesh.schema.schema import SAMPLE_ID, Schema
+from kernelmesh.schema.schema import SAMPLE_ID, Job, Schema
 from kernelmesh.service.lifecycle import Service
 from kernelmesh.service.schemas import Version
 from kernelmesh.service.storage.store import Admission
@@ -179,8 +179,11 @@ class Intake:
         return len(self._queue) >= _MAX_QUEUED or self._queued_bytes >= _MAX_QUEUED_BYTES
 
     def _timed(self, batch: Batch) -> Batch:
-        """In a fleet that works in steps of time, a row with no time has that of its arrival."""
-        if not self.schema.step_s:
+        """In a fleet that works in steps of time, a row with no time has that of its arrival.
+
+        So has a watched reading that comes alone. Those of a batch were not taken as they came.
+        """
+        if not (self.schema.step_s or (self.schema.job == Job.WATCH and len(batch) == 1)):
             return batch
         times = np.full(len(batch), np.nan) if batch.times is None else batch.times
         return replace(batch, times=np.where(np.isnan(times), time.time(), times))

@@ -124,7 +124,7 @@ def test_watching_gives_a_score_an_alarm_and_an_input():
     assert list(served) == ["score", "alarm", "input", "warnings"]
     assert (served.alarm == (served.score > 1)).all() and served.alarm.dtype == int
     assert set(zip(served.alarm[350:], served.input[350:], strict=True)) == {(1, "'=pressure")}
-    assert figures["alarms"] == served.alarm.sum() < 60
+    assert figures["alarms"] == served.alarm.sum() < 60 and figures["method"] == "watch"
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import json
 import sqlite3
+import time
 import urllib.request
 from contextlib import closing
 
@@ -89,6 +90,19 @@ def test_an_alarm_outlives_a_kill_and_its_acceptance_a_rebuild(fleet, tmp_path):
         later = client.learn(records(broken[40:], names), predict=True).predictions
     assert np.mean([each.alarm for each in later]) < 0.03
     assert node.metric("kernelmesh_alarming_sites") == 0
+
+
+def test_a_watched_reading_that_comes_alone_takes_the_time_of_its_arrival(fleet):
+    fleet.use_model(watch_model())
+    with Client(fleet.add("a").address) as client:
+        reading = {"flow": 30, "pressure": 2, "current": 5}
+        client.learn([reading] * 62)
+        client.learn(reading)
+        # The first of these is late, so it does not end the warm-up of 64 readings.
+        for ago_s in 3600, -1:
+            assert client.predict_one(reading).warnings
+            client.learn(reading | {"time": time.time() - ago_s})
+        assert not client.predict_one(reading).warnings
 
 
 def test_two_targets_join_their_readings_by_time_across_a_kill(fleet, tmp_path):
