@@ -35,7 +35,8 @@ def simulated_fleets() -> None:
         *("Topology", "Nodes", "Error", "Messages per node", "Payload bits per sample"),
         "CPU ms per node",
     )
-    sizes = {"fusion": (20, 200, 1000), "sparse": (20, 200, 1000), "mesh": (20, 100)}
+    large = dict.fromkeys(("fusion", "fusion-udp", "sparse", "broadcast"), (20, 200, 1000))
+    sizes = large | {"mesh": (20, 100)}
     for topology, counts in sizes.items():
         for nodes in counts:
             # A few rare readings make much of the error, so one small fleet says little.
