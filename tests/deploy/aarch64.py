@@ -1,4 +1,4 @@
-"""An aarch64 node under qemu joins two x86-64 nodes, and all reach one shared model.
+"""An aarch64 node under qemu joins two x86-64 nodes, and all reach one model, revised or not.
 
     python -m tests.deploy.aarch64 DIRECTORY
 
@@ -10,12 +10,14 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from kernelmesh.service.security.authority import Authority
 from tests.support.fleet import Fleet, eventually, make_batch, make_model, wait_for_agreement
+from tests.support.revising import run as run_against
 
 ROOT = Path(__file__).parents[2]
 
@@ -59,13 +61,30 @@ def check(method, python, environment):
         eventually(lambda: arm.status().origins == 2)
         arm.learn(make_batch(300, seed=3))
         eventually(lambda: first.status().origins == 3)
-        digest = wait_for_agreement(first, second, arm)
+        compare(method, first, second, arm)
+        if method != "consensus":
+            return
 
-        unseen = make_batch(200, seed=4)
-        ours, theirs = (np.array(each.predict(unseen).shared_values) for each in (first, arm))
-        gap = np.abs(ours - theirs).max()
-        assert gap < 1e-4 * ours.std(), gap
-        print(f"{method}: one shared_digest, {digest}; predictions differ by at most {gap:.1e}")
+        # Each side derives a generation's features itself, and one revision is applied again.
+        second.stop()
+        admin = authority.enroll("laptop", "admin")
+        run_against(first, "revise", "--add", "c", "--tls", admin)
+        run_against(arm, "revise", "--add", "d", "--tls", admin)
+        second.start()
+        # Under qemu, a refit keeps a node from answering for longer than a status may take.
+        eventually(lambda: [row.generation for row in first.status().contributions] == [2] * 3, 600)
+        compare("after two revisions at once", first, second, arm, new_inputs=2)
+
+
+def compare(title, first, second, arm, new_inputs=0):
+    digest = wait_for_agreement(first, second, arm)
+    unseen = make_batch(200, seed=4)
+    added = np.random.default_rng(0).normal(size=(200, new_inputs))
+    unseen = replace(unseen, inputs=np.hstack([unseen.inputs, added]))
+    ours, theirs = (np.array(each.predict(unseen).shared_values) for each in (first, arm))
+    gap = np.abs(ours - theirs).max()
+    assert gap < 1e-4 * ours.std(), gap
+    print(f"{title}: one shared_digest, {digest}; predictions differ by at most {gap:.1e}")
 
 
 def main(directory):
