@@ -156,6 +156,7 @@ class Progress(NamedTuple):
     samples: int = 0  # in the shared model
     loss: float = 0.0  # the shared model's recent mean squared error, in the target's units
     own_samples: int = 0
+    is_drifting: bool = False  # so the shared model is being corrected
 
 
 class Examples(NamedTuple):

@@ -1,5 +1,6 @@
 """The learner that a node goes on serving until a new generation's is as good."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -25,6 +26,10 @@ _TOLERATED, _SURE_ROWS = 0.05, 200
 _FEWEST_FLEET_ROWS, _AS_GOOD_IN_FLEET = 400, 1.15
 # The most that a fleet's samples can be, over those that its nodes had reported.
 _UNREPORTED = 1.3
+# The successor has settled this long after it has this share of the samples. Some nodes may be away.
+_SETTLING_S, _JOINED = 3.0, 0.75
+_PATIENCE_S, _JOINED_AT_LAST = 3600.0, 0.25
+_EMPTY_S = 30.0
 _HARMLESS = 0.2  # of its loss
 
 
@@ -49,6 +54,7 @@ class Incumbent:
     ) -> None:
         self.state, self.model = state, model
         self.learner, self._schema = learner, schema
+        self.due_at = self._began_at = math.inf  # the former is when `is_outdone` must be asked
         self._fleet = learner.progress()
         self._imputer = None
         if not has_all_inputs(schema, model.schema):
@@ -87,13 +93,19 @@ class Incumbent:
             moves = 2 * np.square(estimate.probabilities - examples.probabilities).sum(axis=1)
         return bool(np.average(moves, weights=examples.weights) > _HARMLESS * self._fleet.loss)
 
-    def is_outdone(self, successor: Progress, is_quiet: bool, has_waited: bool) -> bool:
-        """Whether the successor's stream has been quiet for a while, and whether it is old."""
+    def is_outdone(self, successor: Progress, now: float) -> bool:
         state, samples = self.state, successor.samples
-        if (has_waited or (is_quiet and samples)) and 2 * samples >= state.fleet_samples:
-            if state.has_same_features:
-                return True
-            state.settled_samples = state.settled_samples or samples
+        self._began_at = min(self._began_at, now)
+        share = _JOINED if now < self._began_at + _PATIENCE_S else _JOINED_AT_LAST
+        if not state.settled_samples and samples >= share * state.fleet_samples:
+            # Where nodes have forgotten samples, none may be left.
+            self.due_at = min(self.due_at, now + (_SETTLING_S if samples else _EMPTY_S))
+        if self.due_at <= now:
+            self.due_at, state.settled_samples = math.inf, max(samples, 1)
+        # On a stream that drifts, a model that no longer changes is soon the worse one.
+        is_drifting = successor.is_drifting or self._fleet.is_drifting
+        if state.settled_samples and (state.has_same_features or is_drifting):
+            return True
         fresh = samples - min(state.settled_samples or samples, _UNREPORTED * state.fleet_samples)
         # An admin may have asked for a model that is worse, so the incumbent gives way in the end.
         if fresh >= state.fleet_samples + _FEWEST_FLEET_ROWS:

@@ -40,7 +40,6 @@ class Participant(Subscriber):
         self._settled_revision: int | None = None  # as of its last chance since the stream paused
         self._pauses = Pauses(replica.timing)
         self._may_publish_at = -math.inf
-        self._quiet_revision, self._quiet_at, self._settles_by = -1, math.inf, math.inf
 
     def shared_model(self) -> SharedModel:
         return self.frozen or SharedModel.of(self._replica.ledger, self.stream)
@@ -144,20 +143,11 @@ class Participant(Subscriber):
             self._judge_incumbent(self.incumbent, now)
 
     def _judge_incumbent(self, incumbent: Incumbent, now: float) -> None:
-        timing = self._replica.timing
-        self._settles_by = min(self._settles_by, now + timing.longest_settling_s)
-        if self._quiet_revision != self._revision():
-            self._quiet_revision = self._revision()
-            self._quiet_at = now + timing.quiet_s
         self.follow()
-        if incumbent.is_outdone(
-            self.learner.progress(), now >= self._quiet_at, now >= self._settles_by
-        ):
+        if incumbent.is_outdone(self.learner.progress(), now):
             self.incumbent = None
         else:
-            self.due_at = min(
-                [self.due_at, *(at for at in (self._quiet_at, self._settles_by) if at > now)]
-            )
+            self.due_at = min(self.due_at, incumbent.due_at)
 
     def _publish_if_due(self, now: float) -> None:
         replica = self._replica

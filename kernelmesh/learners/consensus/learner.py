@@ -86,7 +86,9 @@ class Consensus(Learner):
         fleet, stand_in = self._shared.fleet, self.state.stand_in
         own = max(self.state.schedule.samples, stand_in.statistics.samples if stand_in else 0)
         loss = fleet.loss * self._problem.loss.scale**2
-        return Progress(fleet.samples if fleet.weight else 0, loss, own)
+        return Progress(
+            fleet.samples if fleet.weight else 0, loss, own, bool(self._shared.correction.any())
+        )
 
     def rejoin(self, afresh: bool) -> None:
         state = self.state

@@ -30,9 +30,6 @@ class Timing:
     # While the stream is paused, the least time between two steps toward agreement. Lowering it
     # settles sooner, on more updates.
     settle_s: float = 0.15
-    # A new generation has settled once its stream has been quiet for a while, or in the end anyway.
-    quiet_s: float = 2.0
-    longest_settling_s: float = 30.0
 
     @classmethod
     def with_heartbeat(cls, heartbeat_s: float) -> "Timing":
