@@ -241,6 +241,9 @@ class Learner(ABC):
     def progress(self) -> Progress:
         return Progress()
 
+    def ignore_drift(self) -> None:
+        """Until the next `follow`, answer by what lasts of the shared model."""
+
     def rejoin(self, afresh: bool) -> None:
         """A new generation begins. If `afresh`, keep only what its own samples taught it."""
 

@@ -13,8 +13,7 @@ from kernelmesh.member.generation import Generation
 from kernelmesh.member.shared_model import SharedModel
 from kernelmesh.model.file import Model
 from kernelmesh.model.imputation import Imputer
-from kernelmesh.model.recipe import Recipe
-from kernelmesh.schema.conversion import convert_inputs, has_all_inputs, renumber
+from kernelmesh.schema.conversion import renumber
 from kernelmesh.schema.schema import Schema
 
 # The two are compared on about this many of the node's latest labelled rows.
@@ -26,7 +25,7 @@ _TOLERATED, _SURE_ROWS = 0.05, 200
 _FEWEST_FLEET_ROWS, _AS_GOOD_IN_FLEET = 400, 1.15
 # The most that a fleet's samples can be, over those that its nodes had reported.
 _UNREPORTED = 1.3
-# The successor has settled this long after it has this share of the samples. Some nodes may be away.
+# The successor has settled this long after it has this share of the samples. Nodes may be away.
 _SETTLING_S, _JOINED = 3.0, 0.75
 _PATIENCE_S, _JOINED_AT_LAST = 3600.0, 0.25
 _EMPTY_S = 30.0
@@ -56,9 +55,8 @@ class Incumbent:
         self.learner, self._schema = learner, schema
         self.due_at = self._began_at = math.inf  # the former is when `is_outdone` must be asked
         self._fleet = learner.progress()
-        self._imputer = None
-        if not has_all_inputs(schema, model.schema):
-            self._imputer = Imputer(Recipe.of_model(model), schema)
+        self._imputer = Imputer(schema, model)
+        self._gone = {*model.schema.names} - {*schema.names}
 
     def save(self) -> IncumbentState:
         return replace_fields(self.state, learner=self.learner.save())
@@ -84,7 +82,7 @@ class Incumbent:
 
     def misses_an_input(self, examples: Examples) -> bool:
         """Whether estimates of the inputs that are gone move its answers by too much."""
-        if not self._imputer:
+        if not self._gone:
             return False
         estimate = self.predict(examples.inputs)
         if estimate.probabilities is None or examples.probabilities is None:
@@ -127,8 +125,12 @@ class Incumbent:
         return Estimate.join(estimates)
 
     def _answer(self, answer: Callable[[Floats], Estimate], inputs: Floats) -> Estimate:
-        inputs = convert_inputs(inputs, self._schema, self.model.schema)
-        estimate = answer(self._imputer.fill(inputs) if self._imputer else inputs)
+        estimate = answer(self._imputer.convert(inputs))
+        if self._gone and estimate.doubts is not None:
+            for row, doubts in enumerate(estimate.doubts):
+                estimate.doubts[row] = tuple(
+                    each for each in doubts if each.input not in self._gone
+                )
         return estimate.converted(self.model.schema, self._schema)
 
 

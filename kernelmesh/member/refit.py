@@ -2,14 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from random import Random
 
-import numpy as np
 from msgspec.structs import replace as replace_fields
 
-from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Examples
+from kernelmesh.member.examples import examples_for
 from kernelmesh.member.generation import Derived, have_same_features
 from kernelmesh.member.incumbent import IncumbentState
 from kernelmesh.member.journal import Entry
@@ -17,16 +15,10 @@ from kernelmesh.member.node import Node
 from kernelmesh.member.participant import Participant
 from kernelmesh.member.shared_model import PoolingWithFleet, SharedModel
 from kernelmesh.member.streams import stream_models
-from kernelmesh.model.file import Model
 from kernelmesh.model.imputation import Imputer
-from kernelmesh.model.recipe import Recipe
-from kernelmesh.schema.conversion import convert_inputs, has_all_inputs
+from kernelmesh.schema.conversion import has_all_inputs
 from kernelmesh.schema.schema import Job, Schema
 
-# The old shared model is asked about at least this many rows: the node's own, and then drawn ones.
-_EXAMPLES, _FEWEST_DRAWN = 1500, 200
-# A drawn row may be unlike any real one, and the old model arbitrary there.
-_DRAWN_WEIGHT = 0.03
 # For the samples that wait for a label within the archive.
 _WAITING_BYTES = 32 << 20
 
@@ -43,10 +35,14 @@ class Refit:
         self._forgets = self.generation.forgetting != node.running.forgetting
         self._has_same_features = have_same_features(node.model, self.model)
         self.needs_archive = node.has_forgotten or not self._has_same_features
-        self._imputer = cache(lambda model, source: Imputer(Recipe.of_model(model), source))
-        self._examples = list(map(self._ask_old_model, node.participants, self._models))
+        self._imputer = cache(partial(Imputer, model=self.model))
+        streams = range(len(self._models))
+        may_ask = (
+            self.needs_archive and not self._forgets and self.model.schema.job == Job.CALIBRATE
+        )
+        self._examples = [examples_for(self.model, node, at) if may_ask else None for at in streams]
         # For each stream, the old shared model in the new one's terms, if it may be used.
-        self._starts = list(map(self._start, range(len(self._models))))
+        self._starts = list(map(self._start, streams))
         self._replayer = self._make_replayer() if self.needs_archive else None
         self._lacked_inputs = False
 
@@ -57,7 +53,7 @@ class Refit:
             self._note_inputs(has_all_inputs(schema, self.model.schema))
             converted = entry.converted(schema, self.model.schema)
             if self._lacked_inputs and schema.job == Job.CALIBRATE:
-                inputs = self._complete(entry.batch.inputs, schema, self.model)
+                inputs = self._imputer(schema).convert(entry.batch.inputs)
                 converted = replace_fields(converted, batch=replace(converted.batch, inputs=inputs))
             for _ in converted.learn(self._replayer, lambda: 0.0):
                 pass
@@ -66,33 +62,21 @@ class Refit:
         node, source = self._node, self._replayer or self._node
         self._note_inputs(has_all=True)
         incumbents = list(map(self._incumbent, node.participants))
-        for old, new, examples in zip(
-            node.participants, source.participants, self._examples, strict=True
-        ):
-            new.follow()
-            new.learner.rejoin(afresh=self._forgets or self.needs_archive)
-            if examples:
-                new.learner.make_up(old.learner.progress().own_samples, examples)
+        for stream, participant in enumerate(source.participants):
+            participant.follow()
+            participant.learner.rejoin(afresh=self._forgets or self.needs_archive)
+            if examples := self._examples[stream]:
+                learned = node.participants[stream].learner.progress().own_samples
+                participant.learner.make_up(learned, examples)
+        snapshot = replace_fields(source.save(), score=node.score.save(), has_forgotten=False)
         node.load(
-            replace_fields(
-                source.save(),
-                score=node.score.save(),
-                generation=self.generation,
-                frozen=[],
-                incumbents=incumbents,
-                has_forgotten=False,
-            )
+            replace_fields(snapshot, generation=self.generation, frozen=[], incumbents=incumbents)
         )
-        for participant, start, examples in zip(
-            node.participants, self._starts, self._examples, strict=True
-        ):
-            if (
-                examples
-                and participant.incumbent
-                and participant.incumbent.misses_an_input(examples)
-            ):
+        for stream, participant in enumerate(node.participants):
+            incumbent, examples = participant.incumbent, self._examples[stream]
+            if incumbent and examples and incumbent.misses_an_input(examples):
                 participant.incumbent = None
-            participant.begin(start, now)
+            participant.begin(self._starts[stream], now)
         node.replica.announce_generation(self.generation.number, now)
 
     def _note_inputs(self, has_all: bool) -> None:
@@ -101,43 +85,6 @@ class Refit:
             for participant in self._replayer.participants:
                 participant.discount()
         self._lacked_inputs = not has_all
-
-    def _ask_old_model(self, old: Participant, model: Model) -> Examples | None:
-        if self._forgets or self._has_same_features or self.model.schema.job != Job.CALIBRATE:
-            return None
-        old_model, shared = old.served_model()
-        teacher = shared.predictor(old_model, self._node.generations.method)
-        if not teacher.progress().samples:
-            return None
-        was = self._node.model
-        # An input that is gone must vary in the drawn rows, or they would not show what it did.
-        drawer = self.model if has_all_inputs(self.model.schema, was.schema) else was
-        own = (
-            old.recent.batch().inputs if old.recent else np.empty((0, len(old.model.schema.inputs)))
-        )
-        drawn = Recipe.of_model(drawer).draw(max(_EXAMPLES - len(own), _FEWEST_DRAWN))
-
-        def rows_for(whole: Model, stream: Model) -> Floats:
-            parts = [
-                self._complete(own, old.model.schema, whole),
-                self._complete(drawn, drawer.schema, whole),
-            ]
-            return convert_inputs(np.vstack(parts), whole.schema, stream.schema)
-
-        estimate = teacher.predict(rows_for(was, old_model))
-        estimate = estimate.converted(old_model.schema, model.schema)
-        weights = np.repeat([1.0, _DRAWN_WEIGHT], [len(own), len(drawn)])
-        return Examples(
-            rows_for(self.model, model),
-            weights,
-            estimate.shared_values,
-            estimate.probabilities,
-            teacher.progress(),
-        )
-
-    def _complete(self, inputs: Floats, source: Schema, model: Model) -> Floats:
-        """The rows in a model's schema, with estimates of the inputs that only it has."""
-        return self._imputer(model, source).fill(convert_inputs(inputs, source, model.schema))
 
     def _start(self, stream: int) -> SharedModel | None:
         if examples := self._examples[stream]:
@@ -171,11 +118,8 @@ class Refit:
         if self._has_same_features:
             expected = 0 if self._forgets else samples
             return IncumbentState(self.generation, shared, old.learner.save(), expected, True)
-        # A forecast's features are numbered by input, so the old learner could not read the new.
-        is_calibrating = self.model.schema.job == Job.CALIBRATE
-        if (
-            is_calibrating
-            or self.model.schema.inputs[: len(node.model.schema.inputs)] == node.model.schema.inputs
-        ):
-            return IncumbentState(node.running, shared, old.learner.save(), samples)
-        return None
+        # A forecast's features are numbered by input, so removing one would shift the others.
+        schema = self.model.schema
+        if schema.job == Job.FORECAST and not has_all_inputs(schema, node.model.schema):
+            return None
+        return IncumbentState(node.running, shared, old.learner.save(), samples)

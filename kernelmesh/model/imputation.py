@@ -1,12 +1,15 @@
-"""Estimates of the inputs that a generation has, for the rows of one that does not."""
+"""Rows of one generation as rows of another, with estimates of the inputs that they lack."""
 
 import numpy as np
 
-from kernelmesh.arrays import Floats
+from kernelmesh.arrays import Floats, Integers
+from kernelmesh.model.file import Model
 from kernelmesh.model.recipe import Recipe
+from kernelmesh.schema.conversion import convert_inputs
 from kernelmesh.schema.schema import Kind, Schema
 
 _ROWS = 2000
+_RANKS = np.linspace(-0.5, 0.5, _ROWS)
 _RIDGE = 1e-4
 
 
@@ -17,28 +20,32 @@ class Imputer:
     would not, as far as the inputs go together.
     """
 
-    def __init__(self, recipe: Recipe, source: Schema) -> None:
-        is_number = np.array([each.kind == Kind.NUMBER for each in recipe.schema.inputs], bool)
-        is_given = np.array([each in source.inputs for each in recipe.schema.inputs], bool)
+    def __init__(self, source: Schema, model: Model) -> None:
+        self._source, self._target = source, model.schema
+        is_number = np.array([each.kind == Kind.NUMBER for each in model.schema.inputs], bool)
+        is_given = np.array([each in source.inputs for each in model.schema.inputs], bool)
         self._given = np.flatnonzero(is_number & is_given)
-        self._added = np.flatnonzero(is_number & ~is_given)
-        rows = recipe.draw(_ROWS)
-        self._sorted, self._shares = np.sort(rows, axis=0), np.linspace(-0.5, 0.5, _ROWS)
-        given, added = self._ranks(rows, self._given), self._ranks(rows, self._added)
-        gram = given.T @ given + _RIDGE * _ROWS * np.eye(len(self._given))
-        self._weights = np.linalg.solve(gram, given.T @ added)
+        self._lacking = np.flatnonzero(is_number & ~is_given)
+        if len(self._lacking):
+            rows = Recipe.of_model(model).draw(_ROWS)
+            self._sorted = np.sort(rows, axis=0)
+            given, lacking = self._ranks(rows, self._given), self._ranks(rows, self._lacking)
+            gram = given.T @ given + _RIDGE * _ROWS * np.eye(len(self._given))
+            self._weights = np.linalg.solve(gram, given.T @ lacking)
 
-    def fill(self, inputs: Floats) -> Floats:
-        """`inputs` are in the recipe's schema. A row with no number, such as a label, stays so."""
-        filled, ranks = inputs.copy(), self._ranks(inputs, self._given) @ self._weights
-        rows = np.count_nonzero(~np.isnan(inputs[:, self._given]), axis=1) > 0
-        for at, column in zip(self._added, ranks[rows].T, strict=True):
-            filled[rows, at] = np.interp(column, self._shares, self._sorted[:, at])
-        return filled
+    def convert(self, inputs: Floats) -> Floats:
+        """A row with no number, such as a late label, gets none."""
+        inputs = convert_inputs(inputs, self._source, self._target)
+        if len(self._lacking):
+            rows = np.count_nonzero(~np.isnan(inputs[:, self._given]), axis=1) > 0
+            ranks = self._ranks(inputs[rows], self._given) @ self._weights
+            for at, column in zip(self._lacking, ranks.T, strict=True):
+                inputs[rows, at] = np.interp(column, _RANKS, self._sorted[:, at])
+        return inputs
 
-    def _ranks(self, inputs: Floats, columns: np.typing.NDArray[np.intp]) -> Floats:
+    def _ranks(self, inputs: Floats, columns: Integers) -> Floats:
         """From -1/2 to 1/2, and 0 where a value is missing."""
         ranks = np.zeros((len(inputs), len(columns)))
         for rank, at in zip(ranks.T, columns, strict=True):
-            rank[:] = np.interp(inputs[:, at], self._sorted[:, at], self._shares)
+            rank[:] = np.interp(inputs[:, at], self._sorted[:, at], _RANKS)
         return np.nan_to_num(ranks)

@@ -21,7 +21,7 @@ from kernelmesh.member.streams import build_model
 from kernelmesh.replication.ledger.ledger import GENERATION
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.conversion import convert
-from kernelmesh.schema.schema import Input, Schema
+from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh.sim.network import Network
 from tests.member.fleets import ADD_C, HELD_OUT, METHOD, STREAM, WITH_C, WITHOUT_C, Fleet
 
@@ -292,3 +292,28 @@ def test_a_generation_that_cannot_run_changes_nothing(generation):
         node.replica.merge(GENERATION, generation.rank, stored.encode(generation), 0.0)
     assert not node.needs_refit
     assert GENERATION not in node.ledger.entries
+
+
+@pytest.mark.parametrize("revision", [RESEED, DETAIL])
+def test_a_stream_that_drifts_is_still_followed_across_a_revision(revision):
+    drifting = replace(STREAM, labels=STREAM.labels + np.sin(STREAM.times / 400))
+
+    fleet, control = Fleet(stream=drifting), Fleet(stream=drifting)
+    errors = {fleet: 0.0, control: 0.0}  # at the node without labels
+    for each in errors:
+        each.deal(2000)
+    fleet.revise(revision)
+    for each in [*errors] * 30:
+        each.deal(40)
+        errors[each] += each.errors(drifting[each.dealt : each.dealt + 20])[-1]
+    assert errors[fleet] < 1.1 * errors[control]
+
+
+def test_no_answer_warns_of_an_input_that_was_removed():
+    schema = replace(WITH_C, inputs=(*WITH_C.inputs, Input("mode", Kind.CATEGORY, ("on", "off"))))
+    stream = replace(STREAM, inputs=np.column_stack([STREAM.inputs, STREAM.times % 2]))
+    fleet = Fleet(schema, stream=stream, source=schema)
+    fleet.deal(1200)
+    fleet.revise(Revision(remove=("mode",)))
+    assert fleet.nodes[0].participant.incumbent
+    assert fleet.nodes[0].predict(np.array([[0, 0, 0, 50.0]])).row_doubts()[0] == ()

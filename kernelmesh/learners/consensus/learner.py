@@ -1,5 +1,7 @@
 """A consensus node: it serves rows, reviews them in blocks, and publishes what has changed."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from kernelmesh import stored
@@ -86,9 +88,10 @@ class Consensus(Learner):
         fleet, stand_in = self._shared.fleet, self.state.stand_in
         own = max(self.state.schedule.samples, stand_in.statistics.samples if stand_in else 0)
         loss = fleet.loss * self._problem.loss.scale**2
-        return Progress(
-            fleet.samples if fleet.weight else 0, loss, own, bool(self._shared.correction.any())
-        )
+        return Progress(fleet.samples if fleet.weight else 0, loss, own, fleet.drift > 0)
+
+    def ignore_drift(self) -> None:
+        self.predictor.follow(replace(self._shared, weights=self._shared.slow_weights))
 
     def rejoin(self, afresh: bool) -> None:
         state = self.state
@@ -102,12 +105,12 @@ class Consensus(Learner):
 
     def make_up(self, samples: int, examples: Examples) -> None:
         if (missing := samples - self.state.schedule.samples) > 0:
-            statistics = statistics_of(self._problem, examples)
-            self.state.skip(missing)
-            self.state.add_stand_in(
-                statistics.scaled(missing / statistics.samples, missing), 0, lasting=1
-            )
-            self.state.schedule.catch_up()
+            state, statistics = self.state, statistics_of(self._problem, examples)
+            state.skip(missing)
+            stand_in = statistics.scaled(missing / statistics.samples, missing)
+            state.add_stand_in(stand_in, regime=0, lasting=1)
+            state.health = Health(examples.fleet.loss / self._problem.loss.scale**2)
+            state.schedule.catch_up()
 
     def gauges(self) -> list[Gauge]:
         regimes, fleet = self.state.regimes, self._shared.fleet

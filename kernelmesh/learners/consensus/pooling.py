@@ -139,6 +139,7 @@ class ConsensusPooling(Pooling[Shared]):
         loss = examples.fleet.loss / problem.loss.scale**2
         fleet = _summary(Vote([], 0), samples * statistics.weight / statistics.samples)._replace(
             samples=samples,
+            drift=_MOST_DRIFT * examples.fleet.is_drifting,
             loss_level=loss_level(loss),
             reach_level=reach_level(NORMAL_REACH * loss**0.5),
         )

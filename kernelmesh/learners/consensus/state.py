@@ -48,10 +48,7 @@ class State(Struct, tag="consensus 2"):
             regime.admm = replace(AdmmState.start(problem.shape), samples=regime.admm.samples)
         if self.stand_in:
             self.stand_in.regime = numbers.get(self.stand_in.regime, self.stand_in.regime)
-        self.correction, self.health = (
-            Correction.start(problem),
-            Health(self.regimes.present.variance),
-        )
+        self.health = Health(self.regimes.present.variance)
 
     def discount(self, problem: Problem, fleets_regime: int) -> None:
         """Make the samples of the fleet's regime a stand-in."""
