@@ -3,6 +3,7 @@
 import ast
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -72,6 +73,14 @@ def test_imports_point_toward_the_core():
         and RANK[part_of(imported)] >= max(1, RANK[part_of(name)])
     ]
     assert wrong == []
+
+
+def test_no_imports_form_a_cycle_even_for_type_checking():
+    graph = {
+        name: {each.rpartition(".")[0] for each in imports(tree)} - {name}
+        for name, tree in modules()
+    }
+    TopologicalSorter(graph).prepare()
 
 
 def test_the_core_has_no_io_clock_or_await():

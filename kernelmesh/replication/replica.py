@@ -11,25 +11,16 @@ from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import Pooling
 from kernelmesh.limits import MAX_ORIGINS
 from kernelmesh.replication.datagram.endpoint import Endpoint
-from kernelmesh.replication.datagram.replays import ReplayFilter
+from kernelmesh.replication.keeper import Keeper
 from kernelmesh.replication.ledger.incarnation import RETIRED
-from kernelmesh.replication.ledger.ledger import (
-    GENERATION,
-    TOMBSTONE,
-    Key,
-    Ledger,
-    UpdateCache,
-    Version,
-)
+from kernelmesh.replication.ledger.ledger import GENERATION, TOMBSTONE, Key, UpdateCache, Version
 from kernelmesh.replication.ledger.names import (
     CENTRE,
     FIRST_STREAM,
     FLEET,
-    GENERATIONS,
     MEMBERSHIP,
     check_node_name,
 )
-from kernelmesh.replication.ledger.origin import Origin
 from kernelmesh.replication.link.budget import SLOT_S, check_budget, wire_cost
 from kernelmesh.replication.link.handshake import Closure, LinkError
 from kernelmesh.replication.link.heartbeat import Heartbeat
@@ -42,7 +33,7 @@ from kernelmesh.v1.link_pb2 import REASON_BAD_FRAME, ROLE_CENTRE, ROLE_PEER, Fra
 from kernelmesh.wire.update import Contribution, Increment
 
 
-class Replica:
+class Replica(Keeper):
     """The caller sends `next_frame` for each link in `ready`, and calls `tick` at `deadline`."""
 
     def __init__(
@@ -56,23 +47,18 @@ class Replica:
         cache: UpdateCache | None = None,
     ) -> None:
         """`role` is the one that it takes on a link, unless `connect` is given another."""
-        self.name = name
+        super().__init__(
+            name, model_digest, timing.metered() if bytes_per_hour else timing, rng, cache
+        )
         self.role = role
-        self.model_digest = model_digest
-        self.timing = timing.metered() if bytes_per_hour else timing
-        self.ledger = Ledger(name, cache)
-        self.origin = Origin(name, self.ledger, rng)
         self.links = Links(self)
         self.budget = self.links.budget
         self.limit_bytes(bytes_per_hour)
         self.ready = self.links.agenda.ready
         self.neighbours = self.links.by_name
         self.endpoints: list[Endpoint] = []  # on carriers of datagrams
-        self.replays = ReplayFilter()
         self._frames_sent = self._frames_received = 0  # on links
-        self._subscribers: dict[int, Subscriber] = {}
         self._may_publish_at: dict[int, float] = {}
-        self._appears_at = math.inf
 
     @property
     def deadline(self) -> float:
@@ -144,7 +130,7 @@ class Replica:
     def replace_streams(self, first: int, poolings: Sequence[Pooling[Any]]) -> None:
         """Open a generation's streams. The subscribers of the last one's are called no more."""
         self.ledger.replace_streams(first, poolings)
-        self.links.acknowledgements.awaited.clear()
+        self.unacknowledged.clear()
         self._may_publish_at.clear()
         kept = {stream: each for stream, each in self._subscribers.items() if stream < FIRST_STREAM}
         self._subscribers = kept | dict.fromkeys(range(first, first + len(poolings)), Subscriber())
@@ -167,7 +153,7 @@ class Replica:
         return self.origin.contribution(stream)
 
     def awaits_acknowledgement(self, stream: int = FIRST_STREAM) -> bool:
-        return stream in self.links.acknowledgements.awaited
+        return stream in self.unacknowledged
 
     def may_publish_at(self, stream: int, now: float) -> float:
         time = self._may_publish_at.get(stream, -math.inf)
@@ -312,88 +298,18 @@ class Replica:
 
     def restart(self, now: float) -> None:
         """Take a new incarnation. Save it before making any link."""
-        self.links.acknowledgements.awaited.clear()
+        self.unacknowledged.clear()
         self.reincarnate(now)
         for subscriber in self._subscribers.values():
             subscriber.restart(now)
 
-    # For links and endpoints
-
-    def merge(
-        self, key: Key, incarnation: int, body: bytes, now: float, source: Endpoint | None = None
-    ) -> None:
-        version, is_news = self._enter(key, incarnation, body)
-        if is_news:
-            self.spread(key, version, now, source)
-
-    def spread(
-        self, key: Key, version: Version, now: float, source: Endpoint | None = None
-    ) -> None:
+    def spread(self, key: Key, version: Version, now: float, source: object = None) -> None:
         self.links.spread(key, version, now)
         for endpoint in self.endpoints:
             endpoint.note_news(key, endpoint is source, now)
 
-    def note_delivered(self, now: float) -> None:
-        """Others have all that we have published."""
-        if awaited := self.links.acknowledgements.awaited:
-            awaited.clear()
-            self.act(now)
-
-    def reincarnate(self, now: float) -> None:
-        self.origin.reincarnate(now)
-        self._spread_own(now)
-
-    def meet(self, stream: int, version: Version, now: float, body: bytes = b"") -> None:
-        """Another member holds this version of our own name, and may have sent its update."""
-        if version.incarnation == RETIRED:
-            self.merge(Key(MEMBERSHIP, self.name), RETIRED, TOMBSTONE, now)
-            return
-        self.links.acknowledgements.note_held(stream, version)
-        revision = self.ledger.revision
-        self.origin.meet(stream, version, now)
-        if body and self.name != CENTRE and self.origin.inherit(stream, version.incarnation, body):
-            self._subscribers[stream].inherit()
-        if self.ledger.revision != revision:
-            self._spread_own(now)
-
-    def greeted(self, neighbour: str, now: float) -> None:
-        self._appear_at(now + self.timing.appear_s)
-        for subscriber in self._subscribers.values():
-            subscriber.greet(neighbour)
-
-    def parted(self, neighbour: str) -> None:
-        for subscriber in self._subscribers.values():
-            subscriber.part(neighbour)
-
-    def heard(self, neighbour: str, stream: int, note: bytes, now: float) -> None:
-        if stream not in self._subscribers:
-            raise PeerError(f"this fleet has no notes in stream {stream}")
-        self._subscribers[stream].hear(neighbour, note, now)
-
-    def act(self, now: float, has_retired: bool = False) -> None:
-        """Call after any event."""
-        if has_retired or self.origin.silenced:
-            self.links.close_barred(now)
-        subscribers = self._subscribers
-        for subscriber in subscribers.values():
-            subscriber.act(now)
-            if self._subscribers is not subscribers:  # it has made a generation
-                self.act(now)
-                break
-
-    def _enter(self, key: Key, incarnation: int, body: bytes) -> tuple[Version, bool]:
-        if key == GENERATION and incarnation > self.ledger.version(key).incarnation:
-            self.ledger.peek(key, body)  # which checks its size
-            self._subscribers.get(GENERATIONS, Subscriber()).adopt(incarnation, body)
-        return self.ledger.merge(key, incarnation, body)
-
-    def _appear_at(self, time: float) -> None:
-        if self.name != CENTRE and self.name not in self.ledger.names:
-            self._appears_at = min(self._appears_at, time)
-
-    def _spread_own(self, now: float) -> None:
-        for key in self.ledger.keys_of(self.name):
-            self.spread(key, self.ledger.version(key), now)
+    def _close_barred_links(self, now: float) -> None:
+        self.links.close_barred(now)
 
     def _should_hold(self, origin: str) -> bool:
         """A node may have moved between peers and a centre since it saved its ledger."""

@@ -16,6 +16,7 @@ from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.refit import Refit
 from kernelmesh.member.shared_model import ForwardingPooling
 from kernelmesh.model.file import Model
+from kernelmesh.replication.datagram.endpoint import Endpoint
 from kernelmesh.replication.datagram.joining import join
 from kernelmesh.replication.ledger.ledger import UpdateCache
 from kernelmesh.replication.link.link import Link
@@ -69,6 +70,7 @@ class Network:
         for node in self.nodes:
             node.generations.observers.append(partial(self._to_refit.setdefault, node))
         self._far_ends: dict[Link, tuple[Member, Link]] = {}
+        self._replicas: dict[Endpoint, Replica] = {}
         self.air: Air | None = None
         if topology in MEDIA:
             self.air = self._open_air(topology, Random(f"{settings.seed} air"))
@@ -127,7 +129,7 @@ class Network:
                     replica.tick(now)
             if self.air:
                 senders = [endpoint for replica in touched for endpoint in replica.endpoints]
-                touched += [receiver.replica for receiver in self.air.run(senders, now)]
+                touched += map(self._replicas.__getitem__, self.air.run(senders, now))
 
     def settle(self) -> None:
         """Run until no node has anything left to publish, and datagrams have made all agree."""
@@ -158,8 +160,9 @@ class Network:
         for near, far in edges(topology, len(self.nodes)):
             in_range[near].append(far)
             in_range[far].append(near)
-        endpoints = [join(each.replica, MEDIA[topology], rng, self.now) for each in self.members]
-        return Air(endpoints, in_range, LORA_LOSS if topology == "lora" else 0.0)
+        for member in self.members:
+            self._replicas[join(member.replica, MEDIA[topology], rng, self.now)] = member.replica
+        return Air([*self._replicas], in_range, LORA_LOSS if topology == "lora" else 0.0)
 
     def _deliver(self) -> list[Replica]:
         """Returns those at either end of a frame."""

@@ -16,8 +16,8 @@ class Broadcast(Endpoint):
     """News is sent once, by whoever made it or had it from another link. Repair does the rest."""
 
     def __init__(self, replica: Replica, medium: Medium, rng: Random, now: float) -> None:
-        super().__init__(replica, medium, rng, now)
-        self._repair = Repair(self, lambda: replica.ledger.entries, medium.slot_s)
+        super().__init__(replica, replica.budget, medium, rng, now)
+        self._repair = self._new_repair(lambda: replica.ledger.entries, medium.slot_s)
         self._trickle = Trickle(medium.shortest_s, medium.longest_s, rng, now)
         self._heard_at = -math.inf
 
@@ -25,21 +25,21 @@ class Broadcast(Endpoint):
     def is_busy(self) -> bool:
         return self._has_queued_own()
 
-    def is_asked(self, asked: int) -> bool:
-        # Radios miss too many of each other's answers to take turns by listening.
-        return self.medium.radio is None or asked == self._own_id()[-1]
-
     def note_news(self, key: Key, was_heard_here: bool, now: float) -> None:
         self._trickle.reset(now)
-        self._repair.note_change(key)
+        self._repair.index.note_change(key)
         if not was_heard_here:
             # Radios that sample together would collide, and two bridges would both send.
-            must_wait = self.medium.radio or key.origin != self.replica.name
+            must_wait = self.medium.radio or key.origin != self.keeper.name
             self._repair.push(
                 key, now + (self.medium.slot_s * self.rng.random() if must_wait else 0)
             )
-        if key in self.replica.ledger.displaced:
+        if key in self.keeper.ledger.displaced:
             self._repair.hand_back(key, now)
+
+    def _is_asked(self, asked: int) -> bool:
+        # Radios miss too many of each other's answers to take turns by listening.
+        return self.medium.radio is None or asked == self._own_id()[-1]
 
     def _due_at(self) -> float:
         # A beacon would only make others ask for what is about to be sent.
@@ -47,9 +47,9 @@ class Broadcast(Endpoint):
         return min(self._repair.due_at, beacon_at)
 
     def _fill(self, counter: bytes, now: float) -> tuple[bytes, None]:
-        records = self._repair.take(self.room, now)
+        records = self._repair.take(now)
         if not records and self._trickle.should_send(now):
-            records = encode(self._repair.beacon(counter))
+            records = encode(self._repair.index.beacon(counter))
         self._note_if_delivered(now)
         return records, None
 
@@ -70,7 +70,7 @@ class Broadcast(Endpoint):
         return 2 * LONGEST_SILENCE * self.medium.longest_s
 
     def _has_queued_own(self) -> bool:
-        return self._repair.has_queued(self.replica.name)
+        return self._repair.has_queued(self.keeper.name)
 
     def _note_heard(self, sender: Sender, now: float) -> None:
         self._repair.answer_listings(now)
@@ -80,4 +80,4 @@ class Broadcast(Endpoint):
     def _note_if_delivered(self, now: float) -> None:
         # Nobody acknowledges a broadcast. It is enough that it went while others were about.
         if now - self._heard_at < self._longest_silence_s() and not self._has_queued_own():
-            self.replica.note_delivered(now)
+            self.keeper.note_delivered(now)

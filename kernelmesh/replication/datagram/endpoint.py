@@ -7,9 +7,10 @@ asks for `next_frame` at `deadline`.
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from kernelmesh.errors import PeerError
 from kernelmesh.replication.datagram.medium import SEAL_BYTES, Medium
@@ -19,6 +20,7 @@ from kernelmesh.replication.datagram.records import (
     HANDLE_BYTES,
     HEADER_BYTES,
     Beacon,
+    Listing,
     Note,
     Piece,
     Record,
@@ -29,13 +31,11 @@ from kernelmesh.replication.datagram.records import (
 )
 from kernelmesh.replication.datagram.repair import Repair
 from kernelmesh.replication.datagram.replays import MOST_SENDERS
+from kernelmesh.replication.keeper import Keeper
 from kernelmesh.replication.ledger.incarnation import RETIRED
 from kernelmesh.replication.ledger.ledger import GENERATION, Key, Version
 from kernelmesh.replication.ledger.names import CENTRE, is_name
-from kernelmesh.replication.link.budget import SLOT_S
-
-if TYPE_CHECKING:
-    from kernelmesh.replication.replica import Replica
+from kernelmesh.replication.link.budget import SLOT_S, Budget
 
 REJECTIONS = ("forged", "replayed", "malformed")
 
@@ -51,8 +51,10 @@ class Sender:
 
 
 class Endpoint(ABC):
-    def __init__(self, replica: "Replica", medium: Medium, rng: Random, now: float) -> None:
-        self.replica = replica
+    def __init__(
+        self, keeper: Keeper, budget: Budget, medium: Medium, rng: Random, now: float
+    ) -> None:
+        self.keeper = keeper
         self.medium = medium
         self.rng = rng
         self.room = medium.frame_bytes - SEAL_BYTES - HEADER_BYTES  # for records
@@ -60,6 +62,7 @@ class Endpoint(ABC):
         self.rejected: Counter[str] = Counter()  # frames, by one of REJECTIONS
         self.frames_sent = self.frames_received = self.wire_bytes = 0
         self.airtime_s = 0.0
+        self._budget = budget
         self._too_long: set[Key] = set()
         self._senders: dict[bytes, Sender] = {}  # the one heard longest ago first
         # An earlier process may have sent a frame just now.
@@ -67,12 +70,12 @@ class Endpoint(ABC):
 
     @property
     def deadline(self) -> float:
-        return math.inf if self.replica.origin.silenced else max(self._due_at(), self._free_at)
+        return math.inf if self.keeper.origin.silenced else max(self._due_at(), self._free_at)
 
     @property
     def problem(self) -> str:
         """Lasts for as long as a contribution that could not be sent is too long."""
-        ledger = self.replica.ledger
+        ledger = self.keeper.ledger
         for key in sorted(self._too_long & ledger.entries.keys()):
             record = encode(Whole(key, ledger.version(key).incarnation, ledger.whole(key)))
             if (frames := len(cut(record, 0, self.room))) > MAX_PIECES:
@@ -99,7 +102,7 @@ class Endpoint(ABC):
 
     def neighbours(self, now: float) -> dict[str, float]:
         """When each member was last heard, of those that would have been heard by now."""
-        ledger, since = self.replica.ledger, now - self._longest_silence_s()
+        ledger, since = self.keeper.ledger, now - self._longest_silence_s()
         heard = [each for each in self._senders.values() if each.heard_at > since]
         names = {self._name(each): each.heard_at for each in heard}
         return {name: at for name, at in names.items() if name and name not in ledger.retired}
@@ -108,25 +111,18 @@ class Endpoint(ABC):
         """Whether an update of ours is waiting for airtime or for the budget."""
         return self._free_at > now and self._has_queued_own()
 
-    def is_asked(self, asked: int) -> bool:
-        """Whether a listing is for us. Between a node and a centre, each one is."""
-        return True
-
     def note_forged(self) -> None:
         self.rejected["forged"] += 1
-
-    def note_too_long(self, key: Key) -> None:
-        self._too_long.add(key)
 
     def send_note(self, stream: int, to: str, body: bytes, now: float) -> None:  # noqa: B027
         """Only a node and its centre exchange notes. One that is lost is not sent again."""
 
     def receive(self, frame: bytes, now: float, address: Any = None) -> None:
-        replica, id = self.replica, frame[:HANDLE_BYTES]
+        keeper, id = self.keeper, frame[:HANDLE_BYTES]
         # A multicast socket hears its own frames.
-        if id == self._own_id() or replica.origin.silenced:
+        if id == self._own_id() or keeper.origin.silenced:
             return
-        retired = len(replica.ledger.retired)
+        retired = len(keeper.ledger.retired)
         try:
             if not HEADER_BYTES < len(frame) <= self.medium.frame_bytes - SEAL_BYTES:
                 raise PeerError("a frame is empty or too long")
@@ -143,11 +139,11 @@ class Endpoint(ABC):
             self._note_heard(sender, now)
         except PeerError:
             self.rejected["malformed"] += 1
-        replica.act(now, len(replica.ledger.retired) > retired)
+        keeper.act(now, len(keeper.ledger.retired) > retired)
 
     def next_frame(self, now: float) -> tuple[bytes, Any] | None:
         """A frame and its address, or None if nothing is due."""
-        budget, medium = self.replica.budget, self.medium
+        budget, medium = self._budget, self.medium
         if self.deadline > now:
             return None
         if budget.bytes_per_hour and budget.room(now) < medium.frame_bytes:
@@ -160,7 +156,7 @@ class Endpoint(ABC):
             return None
         frame = self._own_id() + counter + records
         # To a later incarnation, our own frames look like a neighbour's.
-        self.replica.replays.admit(frame[:HANDLE_BYTES], bool(medium.radio), number)
+        self.keeper.replays.admit(frame[:HANDLE_BYTES], bool(medium.radio), number)
         self.frames_sent += 1
         self.wire_bytes += medium.wire_bytes(len(frame))
         self.airtime_s += medium.airtime_s(len(frame))
@@ -169,18 +165,8 @@ class Endpoint(ABC):
             # At random, or two nodes whose frames collided would do so again and again.
             self._free_at = now + spacing_s + medium.slot_s * self.rng.random() / 2
         if number + 1 == 1 << 8 * COUNTER_BYTES:
-            self.replica.reincarnate(now)
+            self.keeper.reincarnate(now)
         return frame, address
-
-    def take_update(self, key: Key, version: Version, body: bytes, now: float) -> None:
-        replica = self.replica
-        replica.ledger.check_version(key, version)
-        if key.origin == replica.name:
-            replica.meet(key.stream, version, now, body)
-        elif version.incarnation == RETIRED or key == GENERATION or self._carries(key.origin):
-            replica.merge(key, version.incarnation, body, now, self)
-        else:
-            raise PeerError(f"an update of {key.origin} does not belong on this link")
 
     @abstractmethod
     def _due_at(self) -> float: ...
@@ -202,6 +188,15 @@ class Endpoint(ABC):
     @abstractmethod
     def _longest_silence_s(self) -> float: ...
 
+    def _new_repair(self, scope: Callable[[], Iterable[Key]], slot_s: float) -> Repair:
+        return Repair(
+            self.keeper.ledger, scope, self.reassembly, self.room, slot_s, self.rng, self._too_long
+        )
+
+    def _is_asked(self, asked: int) -> bool:
+        """Whether a listing is for us. Between a node and a centre, each one is."""
+        return True
+
     def _carries(self, origin: str) -> bool:
         return origin != CENTRE
 
@@ -209,10 +204,10 @@ class Endpoint(ABC):
         return False
 
     def _own_id(self) -> bytes:
-        return sender_of(self.replica.name, self.replica.origin.incarnation)
+        return sender_of(self.keeper.name, self.keeper.origin.incarnation)
 
     def _admit(self, id: bytes, counter: int, address: Any, now: float) -> Sender | None:
-        if not self.replica.replays.admit(id, bool(self.medium.radio), counter):
+        if not self.keeper.replays.admit(id, bool(self.medium.radio), counter):
             return None
         sender = self._senders.pop(id, None) or Sender(id)
         self._senders[id] = sender
@@ -223,7 +218,7 @@ class Endpoint(ABC):
 
     def _name(self, sender: Sender) -> str:
         if not sender.name:
-            names = self.replica.ledger.names.items()
+            names = self.keeper.ledger.names.items()
             sender.name = next((each[0] for each in names if sender_of(*each) == sender.id), "")
         return sender.name
 
@@ -238,16 +233,31 @@ class Endpoint(ABC):
         if isinstance(record, Piece):
             raise PeerError("the pieces of a record hold no record")
         if isinstance(record, Beacon):
-            self._read_beacon(repair.compare(record, salt), sender, now)
+            self._read_beacon(repair.index.compare(record, salt), sender, now)
+            return
+        if isinstance(record, Listing):
+            repair.read_listing(record, sender.id, self._is_asked(record.asked), now)
             return
         if isinstance(record, Note):
             if name := self._name(sender):
-                self.replica.heard(name, record.stream, record.body, now)
+                self.keeper.heard(name, record.stream, record.body, now)
             return
         if isinstance(record, Whole) and not sender.name:
             origin = record.key.origin
             if is_name(origin) and sender_of(origin, record.incarnation) == sender.id:
                 sender.name = origin
-                repair.rescope()
-        if repair.read(record, sender.id, now) and piece:
-            self.reassembly.ignore(piece, now)
+                repair.index.rescope()
+        if update := repair.read_update(record, sender.id, now):
+            self._take_update(*update, record.body, now)
+            if piece:
+                self.reassembly.ignore(piece, now)
+
+    def _take_update(self, key: Key, version: Version, body: bytes, now: float) -> None:
+        keeper = self.keeper
+        keeper.ledger.check_version(key, version)
+        if key.origin == keeper.name:
+            keeper.meet(key.stream, version, now, body)
+        elif version.incarnation == RETIRED or key == GENERATION or self._carries(key.origin):
+            keeper.merge(key, version.incarnation, body, now, self)
+        else:
+            raise PeerError(f"an update of {key.origin} does not belong on this link")

@@ -5,17 +5,14 @@ such bucket. That member answers with what is newer, and asks in turn for what i
 Everyone waits a little first, and takes back whatever it hears another send.
 """
 
-import hashlib
 import math
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING
+from random import Random
 
-from kernelmesh.replication.datagram.pieces import MAX_PIECES, cut
+from kernelmesh.replication.datagram.index import Index
+from kernelmesh.replication.datagram.pieces import MAX_PIECES, Reassembly, cut
 from kernelmesh.replication.datagram.records import (
-    BUCKETS,
-    DIGEST_BYTES,
-    Beacon,
     Increment,
     Listing,
     Note,
@@ -27,10 +24,7 @@ from kernelmesh.replication.datagram.records import (
     handle_of,
     split,
 )
-from kernelmesh.replication.ledger.ledger import NOTHING, Key, Version
-
-if TYPE_CHECKING:
-    from kernelmesh.replication.datagram.endpoint import Endpoint
+from kernelmesh.replication.ledger.ledger import NOTHING, Key, Ledger, Version
 
 # Beyond this, what is asked for must be asked for again later.
 _MOST_QUEUED = 2 * MAX_PIECES
@@ -40,13 +34,23 @@ _MOST_UNWANTED = 64
 
 class Repair:
     def __init__(
-        self, endpoint: "Endpoint", scope: Callable[[], Iterable[Key]], slot_s: float
+        self,
+        ledger: Ledger,
+        scope: Callable[[], Iterable[Key]],
+        reassembly: Reassembly,
+        room: int,
+        slot_s: float,
+        rng: Random,
+        too_long: set[Key],
     ) -> None:
-        """`scope` gives the keys that both sides should hold."""
-        self._endpoint = endpoint
-        self._ledger = endpoint.replica.ledger
-        self._scope = scope
+        """`room` is a frame's, in bytes. Updates that cannot be sent are added to `too_long`."""
+        self.index = Index(ledger, scope)
+        self._ledger = ledger
+        self._reassembly = reassembly
+        self._room = room
         self._slot_s = slot_s
+        self._rng = rng
+        self._too_long = too_long
         self._queue: dict[bytes, str] = {}  # records, oldest first, and whose updates they are
         self._to_list: dict[int | bytes, int] = {}  # buckets and handles, and whom to ask
         self._unanswered: list[tuple[Listing, bytes]] = []  # with their senders
@@ -54,11 +58,6 @@ class Repair:
         self._handed_back: Counter[tuple[Key, int]] = Counter()
         # Asking for these again would only draw the same updates, and leave no room for a beacon.
         self._unwanted: deque[bytes] = deque(maxlen=_MOST_UNWANTED)  # handles
-        self._indexed_revision: int | None = None
-        self._keys: dict[bytes, tuple[Key, int]] = {}  # with the incarnation, by handle
-        self._buckets: list[dict[bytes, int]] = []  # sequence numbers by handle
-        self._states: list[bytes] = []  # the same, to be hashed, or empty until a beacon needs it
-        self._digest = b""
 
     @property
     def due_at(self) -> float:
@@ -67,41 +66,6 @@ class Repair:
 
     def has_queued(self, origin: str | None = None) -> bool:
         return origin in self._queue.values() if origin else bool(self._queue)
-
-    def rescope(self) -> None:
-        self._indexed_revision = None
-
-    def note_change(self, key: Key) -> None:
-        """Spares the index a rebuild, which takes as long as the fleet is large."""
-        ledger = self._ledger
-        if self._indexed_revision == ledger.revision - 1:
-            incarnation, sequence = ledger.version(key)
-            handle = handle_of(key, incarnation)
-            bucket = self._buckets[bucket_in(handle)]
-            if bucket.get(handle, sequence) != sequence:
-                bucket[handle] = sequence
-                self._indexed_revision, self._states = ledger.revision, []
-
-    def beacon(self, salt: bytes | None) -> Beacon:
-        """The salt keeps a difference from hiding for long behind one byte. None omits buckets."""
-        buckets = self._index()
-        if not self._states:
-            self._states = [repr(bucket).encode() for bucket in buckets]
-            whole = b"".join(self._states)
-            self._digest = hashlib.blake2s(whole, digest_size=DIGEST_BYTES).digest()
-        if salt is None:
-            return Beacon(self._digest, b"")
-        hashes = (hashlib.blake2s(salt + state, digest_size=1).digest() for state in self._states)
-        return Beacon(self._digest, b"".join(hashes))
-
-    def compare(self, theirs: Beacon, salt: bytes) -> list[int] | None:
-        """The buckets that are seen to differ, or None if the ledgers agree."""
-        if self.beacon(None).digest == theirs.digest:
-            return None
-        if not theirs.buckets:
-            return list(range(BUCKETS))
-        ours = self.beacon(salt).buckets
-        return [bucket for bucket in range(BUCKETS) if ours[bucket] != theirs.buckets[bucket]]
 
     def list_buckets(self, buckets: Iterable[int], asked: bytes, now: float) -> None:
         for bucket in buckets:
@@ -112,8 +76,8 @@ class Repair:
         (incarnation, _), _, recent = self._ledger.entries[key]
         self._queue_update(key, incarnation, recent[-1], {}, at)
 
-    def push_note(self, note: Note, now: float) -> None:
-        self._enqueue(note, self._endpoint.replica.name, {}, now)
+    def push_note(self, note: Note, origin: str, now: float) -> None:
+        self._enqueue(note, origin, {}, now)
 
     def hand_back(self, key: Key, now: float) -> None:
         """Queue what an earlier life of the origin had published, a few times at most."""
@@ -129,61 +93,7 @@ class Repair:
     def take_back(self, record: bytes) -> None:
         self._queue.pop(record, None)
 
-    def read(self, record: Increment | Whole | Listing, sender: bytes, now: float) -> bool:
-        """Returns whether it was an update that will not be needed again."""
-        if isinstance(record, Listing):
-            self._read_listing(record, sender, now)
-            return False
-        if isinstance(record, Whole):
-            key, incarnation, body = record
-            # If it is of a later one, beacons will bring that generation, and then this again.
-            is_foreign = self._ledger.is_of_other_generation(key.stream)
-            if is_foreign or incarnation < self._ledger.version(key).incarnation:
-                self._unwanted.append(handle_of(key, incarnation))
-            if is_foreign:
-                return False
-        else:
-            self._index()
-            if record.handle not in self._keys:
-                if record.handle not in self._unwanted:
-                    self._ask(record.handle, sender, now)
-                return False
-            (key, incarnation), body = self._keys[record.handle], record.body
-        stands_alone, sequence = self._ledger.peek(key, body)
-        if not stands_alone and self._ledger.version(key) < (incarnation, sequence - 1):
-            self._ask(handle_of(key, incarnation), sender, now)
-            return False
-        self._endpoint.take_update(key, Version(incarnation, sequence), body, now)
-        return True
-
-    def take(self, room: int, now: float) -> bytes:
-        """As many records as fit in `room` bytes, if any is due."""
-        if self.due_at > now:
-            return b""
-        if self._to_list and self._list_at <= now:
-            self._queue_listings(now)
-        taken = b""
-        for record in list(self._queue):
-            if len(taken) + len(record) > room:
-                break
-            taken += record
-            del self._queue[record]
-        return taken
-
-    def _ask(self, subject: int | bytes, asked: bytes, now: float) -> None:
-        if not self._to_list:
-            self._list_at = now + self._slot_s * self._endpoint.rng.random()
-        self._to_list[subject] = asked[-1]
-
-    def _listing(self, subject: int | bytes, asked: int, now: float) -> Listing:
-        """Of a whole bucket, or of one handle."""
-        bucket = subject if isinstance(subject, int) else bucket_in(subject)
-        sequences, pieces = self._index()[bucket], self._endpoint.reassembly.held(bucket, now)
-        if isinstance(subject, int):
-            return Listing(asked, bucket, sequences, pieces)
-        return Listing(asked, bucket, {subject: sequences.get(subject, 0)}, pieces, False, False)
-
-    def _read_listing(self, theirs: Listing, sender: bytes, now: float) -> None:
+    def read_listing(self, theirs: Listing, sender: bytes, is_asked: bool, now: float) -> None:
         ours = self._listing(theirs.bucket, theirs.asked, now)
         if all(not held & ~ours.pieces.get(id, 0) for id, held in theirs.pieces.items()):
             # What they will be sent, we will hear.
@@ -193,17 +103,68 @@ class Repair:
             covered = {h: last for h, last in ours.sequences.items() if theirs.covers(h)}
             if theirs.is_first and theirs.sequences == covered:
                 self._to_list.pop(theirs.bucket, None)
-        if self._endpoint.is_asked(theirs.asked):
+        if is_asked:
             self._unanswered.append((theirs, sender))
 
+    def read_update(
+        self, record: Increment | Whole, sender: bytes, now: float
+    ) -> tuple[Key, Version] | None:
+        """Its key and version, if the ledger can take it. If not, what is lacking is asked for."""
+        if isinstance(record, Whole):
+            key, incarnation, body = record
+            # If it is of a later one, beacons will bring that generation, and then this again.
+            is_foreign = self._ledger.is_of_other_generation(key.stream)
+            if is_foreign or incarnation < self._ledger.version(key).incarnation:
+                self._unwanted.append(handle_of(key, incarnation))
+            if is_foreign:
+                return None
+        else:
+            if record.handle not in self.index.keys:
+                if record.handle not in self._unwanted:
+                    self._ask(record.handle, sender, now)
+                return None
+            (key, incarnation), body = self.index.keys[record.handle], record.body
+        stands_alone, sequence = self._ledger.peek(key, body)
+        if not stands_alone and self._ledger.version(key) < (incarnation, sequence - 1):
+            self._ask(handle_of(key, incarnation), sender, now)
+            return None
+        return key, Version(incarnation, sequence)
+
+    def take(self, now: float) -> bytes:
+        """As many records as fit in a frame, if any is due."""
+        if self.due_at > now:
+            return b""
+        if self._to_list and self._list_at <= now:
+            self._queue_listings(now)
+        taken = b""
+        for record in list(self._queue):
+            if len(taken) + len(record) > self._room:
+                break
+            taken += record
+            del self._queue[record]
+        return taken
+
+    def _ask(self, subject: int | bytes, asked: bytes, now: float) -> None:
+        if not self._to_list:
+            self._list_at = now + self._slot_s * self._rng.random()
+        self._to_list[subject] = asked[-1]
+
+    def _listing(self, subject: int | bytes, asked: int, now: float) -> Listing:
+        """Of a whole bucket, or of one handle."""
+        bucket = subject if isinstance(subject, int) else bucket_in(subject)
+        sequences, pieces = self.index.buckets[bucket], self._reassembly.held(bucket, now)
+        if isinstance(subject, int):
+            return Listing(asked, bucket, sequences, pieces)
+        return Listing(asked, bucket, {subject: sequences.get(subject, 0)}, pieces, False, False)
+
     def _answer(self, theirs: Listing, sender: bytes, now: float) -> None:
-        ours = self._index()[theirs.bucket]
+        ours = self.index.buckets[theirs.bucket]
         for handle, last in theirs.sequences.items():
             if last > ours.get(handle, 0):
                 self._ask(handle, sender, now)
         for handle, last in ours.items():
             if (their_last := theirs.sequences.get(handle, 0)) < last and theirs.covers(handle):
-                key, incarnation = self._keys[handle]
+                key, incarnation = self.index.keys[handle]
                 held = Version(incarnation, their_last) if their_last else NOTHING
                 at = self._answer_time(now)
                 for body in self._ledger.since(key, held):
@@ -211,7 +172,7 @@ class Repair:
 
     def _answer_time(self, now: float) -> float:
         """After the listings that one beacon draws, so that one frame can answer them all."""
-        return now + self._slot_s * self._endpoint.rng.uniform(1, 1.5)
+        return now + self._slot_s * self._rng.uniform(1, 1.5)
 
     def _queue_update(
         self, key: Key, incarnation: int, body: bytes, held: dict[bytes, int], at: float
@@ -222,11 +183,11 @@ class Repair:
                 return
             body = ledger.whole(key)
         if not self._enqueue(Whole(key, incarnation, body), key.origin, held, at):
-            self._endpoint.note_too_long(key)
+            self._too_long.add(key)
 
     def _enqueue(self, record: Record, origin: str, held: dict[bytes, int], at: float) -> bool:
         """Returns False if it needs too many pieces."""
-        data, room = encode(record), self._endpoint.room
+        data, room = encode(record), self._room
         records = [data]
         if len(data) > room:
             pieces = cut(data, bucket_of(origin), room)
@@ -241,21 +202,8 @@ class Repair:
     def _queue_listings(self, now: float) -> None:
         """They go first, and replace any earlier ones, since they are soon out of date."""
         listings = [self._listing(subject, asked, now) for subject, asked in self._to_list.items()]
-        records = [encode(part) for each in listings for part in split(each, self._endpoint.room)]
+        records = [encode(part) for each in listings for part in split(each, self._room)]
         updates = {record: origin for record, origin in self._queue.items() if origin}
         self._queue = dict.fromkeys(records, "") | updates
         self._to_list.clear()
         self._send_at = now
-
-    def _index(self) -> list[dict[bytes, int]]:
-        ledger = self._ledger
-        if self._indexed_revision != ledger.revision:
-            self._indexed_revision = ledger.revision
-            self._keys, self._buckets = {}, [{} for _ in range(BUCKETS)]
-            for key in sorted(self._scope()):
-                incarnation, sequence = ledger.version(key)
-                handle = handle_of(key, incarnation)
-                self._keys[handle] = key, incarnation
-                self._buckets[bucket_in(handle)][handle] = sequence
-            self._states = []
-        return self._buckets

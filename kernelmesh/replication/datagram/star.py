@@ -25,8 +25,8 @@ _ANYONE = bytes(1)
 
 class Spoke(Endpoint):
     def __init__(self, replica: Replica, medium: Medium, rng: Random, now: float) -> None:
-        super().__init__(replica, medium, rng, now)
-        self._repair = Repair(self, lambda: replica.ledger.keys_between(replica.name), 0.0)
+        super().__init__(replica, replica.budget, medium, rng, now)
+        self._repair = self._new_repair(lambda: replica.ledger.keys_between(replica.name), 0.0)
         self._call_at = now
         self._retry_s = medium.shortest_s
         self._differences: list[int] = []
@@ -48,7 +48,7 @@ class Spoke(Endpoint):
             self._repair.push(key, now)
 
     def send_note(self, stream: int, to: str, body: bytes, now: float) -> None:
-        self._repair.push_note(Note(stream, body), now)
+        self._repair.push_note(Note(stream, body), self.keeper.name, now)
 
     def _due_at(self) -> float:
         return min(self._repair.due_at, self._call_at)
@@ -58,7 +58,7 @@ class Spoke(Endpoint):
         if not self._is_in_burst:
             repair.list_buckets([CENTRE_BUCKET, *self._differences], _ANYONE, now)
             self._differences = []
-        records = repair.take(self.room, now)
+        records = repair.take(now)
         self._is_unanswered = True
         self._call_at = now + self._retry_s * self.rng.uniform(0.75, 1)
         self._is_in_burst = repair.has_queued()
@@ -75,7 +75,7 @@ class Spoke(Endpoint):
         if differences is None:
             self._retry_s = self.medium.shortest_s
             self._call_at = now + self.medium.idle_s * self.rng.uniform(0.75, 1)
-            self.replica.note_delivered(now)
+            self.keeper.note_delivered(now)
         elif self._retry_s <= 2 * self.medium.shortest_s:
             # A difference that persists is asked about ever more rarely.
             self._call_at = now
@@ -90,12 +90,12 @@ class Spoke(Endpoint):
         return origin == CENTRE
 
     def _has_queued_own(self) -> bool:
-        return self._repair.has_queued(self.replica.name)
+        return self._repair.has_queued(self.keeper.name)
 
 
 class Hub(Endpoint):
     def __init__(self, replica: Replica, medium: Medium, rng: Random, now: float) -> None:
-        super().__init__(replica, medium, rng, now)
+        super().__init__(replica, replica.budget, medium, rng, now)
         self._repairs: dict[Sender, Repair] = {}  # of those that can be reached, oldest first
         self._answer_at: dict[Sender, float] = {}
 
@@ -104,7 +104,7 @@ class Hub(Endpoint):
         return False  # its nodes are, until they have their answers
 
     def note_news(self, key: Key, was_heard_here: bool, now: float) -> None:
-        ledger = self.replica.ledger
+        ledger = self.keeper.ledger
         if key.origin in (CENTRE, FLEET) or key.origin in ledger.retired:
             for sender in self._repairs:
                 answer_at = self._answer_at.get(sender, math.inf)
@@ -120,7 +120,7 @@ class Hub(Endpoint):
         """It goes with the answer to the frame that asked for it."""
         for sender, repair in self._repairs.items():
             if sender.name == to:
-                repair.push_note(Note(stream, body), now)
+                repair.push_note(Note(stream, body), self.keeper.name, now)
 
     def _due_at(self) -> float:
         return min(self._answer_at.values(), default=math.inf)
@@ -132,19 +132,21 @@ class Hub(Endpoint):
             del self._answer_at[sender]
             return b"", None
         repair.answer_listings(now)
-        beacon = encode(repair.beacon(None))
-        records = repair.take(self.room, now)
+        beacon = encode(repair.index.beacon(None))
+        records = repair.take(now)
         if not repair.has_queued() and len(records + beacon) <= self.room:
             records += beacon
             del self._answer_at[sender]
         return records, sender.address
 
     def _repair_with(self, sender: Sender, now: float) -> Repair:
-        ledger, repairs = self.replica.ledger, self._repairs
+        ledger, repairs = self.keeper.ledger, self._repairs
         repair = repairs.pop(sender, None)
         while repairs and now - next(iter(repairs)).heard_at > _MAPPING_S:
             del repairs[next(iter(repairs))]
-        repairs[sender] = repair or Repair(self, lambda: ledger.keys_between(self._name(sender)), 0)
+        repairs[sender] = repair or self._new_repair(
+            lambda: ledger.keys_between(self._name(sender)), 0
+        )
         return repairs[sender]
 
     def _read_beacon(self, differences: list[int] | None, sender: Sender, now: float) -> None:
@@ -158,4 +160,4 @@ class Hub(Endpoint):
 
     def _gather_s(self) -> float:
         """The answer waits for the total that the node's update leads to."""
-        return 2 * self.replica.timing.gather_s
+        return 2 * self.keeper.timing.gather_s

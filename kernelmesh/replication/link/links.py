@@ -2,10 +2,10 @@
 
 import math
 from collections.abc import Container
-from typing import TYPE_CHECKING
 
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_ORIGINS
+from kernelmesh.replication.keeper import Keeper
 from kernelmesh.replication.ledger.incarnation import RETIRED
 from kernelmesh.replication.ledger.ledger import GENERATION, TOMBSTONE, Key, Version
 from kernelmesh.replication.ledger.names import CENTRE, MEMBERSHIP, retirement_notice
@@ -20,27 +20,26 @@ from kernelmesh.replication.routes import Routes
 from kernelmesh.v1 import link_pb2 as pb
 from kernelmesh.v1.link_pb2 import ROLE_PEER, ROLE_SPOKE, Frame, Hello, Role, Update
 
-if TYPE_CHECKING:
-    from kernelmesh.replication.replica import Replica
-
 # More than a Sender can put in one frame.
 _MAX_ITEMS = 1 << 14
 _HELLO_BYTES = 128
 
 
 class Links:
-    def __init__(self, replica: "Replica") -> None:
+    def __init__(self, keeper: Keeper) -> None:
         self.agenda = Agenda()
         self.open: dict[Link, None] = {}
         self.by_name: dict[str, list[Link]] = {}  # two members may each have dialled the other
         self._all: dict[Link, None] = {}  # those too that still await a Hello
-        self._replica = replica
-        self._ledger = replica.ledger
-        self._timing = timing = replica.timing
-        self.routes = Routes(replica.ledger)
+        self._keeper = keeper
+        self._ledger = keeper.ledger
+        self._timing = timing = keeper.timing
+        self.routes = Routes(keeper.ledger)
         self.budget = Budget(self._all, timing)
         self.sender = Sender(self.budget, self._write_hello)
-        self.acknowledgements = Acknowledgements(self.open, self.agenda, timing.acknowledge_s)
+        self.acknowledgements = Acknowledgements(
+            keeper.unacknowledged, self.open, self.agenda, timing.acknowledge_s
+        )
 
     def can_afford(self, after_refusal: bool, now: float) -> bool:
         return self.budget.can_afford_link(after_refusal, self._hello_bytes, now)
@@ -48,7 +47,7 @@ class Links:
     def connect(
         self, role: Role, dialled: bool, certified_name: str | None, beat: Heartbeat, now: float
     ) -> Link:
-        name, is_affordable = self._replica.name, self.can_afford(False, now)
+        name, is_affordable = self._keeper.name, self.can_afford(False, now)
         has_no_source = self.routes.has_no_source if role == ROLE_PEER else lambda _: False
         outbox = Outbox(name, self._ledger, has_no_source)
         link = Link(role, dialled, certified_name, outbox, beat, self._timing, self.agenda, now)
@@ -73,7 +72,7 @@ class Links:
             self.by_name[link.name].remove(link)
             if not self.by_name[link.name]:
                 del self.by_name[link.name]
-                self._replica.parted(link.name)
+                self._keeper.parted(link.name)
         elif link.frames_sent:
             self.budget.note_failed_dial(now)
 
@@ -90,7 +89,7 @@ class Links:
 
     def spread(self, key: Key, version: Version, now: float) -> None:
         """Offer news to each link that carries it."""
-        if key.origin == self._replica.name or version.incarnation == RETIRED or key == GENERATION:
+        if key.origin == self._keeper.name or version.incarnation == RETIRED or key == GENERATION:
             links = list(self.open)
         else:
             # A centre tells a node of its own name, and of no other.
@@ -122,12 +121,12 @@ class Links:
             self._read_after_updates(link, frame, is_hello, now)
 
     def _read_before_updates(self, link: Link, frame: Frame, now: float) -> None:
-        replica = self._replica
+        keeper = self._keeper
         if frame.refusal:
             # A caller that has not said who it is gets no say.
             has_say = link.dialled or link.state is State.OPEN
-            if frame.reason == pb.REASON_RETIRED and has_say and replica.name != CENTRE:
-                replica.merge(Key(MEMBERSHIP, replica.name), RETIRED, TOMBSTONE, now)
+            if frame.reason == pb.REASON_RETIRED and has_say and keeper.name != CENTRE:
+                keeper.merge(Key(MEMBERSHIP, keeper.name), RETIRED, TOMBSTONE, now)
             words = "".join(filter(str.isprintable, frame.refusal[:400]))
             raise LinkError(frame.reason, words, by_peer=True)
         if len(frame.notes) > _MAX_ITEMS:
@@ -158,25 +157,25 @@ class Links:
     ) -> None:
         if self._ledger.is_of_other_generation(key.stream):
             # We may be about to adopt it. What is in our own name must then be sent all the same.
-            if key.origin != self._replica.name:
+            if key.origin != self._keeper.name:
                 link.outbox.note_held(key, version)
             return
         self._ledger.check_version(key, version)
         link.outbox.note_held(key, version)
-        if key.origin == self._replica.name:
-            self._replica.meet(key.stream, version, now, body)
+        if key.origin == self._keeper.name:
+            self._keeper.meet(key.stream, version, now, body)
 
     def _read_update(self, link: Link, update: Update, lost: Container[str], now: float) -> None:
         (key, incarnation), body, ledger = link.read_update(update), update.body, self._ledger
         origin = key.origin
         if key == GENERATION:
             link.outbox.note_held(key, Version(incarnation, 1))
-            self._replica.merge(key, incarnation, body, now)
+            self._keeper.merge(key, incarnation, body, now)
             return
         # A generation goes before its streams on every link, so this one has been replaced.
         if ledger.is_of_other_generation(key.stream):
             return
-        if origin == self._replica.name:
+        if origin == self._keeper.name:
             version = Version(incarnation, ledger.peek(key, body)[1])
             self._read_version(link, key, version, now, body)
             return
@@ -189,7 +188,7 @@ class Links:
             return
         link.outbox.note_held(key, version)
         if is_news:
-            self._replica.spread(key, version, now)
+            self._keeper.spread(key, version, now)
         # A peer with no source of its own, such as a bridge from a radio, does not become ours.
         is_dead_end = origin in lost and origin not in self.routes.sources
         if is_relayed and not is_dead_end and known <= incarnation < RETIRED:
@@ -202,29 +201,29 @@ class Links:
             for key in self._carried_by(link):
                 link.offer(key, self._ledger.version(key), now)
         for stream, version in link.outbox.delivered(frame.acknowledged):
-            self.acknowledgements.note_held(stream, version)
+            self._keeper.note_held(stream, version)
         link.read_question(frame, now)
         if is_hello:
-            self._replica.greeted(link.name, now)
+            self._keeper.greeted(link.name, now)
         for note in frame.notes[:]:
-            self._replica.heard(link.name, note.stream, note.body, now)
+            self._keeper.heard(link.name, note.stream, note.body, now)
 
     def _carried_by(self, link: Link) -> list[Key]:
         if link.role == ROLE_PEER:
             return list(self._ledger.entries)
         return self._ledger.keys_between(
-            self._replica.name if link.role == ROLE_SPOKE else link.name
+            self._keeper.name if link.role == ROLE_SPOKE else link.name
         )
 
     def _hello(self, link: Link) -> Hello:
-        replica = self._replica
+        keeper = self._keeper
         return Hello(
             protocol=PROTOCOL,
-            model_digest=replica.model_digest,
+            model_digest=keeper.model_digest,
             rules=self._ledger.rules,
-            name=replica.name,
+            name=keeper.name,
             role=link.role,
-            incarnation=replica.origin.incarnation,
+            incarnation=keeper.origin.incarnation,
         )
 
     def _write_hello(self, link: Link, frame: Frame) -> None:
@@ -241,7 +240,7 @@ class Links:
 
     def _close_if_barred(self, link: Link, now: float) -> None:
         # A silenced clone leaves the graph: its neighbours would take its name's updates from it.
-        if words := self._replica.origin.silenced:
+        if words := self._keeper.origin.silenced:
             self.close(link, Closure(pb.REASON_SILENCED, words), now)
         elif link.name in self._ledger.retired:
             self.close(link, Closure(pb.REASON_RETIRED, retirement_notice(link.name)), now)
