@@ -18,7 +18,7 @@ from kernelmesh.series.steps import count_steps
 _LARGEST_READING = 1e300
 # This share of the examples see only their last few days, as a new site would. The model would
 # otherwise rely on weekly profiles, and on choosing among many days, which a new site cannot do.
-_SHORTENED_SHARE = 0.2
+_SHORTENED_SHARE = 0.1
 _SHORTENED_DAYS = 2, 9
 _SHORTEST_DAY_STEPS = 24
 # The fractions of their multiples spread evenly, and keep time with no number of sites or steps.

@@ -150,7 +150,7 @@ def test_an_old_site_also_teaches_what_to_do_without_a_weekly_profile():
     examples = histories.examples(list(completed.values())[-200:], 0)[1]
     columns = dict(zip(feature_names(1), examples.features.T, strict=True))
     lacks_week = np.isclose(columns["weekly_ahead"], columns["daily_ahead"], atol=1e-4)
-    assert 0.05 < lacks_week.mean() < 0.2
+    assert 0.02 < lacks_week.mean() < 0.1
     assert not examples.is_whole[lacks_week].any()
 
 
