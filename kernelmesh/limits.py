@@ -23,4 +23,4 @@ MAX_SITES = 2_000  # at one node
 MAX_SERIES_INPUTS = 64  # to forecast or to watch with
 MAX_OUTPUTS = 16  # targets times horizons
 MAX_HORIZON_STEPS = 1_440
-MAX_OPEN_PERIODS = 50_000  # of readings or labels that wait to be joined by time
+MAX_OPEN_PERIODS = 50_000  # of readings and labels that can still be joined, or corrected, by time

@@ -204,6 +204,9 @@ class Learner(ABC):
         """The same for `learn`."""
         self.learn(row[None], np.array([label]))
 
+    def unlearn(self, row: Floats, label: float) -> None:
+        """Take back what was learned from one (inputs,) row and its label, if the method can."""
+
     def stride(self) -> int:
         """The most rows to learn before the next chance to publish or speak."""
         return 1

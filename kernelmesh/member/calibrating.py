@@ -45,6 +45,11 @@ class Calibrating(JobRunner):
             outcomes.append(outcome)
         return Outcome.join(outcomes)
 
+    def relearn(self, row: Batch, wrong: Batch, now: float) -> Outcome:
+        self._participant.follow()
+        self._participant.learner.unlearn(wrong.inputs[0], wrong.labels.item())
+        return self.learn(row, now)
+
     def problems(self) -> list[str]:
         return self._participant.learner.problems()
 

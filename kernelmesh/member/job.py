@@ -24,6 +24,10 @@ class JobRunner(ABC):
     def problems(self) -> list[str]:
         """What an operator should look into."""
 
+    def relearn(self, row: Batch, wrong: Batch, now: float) -> Outcome:
+        """Learn one labelled row in place of one that was learned before."""
+        return self.learn(row, now)
+
     def waiting(self) -> int:
         """Samples that await a label by id, other than those in its node's `pending`."""
         return 0

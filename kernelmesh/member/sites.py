@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from kernelmesh import stored
-from kernelmesh.arrays import Floats
 from kernelmesh.learners.base import Estimate, Gauge
 from kernelmesh.member.job import JobRunner
 from kernelmesh.member.outcome import Outcome
@@ -17,7 +16,7 @@ from kernelmesh.model.scaling import Mask
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
 from kernelmesh.series.correction import SiteCorrection
-from kernelmesh.series.joining import JoinState, TimeJoin
+from kernelmesh.series.joining import JoinState, Pair, TimeJoin
 from kernelmesh.series.sites import SiteTable
 
 # In widths of the target's range. A correction is fitted, and grows, only within this.
@@ -62,13 +61,19 @@ class CorrectedBySite(_Around):
         self._corrections = SiteTable(SiteCorrection)
 
     def predict(self, batch: Batch) -> Estimate:
-        unlabelled = replace(batch, labels=np.full(len(batch), np.nan))
-        return self._correct(self._inner.predict(batch), unlabelled)
+        return self._correct(self._inner.predict(batch), _unlabelled(batch))
 
     def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
         placed = replace(batch, sites=self._pending.sites_of(batch)) if batch.ids else batch
         outcome = self._inner.learn(batch, now, windows)
         return outcome._replace(estimate=self._correct(outcome.estimate, outcome.accepted(placed)))
+
+    def relearn(self, row: Batch, wrong: Batch, now: float) -> Outcome:
+        """The site learns nothing from the row, whose prediction the wrong label has spoilt."""
+        mistake = (row.labels.item() - wrong.labels.item()) / self._width
+        self._corrections.peek(row.sites[0]).doubt(mistake)
+        outcome = self._inner.relearn(row, wrong, now)
+        return outcome._replace(estimate=self._correct(outcome.estimate, _unlabelled(row)))
 
     def problems(self) -> list[str]:
         return super().problems() + self._corrections.problems()
@@ -134,14 +139,23 @@ class JoinedByTime(_Around):
         if inner:
             self._inner.load(inner)
 
-    def _learn_pairs(
-        self, pairs: list[tuple[Floats, float]], label: Batch, site: str, now: float
-    ) -> Outcome:
+    def _learn_pairs(self, pairs: list[Pair], label: Batch, site: str, now: float) -> Outcome:
         """`label` is the row that brought the label, which gets an answer, or else is empty."""
         if not pairs:
             return Outcome(self.predict(label), served_earlier=(0,))
-        inputs, labels = map(np.array, zip(*pairs, strict=True))
-        estimate = self._inner.learn(
-            Batch(inputs, labels, sites=(site,) * len(pairs)), now
-        ).estimate
-        return Outcome(estimate[: len(label)], len(pairs), served_earlier=(0,) * len(label))
+        outcomes = [
+            self._inner.relearn(_row_of(each, site), _row_of(each.corrects, site), now)
+            if each.corrects
+            else self._inner.learn(_row_of(each, site), now)
+            for each in pairs
+        ]
+        estimate = outcomes[0].estimate[: len(label)]
+        return Outcome(estimate, len(pairs), served_earlier=(0,) * len(label))
+
+
+def _unlabelled(batch: Batch) -> Batch:
+    return replace(batch, labels=np.full(len(batch), np.nan))
+
+
+def _row_of(pair: Pair, site: str) -> Batch:
+    return Batch(pair.inputs[None], np.array([pair.label]), sites=(site,))

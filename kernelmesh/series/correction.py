@@ -7,6 +7,7 @@ _MEMORY = 0.99  # per label
 _PRIOR_LABELS = 4.0
 # Of a prediction, in widths of the target's range.
 _TYPICAL_VARIANCE = 0.05
+_HARMLESS_MISTAKE = 0.05  # in widths too: a label that was this wrong halves what has been learned
 
 
 @dataclass(slots=True)
@@ -20,12 +21,18 @@ class SiteCorrection:
     products: float = 0.0
 
     def at(self, prediction: float) -> float:
-        if not self.weight:
+        if self.weight < 1e-9:
             return 0.0
         centre = self.predictions / self.weight
         spread = self.squares - centre * self.predictions + _PRIOR_LABELS * _TYPICAL_VARIANCE
         slope = (self.products - centre * self.errors) / spread
         return self.errors / (self.weight + _PRIOR_LABELS) + slope * (prediction - centre)
+
+    def doubt(self, mistake: float) -> None:
+        """A label was wrong by this much, and so were the predictions that followed it."""
+        kept = 1 / (1 + (min(abs(mistake), 1e3) / _HARMLESS_MISTAKE) ** 2)
+        for name in self.__slots__:
+            setattr(self, name, kept * getattr(self, name))
 
     def learn(self, prediction: float, error: float) -> None:
         # A wild label moves the line no further than one that is half of the range away.

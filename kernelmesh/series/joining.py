@@ -6,6 +6,7 @@ paired with the mean of its site's readings in that period, once those are compl
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,12 +16,22 @@ from kernelmesh.schema.schema import Kind, Schema
 from kernelmesh.series.sites import SiteTable
 
 
+class Pair(NamedTuple):
+    inputs: Floats
+    label: float
+    corrects: "Pair | None" = None  # that was handed over for the same period before
+
+
 @dataclass(slots=True)
 class Period:
     means: Floats  # (inputs,) of its readings; for a category or a time, the first one
     counts: Floats
     label: float | None = None
-    is_paired: bool = False  # the label has been handed over
+    paired: Pair | None = None  # the last that was handed over
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.label is not None and not (self.paired and self.paired.label == self.label)
 
 
 @dataclass(slots=True)
@@ -53,7 +64,7 @@ class TimeJoin:
     def state(self) -> JoinState:
         return JoinState(self._periods, self._cadences.states)
 
-    def add_reading(self, site: str, time_s: float, inputs: Floats) -> list[tuple[Floats, float]]:
+    def add_reading(self, site: str, time_s: float, inputs: Floats) -> list[Pair]:
         number, cadence = self._number(time_s), self._cadences.touch(site)
         period, earlier = self._period(site, number), cadence.period
         if time_s != cadence.last_s or not period.counts.any():
@@ -70,12 +81,10 @@ class TimeJoin:
         left_behind = [] if earlier is None or earlier == number else self._pair(site, earlier)
         return left_behind + self._pair(site, number)
 
-    def add_label(self, site: str, time_s: float, label: float) -> list[tuple[Floats, float]]:
+    def add_label(self, site: str, time_s: float, label: float) -> list[Pair]:
         """A label that is sent again changes nothing. A different one is a correction."""
         number = self._number(time_s)
-        period = self._period(site, number)
-        if label != period.label:
-            period.label, period.is_paired = label, False
+        self._period(site, number).label = label
         return self._pair(site, number)
 
     def _number(self, time_s: float) -> int:
@@ -86,16 +95,21 @@ class TimeJoin:
             self._periods[site, number] = Period(*np.zeros((2, len(self._is_number))))
             if len(self._periods) > MAX_OPEN_PERIODS:
                 oldest = self._periods.pop(next(iter(self._periods)))
-                self.expired += oldest.label is not None and not oldest.is_paired
+                self.expired += oldest.is_waiting
         return self._periods[site, number]
 
-    def _pair(self, site: str, number: int) -> list[tuple[Floats, float]]:
+    def _pair(self, site: str, number: int) -> list[Pair]:
         period = self._periods.get((site, number))
-        if period is None or period.label is None or period.is_paired or not period.counts.any():
+        if (
+            period is None
+            or period.label is None
+            or not (period.is_waiting and period.counts.any())
+        ):
             return []
         cadence = self._cadences.peek(site)
         next_s = cadence.last_s + min(cadence.spacing_s, self._step_s)
         if cadence.period == number == self._number(next_s):
             return []  # more of its readings are to come
-        period.is_paired = True
-        return [(np.where(period.counts > 0, period.means, np.nan), period.label)]
+        earlier, inputs = period.paired, np.where(period.counts > 0, period.means, np.nan)
+        period.paired = Pair(inputs, period.label)
+        return [Pair(inputs, period.label, earlier)]

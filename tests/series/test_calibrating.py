@@ -9,6 +9,7 @@ import pytest
 from kernelmesh.embedded import Learner
 from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Estimate
+from kernelmesh.learners.consensus.receipts import find, keys_of
 from kernelmesh.learners.registry import live_method
 from kernelmesh.member.pending import Pending, waiting_bytes
 from kernelmesh.member.streams import build_model
@@ -38,7 +39,7 @@ def pairs_of(*events):
         pairs = (
             join.add_label("", at, *label) if label else join.add_reading("", at, np.array([value]))
         )
-        found += [(minute, inputs.item(), its_label) for inputs, its_label in pairs]
+        found += [(minute, inputs.item(), its_label) for inputs, its_label, _ in pairs]
     return found
 
 
@@ -97,6 +98,66 @@ def test_an_hourly_reference_teaches_readings_by_the_minute_however_its_zone_is_
 
 def model_of(schema, sample):
     return build_model(live_method("consensus"), schema, sample, {})
+
+
+def hours_of(raw, labels, hours):
+    """Each hour's reading, if given, and then its label."""
+    times, sites = START + HOUR * hours, ("a",) * len(hours)
+    apart = Batch(np.full((len(hours), 1), NAN), labels[hours], (), times, sites)
+    if raw is None:
+        return apart
+    return interleaved(replace(apart, inputs=raw[hours, None], labels=labels[hours] * NAN), apart)
+
+
+def settled(node):
+    while node.replica.settling:
+        node.replica.tick(node.replica.deadline)
+    return node
+
+
+@pytest.mark.parametrize(
+    ("wrong", "spoil"),
+    [
+        pytest.param(np.s_[:200:3], lambda labels: labels + 8, id="a third a little"),
+        pytest.param(np.s_[2:3], lambda labels: labels + 300, id="an early one at full weight"),
+        pytest.param(np.s_[20:200:9], lambda labels: labels * 0 - 999, id="some at low weight"),
+        pytest.param(np.s_[-2:], lambda labels: labels + 30, id="not yet reviewed"),
+        pytest.param(np.s_[120:], lambda labels: labels * 3, id="set aside as a change"),
+    ],
+)
+def test_a_corrected_label_replaces_the_one_that_was_learned(wrong, spoil):
+    rng, hours = np.random.default_rng(0), np.arange(200)
+    raw = rng.uniform(0, 20, 200)
+    right = 2 * raw + rng.normal(0, 0.5, 200)
+    sent = right.copy()
+    sent[wrong] = spoil(right[wrong])
+    node = node_of(model_of(SCHEMA, Batch(raw[:, None], right)))
+    served(node, hours_of(raw, sent, hours))
+    node = restored(settled(node))
+    assert node.learn(hours_of(None, right, hours), 0.0).learned == len(hours[wrong])
+    asked = Batch(raw[:, None], right, sites=("a",) * 200)
+    estimate = settled(node).predict_batch(asked)
+    assert np.abs(estimate.shared_values - 2 * raw).mean() < 0.25
+    assert np.abs(estimate.values - 2 * raw).mean() < 1  # it also follows recent errors
+    regimes, block = node.learner.state.regimes, node.learner.state.predictor.block
+    waiting = sum(len(part.targets) for part in (regimes.held, *block))
+    assert waiting + sum(each.statistics.weight for each in regimes.kept) == pytest.approx(200)
+
+
+def test_a_corrected_class_replaces_the_one_that_was_learned():
+    raw, hours = np.random.default_rng(0).uniform(0, 20, 200), np.arange(200)
+    right = (raw > 10).astype(float)
+    node = node_of(model_of(replace(SCHEMA, classes=("off", "on")), Batch(raw[:, None], right)))
+    served(node, hours_of(raw, np.where(hours % 3, right, 1 - right), hours))
+    served(node, hours_of(None, right, hours))
+    assert settled(node).predict(np.array([[18.0]])).probabilities[0, 1] > 0.9
+
+
+def test_a_receipt_tells_its_row_from_thousands_with_the_same_label():
+    features = np.random.default_rng(0).normal(size=(10_000, 30))
+    keys = keys_of(features, np.ones((10_000, 1)))
+    again = keys_of(features[:100].astype(np.float32), np.ones((100, 1)))
+    assert [find(key, keys) for key in again] == list(range(100))
 
 
 def test_periods_that_wait_survive_a_restart():

@@ -17,6 +17,7 @@ from kernelmesh.learners.consensus.predictor import Block, Predictor
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.publisher import Publisher
 from kernelmesh.learners.consensus.ranges import Ranges
+from kernelmesh.learners.consensus.receipts import keys_of
 from kernelmesh.learners.consensus.regimes import Rows
 from kernelmesh.learners.consensus.stand_in import statistics_of
 from kernelmesh.learners.consensus.state import State
@@ -32,6 +33,7 @@ _USUAL_LOSS = 3.0  # times the fleet's
 # A model with fewer entries has short updates, and can afford more of them at first.
 _LARGE_MODEL = 300
 _WORST_HONEST_LOSS = 4.0  # in the target's variances
+_WILD_LOSS = 9.0  # times the mean
 _SHORTEST_HALF_LIFE = 4  # of the node's own rows
 _LAGGED = (LAST_RESIDUAL + MEAN_RESIDUAL) / 2
 
@@ -73,6 +75,24 @@ class Consensus(Learner):
     def learn_row(self, row: Floats, label: float) -> None:
         self.predictor.keep_row(row, label)
         self._count(1)
+
+    def unlearn(self, row: Floats, label: float) -> None:
+        problem = self._problem
+        features = problem.whiten(problem.features.raw(row[None]))
+        targets = problem.loss.targets(np.array([label]))
+        [key] = keys_of(features, targets)
+        if self.predictor.unlearn(key) or not (regime := self._monitor.unlearn(key, features[0])):
+            return
+        # The fleet has its share of the row, and the next step may be far off.
+        self.state.schedule.settled_at = 0
+        error = problem.loss.noise(features.dot(regime.own), targets).item()
+        is_wild = error > _WILD_LOSS * regime.statistics.mean_loss(regime.own)
+        if is_wild and regime is self.state.regimes.present:
+            # What follows recent errors has followed this one.
+            self._monitor.refit(self._shared)
+            regime.variance = min(regime.variance, regime.statistics.mean_loss(regime.own))
+            self._start_afresh()
+            self._adopt(self.state)
 
     def propose(self, published: Contribution, paused: bool) -> Increment | None:
         if not (paused or self.state.schedule.has_news):

@@ -12,6 +12,7 @@ from kernelmesh.arrays import Floats
 from kernelmesh.learners.consensus.averages import blend
 from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.receipts import Receipts, find, keys_of, without
 from kernelmesh.learners.consensus.regimes import Regime, RegimesState, Rows
 from kernelmesh.wire.update import MAX_MAGNITUDE
 
@@ -64,6 +65,15 @@ class Monitor:
             self._decide(likeliest, shared)
             return True
         return False
+
+    def unlearn(self, key: Floats, features: Floats) -> Regime | None:
+        """Drop a row that was reviewed. Returns the regime that had admitted it, if any."""
+        held = self.state.held
+        if (row := find(key, keys_of(held.features, held.targets))) is not None:
+            self.state.held = Rows._make(without(row, held))
+            return None
+        kept = self.state.kept
+        return next((each for each in kept if each.statistics.remove(key, features)), None)
 
     def refit(self, shared: Shared) -> None:
         """Ridge regression on the slow model's residuals, or from nothing in another regime."""
@@ -255,6 +265,8 @@ class Monitor:
         advantage = float((noises[1] - noises[0]).sum()) / count
         regime.own_advantage += blend(count, seen, 100) * (advantage - regime.own_advantage)
         regime.statistics.add(rows.features, weights, working)
+        if self._problem.schema.step_s:  # only labels that are joined by time can be corrected
+            regime.statistics.note(Receipts(keys_of(rows.features, targets), weights, working))
         self._note_spread(np.abs(errors[:, 0]), targets[:, 0])
 
     def _note_spread(self, sizes: Floats, targets: Floats) -> None:

@@ -14,6 +14,7 @@ from kernelmesh.learners.consensus.mixture import SHARED, Mixture
 from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.ranges import Check, Ranges
+from kernelmesh.learners.consensus.receipts import find, keys_of, without
 from kernelmesh.learners.consensus.sharpness import Sharpness
 from kernelmesh.model.scaling import Mask
 
@@ -172,6 +173,16 @@ class Predictor:
         predicted = self._predicted.get(row.tobytes())
         scored, mixed = predicted or (self._score(row[None], is_next=True), None)
         self._add_to_block(scored, np.array([label]), None, mixed)
+
+    def unlearn(self, key: Floats) -> bool:
+        """Drop a row, and return True, if it is still in the block."""
+        for at, part in enumerate(self.state.block):
+            if (
+                row := find(key, keys_of(self._problem.whiten(part.raw), part.targets))
+            ) is not None:
+                self.state.block[at] = Block._make(without(row, part))
+                return True
+        return False
 
     def review(self) -> Block:
         """Adapt to the block, and hand it over."""

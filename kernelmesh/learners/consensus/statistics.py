@@ -4,6 +4,7 @@ import numpy as np
 from msgspec import Struct
 
 from kernelmesh.arrays import Floats
+from kernelmesh.learners.consensus.receipts import Receipts, find, without
 
 _TOLERANCE = 1e-6  # on the squared residual: far below what quantizing loses
 # Adding to the Gram matrix costs as much as about 60 rows do, however few there are.
@@ -19,6 +20,7 @@ class SufficientStatistics(Struct):
     weight: float = 0.0  # Σ w
     samples: int = 0
     unsummed: list[Floats] = []  # blocks of √w φ
+    receipts: Receipts | None = None
 
     @classmethod
     def empty(cls, shape: tuple[int, int]) -> "SufficientStatistics":
@@ -40,6 +42,21 @@ class SufficientStatistics(Struct):
         if sum(map(len, self.unsummed)) > _MOST_UNSUMMED:
             self._sum()
 
+    def note(self, receipts: Receipts) -> None:
+        self.receipts = self.receipts.then(receipts) if self.receipts else receipts
+
+    def remove(self, key: Floats, row: Floats) -> bool:
+        """Take out a row, if it has a receipt. It still counts among the samples that came."""
+        if not self.receipts or (at := find(key, self.receipts.keys)) is None:
+            return False
+        weight, target = self.receipts.weights.item(at), self.receipts.working_targets[at]
+        self.receipts = Receipts._make(without(at, self.receipts))
+        self.summed -= weight * np.outer(row, row)
+        self.moment -= weight * np.outer(row, target)
+        self.squares -= weight * float(target.dot(target))
+        self.weight = max(self.weight - weight, 0.0)
+        return True
+
     def __add__(self, other: "SufficientStatistics") -> "SufficientStatistics":
         return SufficientStatistics(
             self.gram + other.gram,
@@ -47,6 +64,7 @@ class SufficientStatistics(Struct):
             self.squares + other.squares,
             self.weight + other.weight,
             self.samples + other.samples,
+            receipts=self.receipts.then(other.receipts) if self.receipts else other.receipts,
         )
 
     def scaled(self, factor: float, samples: int) -> "SufficientStatistics":
