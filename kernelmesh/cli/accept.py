@@ -16,7 +16,7 @@ from kernelmesh.service.transports.address import Address
 def command(node: Address, tls: Path | None, site: str | None) -> None:
     """Tell a watching node that a change is normal, so that it stops alarming.
 
-    The site forgets what was normal, and learns anew from the readings since its alarm began.
+    The site forgets what was normal, and learns anew from its next readings.
     """
     with Client(node, tls) as client:
         sites = client.accept(site)

@@ -129,7 +129,7 @@ def test_a_fast_site_that_starts_at_night_learns_its_working_day():
     assert found[900:1440].all() and found[5 * 1440 :].mean() < 0.02
 
 
-def test_a_fast_young_site_keeps_its_first_step_flagged():
+def test_a_fast_young_site_keeps_its_first_fault_flagged():
     batch = timed(faulty(pump(12_000), "gain", onset=2000), step=60)
     assert alarms(node_of(watch_model()), batch)[2000:].all()
 
@@ -176,7 +176,7 @@ def test_a_fault_is_found_after_the_clock_is_set_or_stops(leap):
 
 
 @pytest.mark.parametrize(("days", "change"), [(2, 0.2), (150, 0.5)])
-def test_what_changed_during_a_gap_is_no_step(days, change):
+def test_what_changed_during_a_gap_is_no_offset(days, change):
     batch = weather(1600)
     batch.inputs[1210:, 1] += change
     assert alarms(node_of(watch_model()), batch)[1210:].mean() > 0.9

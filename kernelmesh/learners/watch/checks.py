@@ -15,22 +15,22 @@ from kernelmesh.learners.watch.clock import Place
 from kernelmesh.learners.watch.gaussian import Regression
 from kernelmesh.model.scaling import Mask
 
-# The rows of a (measures, inputs) array. A shift and a step each count upward and downward.
-SHIFT, STEP, STUCK, RESIDUAL, DEPARTURE, JUMP = slice(0, 2), slice(2, 4), 4, 5, 6, 7
+# The rows of a (measures, inputs) array. A shift and an offset each count upward and downward.
+SHIFT, OFFSET, STUCK, RESIDUAL, DEPARTURE, JUMP = slice(0, 2), slice(2, 4), 4, 5, 6, 7
 _COUNTERS, _SCORED, MEASURES = 5, 7, 8
 
-# By counter. A step is held while two readings in three agree, and any change ends a stuck run.
+# By counter. An offset is held while two readings in three agree, and any change ends a stuck run.
 _SIDES = np.array([1.0, -1.0, 1.0, -1.0])[:, None, None]
 _RISES = np.array([1.0, 1.0, 0.5, 0.5, 1.0])[:, None, None]
 _FALLS = np.array([-1.0, -1.0, -1.0, -1.0, -1e10])[:, None, None]
-# Only a jump can start a step's count.
+# Only a jump can start an offset's count.
 _FLOORS = np.array([0.0, 0.0, -np.inf, -np.inf, 0.0])[:, None, None]
 # In limits. A counter stops here, so that it soon runs down once a fault is mended.
 _CEILINGS = np.array([3.0, 3.0, 1.5, 1.5, np.inf])[:, None, None]
-# A step's count starts at its jump's score: at least this, and at most just over 1, so that a spike
-# alarms once.
+# An offset's count starts at its jump's score: at least this, and at most just over 1, so that a
+# spike alarms once.
 LOWEST_START = 0.65
-# In limits, and no less than LOWEST_START: a jump back of this size ends a shift or a step at once.
+# In limits, and no less than LOWEST_START: a jump back of this size ends a shift or an offset.
 _JUMP_BACK = 0.7
 
 
@@ -68,7 +68,7 @@ class Trail:
             self.counters[:] = findings.measures[:_COUNTERS, :, -1:]
 
     def rescaled(self, factor: float) -> "Trail":
-        """For limits on shifts and steps that have grown by this factor."""
+        """For limits on shifts and offsets that have grown by this factor."""
         counters = np.concatenate([np.ceil(factor * self.counters[:STUCK]), self.counters[STUCK:]])
         return Trail(self.last, self.known, counters)
 
@@ -82,8 +82,8 @@ class Checks:
 
     levels: Regression
     changes: Regression  # from one reading to the next: a residual of these is a *jump*
-    bands: Floats  # (4, inputs, 1): a residual beyond these raises a shift's or a step's counter
-    least_jumps: Floats  # (inputs, 1): that start a step, in limits
+    bands: Floats  # (4, inputs, 1): a residual beyond these counts toward a shift or an offset
+    least_jumps: Floats  # (inputs, 1): that start an offset, in limits
     limits: Floats  # (MEASURES, inputs, 1)
     extremes: Floats  # (2, inputs, 1)
 
@@ -111,16 +111,16 @@ class Checks:
         np.abs(departures.T, out=measures[DEPARTURE])
         np.abs(jumps, out=measures[JUMP])
         rises = np.concatenate([_SIDES * residuals > self.bands, is_still[None]])
-        steps = np.where(rises, _RISES, _FALLS)
+        terms = np.where(rises, _RISES, _FALLS)
         if gaps is not None:
-            steps *= ~gaps.T
+            terms *= ~gaps.T
         lows, highs = _FLOORS, _CEILINGS * self.limits[:_COUNTERS]
         if np.count_nonzero(measures[JUMP] > LOWEST_START * self.limits[JUMP]):
             lows, highs = self._after_jumps(jumps, changes.T, rises, highs)
         if place is Place.ASIDE:
             measures[:_COUNTERS] = trail.counters
         else:
-            measures[:_COUNTERS] = clamped_sums(trail.counters, steps, lows, highs)
+            measures[:_COUNTERS] = clamped_sums(trail.counters, terms, lows, highs)
         scores = measures[:_SCORED] / self.limits[:_SCORED]
         if gaps is not None:
             scores[:, gaps.T] = 0
@@ -129,22 +129,23 @@ class Checks:
     def surprise(self, residuals: Floats, counters: Floats) -> Floats:
         """(inputs, rows), to choose the culprit among inputs that alarm together.
 
-        A fault upsets the residuals of the inputs that follow its own, though by less. A step or a
-        stuck value is the input's own.
+        A fault upsets the residuals of the inputs that follow its own, though by less. An offset
+        or a stuck value is the input's own.
         """
         surprise = np.abs(residuals) / self.levels.deviations[:, None]
-        surprise[(counters[STEP] > LOWEST_START * self.limits[STEP]).any(axis=0)] *= 2
+        surprise[(counters[OFFSET] > LOWEST_START * self.limits[OFFSET]).any(axis=0)] *= 2
         surprise[counters[STUCK] > self.limits[STUCK]] = np.inf
         return surprise
 
-    def stuck(self, trail: Trail) -> Mask:
+    def is_stuck(self, trail: Trail) -> Mask:
         return (trail.counters[STUCK] > self.limits[STUCK])[:, 0]
 
-    def stepped(self, trail: Trail) -> Mask:
-        return trail.counters[STEP, :, 0].max(axis=0) > self.limits[STEP, :, 0].max(axis=0)
+    def is_offset(self, trail: Trail) -> Mask:
+        return trail.counters[OFFSET, :, 0].max(axis=0) > self.limits[OFFSET, :, 0].max(axis=0)
 
-    def drop_faded_steps(self, trail: Trail) -> None:
-        trail.counters[STEP][trail.counters[STEP] < LOWEST_START * self.limits[STEP]] = -np.inf
+    def drop_faded_offsets(self, trail: Trail) -> None:
+        counts = trail.counters[OFFSET]
+        counts[counts < LOWEST_START * self.limits[OFFSET]] = -np.inf
 
     def _after_jumps(
         self, jumps: Floats, changes: Floats, rises: Mask, ceilings: Floats
@@ -154,8 +155,8 @@ class Checks:
         lows, highs = _FLOORS + np.zeros(rises.shape), ceilings + np.zeros(rises.shape)
         # Unless the input itself made half of the jump, that is another input's.
         starts = rises[:STUCK] & (jumps > self.least_jumps) & (changes > jumps / 2)
-        counts = np.floor(np.minimum(jumps[STEP], ALARM_SCORE) * self.limits[STEP]) + 0.5
-        np.copyto(lows[STEP], counts, where=starts[STEP])
+        counts = np.floor(np.minimum(jumps[OFFSET], ALARM_SCORE) * self.limits[OFFSET]) + 0.5
+        np.copyto(lows[OFFSET], counts, where=starts[OFFSET])
         np.copyto(highs[:STUCK], lows[:STUCK], where=(jumps < -_JUMP_BACK) & ~rises[:STUCK])
         return lows, highs
 
@@ -174,17 +175,17 @@ def _preceding(rows: Floats, before: Floats) -> Floats:
     return before if len(rows) == 1 else np.concatenate([before, rows[:-1]])
 
 
-def clamped_sums(start: Floats, steps: Floats, lows: Floats, highs: Floats) -> Floats:
-    """Each `total = clip(total + step, low, high)` along the last axis, by a parallel prefix scan.
+def clamped_sums(start: Floats, terms: Floats, lows: Floats, highs: Floats) -> Floats:
+    """Each `total = clip(total + term, low, high)` along the last axis, by a parallel prefix scan.
 
-    Less the plain running sum, each step is a clip alone, and two clips in a row are one clip. The
+    Less the plain running sum, each term is a clip alone, and two clips in a row are one clip. The
     terms are multiples of a half, so the result is exact however a stream is cut.
     """
-    if steps.shape[-1] == 1:
-        return np.minimum(np.maximum(start + steps, lows), highs)
-    sums = steps.cumsum(axis=-1)
+    if terms.shape[-1] == 1:
+        return np.minimum(np.maximum(start + terms, lows), highs)
+    sums = terms.cumsum(axis=-1)
     bounds, span = np.array([lows - sums, highs - sums]), 1
-    while span < steps.shape[-1]:
+    while span < terms.shape[-1]:
         later = bounds[..., span:]
         later[:] = np.minimum(np.maximum(bounds[..., :-span], later[0]), later[1])
         span *= 2

@@ -14,9 +14,9 @@ from kernelmesh.learners.watch.checks import (
     JUMP,
     LOWEST_START,
     MEASURES,
+    OFFSET,
     RESIDUAL,
     SHIFT,
-    STEP,
     STUCK,
     Checks,
     Trail,
@@ -27,7 +27,7 @@ from kernelmesh.learners.watch.tally import Block, Tally
 from kernelmesh.model.scaling import Mask
 
 # In the input's own deviations. Real inputs often move by about one, and stay there for days.
-_SHIFT_BANDS, _STEP_BANDS = np.array([[0.9], [1.3]]), np.array([[0.6], [1.4]])  # least and most
+_SHIFT_BANDS, _OFFSET_BANDS = np.array([[0.9], [1.3]]), np.array([[0.6], [1.4]])  # least and most
 _LEAST_JUMP, _LARGEST_SEASON, _LARGEST_DEPARTURE = 1.5, 3.0, 8.0
 _LEARNED_REACH = np.array([[-5.0], [5.0]])
 # In deviations of the residual, and then of its *wander*, which is its mean over a block.
@@ -35,7 +35,7 @@ _NOISE_BAND, _LEAST_OUTLIER, _WANDER_BAND = 2.0, 3.6, 4.0
 # A measure's limit is this many times its peak in normal readings, which fades with each block.
 _SHIFT_MARGIN, _JUMP_MARGIN, _STUCK_MARGIN, _PEAK_DECAY = 3.0, 1.6, 4.0, 0.99
 # The least limits of the counters.
-_SHORTEST_SHIFT, _SHORTEST_STEP, _SHORTEST_STUCK = 16, 48, 16
+_SHORTEST_SHIFT, _SHORTEST_OFFSET, _SHORTEST_STUCK = 16, 48, 16
 # The outliers' limit moves at this rate, and within these factors, until this share are outliers.
 _STEERING_RATE, _TOLERANCES, _OUTLIER_SHARE = 0.06, (0.65, 2.0), 0.005
 _MOST_OUTLIERS_COUNTED = 3  # in a block, since they come in bursts
@@ -143,7 +143,7 @@ class Normal:
         return is_moved
 
     def checks(self, is_culprit: Mask, is_held: Mask, stride: int, hour: float) -> Checks:
-        """`is_held` by a step that alarms. `stride` is the block's, and `hour` is in readings."""
+        """`is_held` by an offset that alarms. `stride` is the block's; `hour` is in readings."""
         deviations, peaks = self._deviations(), self.peaks
         variances, youth = deviations**2, 1 + (YOUTH / self.ages) ** 2
         smoothness = np.maximum(1 - self.changes.covariance.diagonal() / (2 * variances), 0) ** 2
@@ -158,13 +158,15 @@ class Normal:
         margin, bands = np.sqrt(youth), np.empty((STUCK, len(youth)))
         noise = _within(_NOISE_BAND * levels.deviations, _SHIFT_BANDS * deviations)
         bands[SHIFT] = np.maximum(noise, _WANDER_BAND * slow_wander * margin)
-        # The less that an input jumps by itself, the less else a step needs to show.
-        step_bands = _STEP_BANDS * deviations
-        bands[STEP] = np.where(is_held, step_bands[0], margin * _within(peaks[JUMP], step_bands))
+        # The less that an input jumps by itself, the less else an offset needs to show.
+        offset_bands = _OFFSET_BANDS * deviations
+        bands[OFFSET] = np.where(
+            is_held, offset_bands[0], margin * _within(peaks[JUMP], offset_bands)
+        )
 
         limits, shift = np.empty(peaks.shape), _SHIFT_MARGIN * peaks[SHIFT].max(axis=0)
         limits[SHIFT] = np.ceil(np.maximum(shift, _SHORTEST_SHIFT * stride) * youth)
-        limits[STEP] = _SHORTEST_STEP * stride
+        limits[OFFSET] = _SHORTEST_OFFSET * stride
         limits[STUCK] = np.maximum(_STUCK_MARGIN * peaks[STUCK], _SHORTEST_STUCK)
         usual = _LEAST_OUTLIER * np.hypot(levels.deviations, wander)
         limits[RESIDUAL] = np.maximum(peaks[RESIDUAL], usual) * margin * self.tolerance

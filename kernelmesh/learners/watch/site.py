@@ -172,35 +172,37 @@ class Site:
             normal.learn(self.waiting, ~(is_unsound | self.is_unsound.any(axis=0)), month)
         self.waiting, self.is_unsound = block, np.array([self.is_unsound[1], is_unsound])
         self.is_culprit &= is_faulty
-        checks.drop_faded_steps(self.trail)
+        checks.drop_faded_offsets(self.trail)
         if not is_alarming.any():
             normal.steer_outliers(tally)
             return
-        is_stuck = checks.stuck(self.trail)
+        is_stuck = checks.is_stuck(self.trail)
         if (suspects := is_faulty & ~self.is_culprit).any():
             surprise = checks.surprise(block.residuals[:, None], self.trail.counters)[:, 0]
             self.is_culprit[np.where(suspects, surprise, -1).argmax()] = True
             # The others' counts may be of its doing.
-            self.trail.forget(~(self.is_culprit | is_stuck | checks.stepped(self.trail)))
+            self.trail.forget(~(self.is_culprit | is_stuck | checks.is_offset(self.trail)))
         self.trail.forget(normal.take_as_season(block, (self.alarming_for >= month) & ~is_stuck))
 
     def _shows_cycle(self, normal: Normal, checks: Checks) -> bool:
         """Whether the block's alarms are taken for a part of the day or week that is new to it.
 
-        In its first week those that last are, but for a first step or stuck value while it goes on.
+        In its first week any that last are, except a first offset or stuck value.
         """
         longest = max(self.alarming_for.max(), self.tally.alarms.max())
         hour = self.clock.hour
         if normal.readings >= _CYCLE_HOURS * hour or longest <= max(hour, _SHORTEST_BLOCK):
             return False
         had_alarmed = self.has_alarmed
-        self.has_alarmed |= not (checks.stepped(self.trail) | checks.stuck(self.trail)).any()
+        self.has_alarmed |= not (checks.is_offset(self.trail) | checks.is_stuck(self.trail)).any()
         return had_alarmed
 
     def _begin_block(self, normal: Normal) -> None:
         longest = int(KEPT * self.clock.hour)
         length = min(max(_SHORTEST_BLOCK, int(_BLOCK_SHARE * self.age)), longest)
-        is_held = self.checks.stepped(self.trail) if self.checks else np.zeros_like(self.is_culprit)
+        is_held = (
+            self.checks.is_offset(self.trail) if self.checks else np.zeros_like(self.is_culprit)
+        )
         stride, self.tally = self.tally.stride, Tally.empty(length, len(self.is_culprit))
         self.trail = self.trail.rescaled(self.tally.stride / stride)
         self.checks = normal.checks(self.is_culprit, is_held, self.tally.stride, self.clock.hour)
