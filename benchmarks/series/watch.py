@@ -24,16 +24,34 @@ FAULTS = {
     "stuck": lambda x, size, fortnights: np.full(len(x), x[~np.isnan(x)][0]),
     "drift": lambda x, size, fortnights: x + size * fortnights,
 }
-# The sites of each set, the columns that are not readings, and the step if there are no times.
-SETS = {
-    "air": ([None], ["target"], "1h"),
-    "gas-turbine": ([None], ["target"], "1h"),
-    "sites-beijing": ([0], ["month", "hour"], "1h"),
-    "fleets/ett_hourly": (["etth1", "etth2"], [], None),
-    "fleets/cambridge_buildings": (["b000", "b004"], [], None),
-    "fleets/solar_inverters": (["inv01"], [], None),
-    "energy": ([None], ["target"], "10min"),
-    "fleets/denver_pm25": (["cs1_njh", "cs5_lacasa"], ["target"], None),
+# For a set with no times or with more than readings: its step, and the columns to leave out.
+LAYOUTS = {
+    "air": ("1h", ["target"]),
+    "gas-turbine": ("1h", ["target"]),
+    "sites-beijing": ("1h", ["month", "hour"]),
+    "energy": ("10min", ["target"]),
+    "fleets/denver_pm25": (None, ["target"]),
+    "fleets/purpleair_daily": (None, ["target"]),
+}
+# A stream is one year, counted from 0, of one site of a set.
+TUNED_ON = {
+    "air": [(None, 0)],
+    "gas-turbine": [(None, 0)],
+    "sites-beijing": [(0, 0)],
+    "fleets/ett_hourly": [("etth1", 0), ("etth2", 0)],
+    "fleets/cambridge_buildings": [("b000", 0), ("b004", 0)],
+    "fleets/solar_inverters": [("inv01", 0)],
+    "energy": [(None, 0)],
+    "fleets/denver_pm25": [("cs1_njh", 0), ("cs5_lacasa", 0)],
+}
+HELD_OUT = {
+    "gas-turbine": [(None, 1), (None, 3)],
+    "sites-beijing": [(5, 0), (9, 0)],
+    "fleets/ett_hourly": [("etth1", 1), ("etth2", 1)],
+    "fleets/cambridge_buildings": [("b008", 1), ("b015", 1), ("b022", 1)],
+    "fleets/solar_inverters": [("inv12", 0)],
+    "fleets/denver_pm25": [("cs3_globeville", 0), ("cs16_i25denver", 0)],
+    "fleets/purpleair_daily": [("pa16317", 0), ("pa51867", 0)],
 }
 
 
@@ -102,15 +120,16 @@ def machine_temperature(data):
     print(f"nab_machine_temp: alarms by window {found}; others {alarms[~is_failure].mean():.2%}")
 
 
-def streams(data):
-    """Each site's first year."""
-    for name, (sites, others, step) in SETS.items():
+def streams(data, chosen):
+    for name, years in chosen.items():
+        step, others = LAYOUTS.get(name, (None, []))
         whole = read(data / f"{name}.csv.gz").drop(columns=others)
-        for site in sites:
+        for site, year in years:
             table = whole if site is None else whole[whole.site == site].drop(columns="site")
             if step:
                 table = table.assign(time=pd.date_range("2020", periods=len(table), freq=step))
-            yield f"{Path(name).name} {site or ''}", table[days(table) < 365]
+            title = f"{Path(name).name} {'' if site is None else site} {year}"
+            yield title, table[days(table) // 365 == year]
 
 
 def days(table):
@@ -148,9 +167,9 @@ def alarms_if_accepted(table):
     return np.concatenate(alarms).mean()
 
 
-def real_streams(data):
+def real_streams(data, chosen):
     print("alarms; if accepted; then for each planted fault: found/flagged two weeks later")
-    for name, table in streams(data):
+    for name, table in streams(data, chosen):
         alarms = f"{np.mean(kernelmesh_scores(table) > 1):.1%} {alarms_if_accepted(table):.1%}"
         shares = (f"{key} {a:.0%}/{b:.0%}" for key, (a, b) in planted_faults(table).items())
         print(f"  {name:26} {alarms}", *shares, sep="  ", flush=True)
@@ -170,7 +189,7 @@ def singly(learner, records):
 def speed(data):
     print("CPU µs a reading: River; kernelmesh one at a time, and in one batch")
     ratios = []
-    for name, table in streams(data):
+    for name, table in streams(data, TUNED_ON):
         rows = readings(table).ffill().bfill()  # since River takes no gaps
         first, learner = rows[:2000], Learner.from_samples(rows[:SAMPLE_ROWS], watch=True)
         river = cpu_us(len(first), half_space_trees, first)
@@ -198,7 +217,8 @@ if __name__ == "__main__":
     rivals = (half_space_trees, isolation_forest) if "--rivals" in sys.argv else ()
     skab(directory, (kernelmesh_scores, *rivals))
     machine_temperature(directory)
-    real_streams(directory)
+    real_streams(directory, TUNED_ON)
+    real_streams(directory, HELD_OUT)
     if rivals:
         speed(directory)
     scaling()
