@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
-from kernelmesh.arrays import pack_arrays
 from kernelmesh.cli.dialect_options import dialect_options, gather
 from kernelmesh.cli.model_options import report_reading, settings_option
 from kernelmesh.client.session import CALL_TIMEOUT_S
@@ -14,10 +14,10 @@ from kernelmesh.schema.values import printable
 from kernelmesh.service.options import client_options
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.calls import TIMEOUT_S, calling
+from kernelmesh.service.transports.revisions import write_revision
 from kernelmesh.tables.reading import Dialect
 from kernelmesh.tables.revision_sample import infer_inputs, read_sample
-from kernelmesh.v1 import model_pb2
-from kernelmesh.v1.node_pb2 import DescribeRequest, ReviseRequest
+from kernelmesh.v1.node_pb2 import DescribeRequest
 
 
 @click.command("revise")
@@ -54,23 +54,16 @@ def command(
     """
     if not (sample or add or remove or add_class or settings):
         raise click.UsageError("give a SAMPLE, or --add, --remove, --add-class or --set")
-    request = ReviseRequest(
-        remove=remove, add_classes=add_class, settings=settings, dry_run=dry_run
-    )
-    inputs = tuple(map(Input, add))
+    revision = Revision(tuple(map(Input, add)), remove, add_class, settings)
     with calling(node, tls) as stub:
         if sample:
             schema = Schema.unpack(stub.Describe(DescribeRequest(), timeout=TIMEOUT_S).schema)
             inputs, notes = infer_inputs(sample, add, schema, dialect)
-            revised = Revision(inputs, remove, add_class).schema_from(schema)
-            columns, skipped = read_sample(sample, revised, dialect)
+            revision = replace(revision, add=inputs)
+            columns, skipped = read_sample(sample, revision.schema_from(schema), dialect)
             report_reading(notes, skipped)
-            request.sample.extend(pack_arrays(columns))
-        request.add.extend(
-            model_pb2.Input(name=each.name, kind=each.kind, categories=each.categories)
-            for each in inputs
-        )
-        changes = stub.Revise(request, timeout=CALL_TIMEOUT_S).changes
+            revision = replace(revision, sample=columns)
+        changes = stub.Revise(write_revision(revision, dry_run), timeout=CALL_TIMEOUT_S).changes
     click.echo("This would:" if dry_run else "The fleet will:")
     for change in changes:
         click.echo(f"  {printable(change)}")

@@ -69,6 +69,8 @@ def _print_fleet(status: Status) -> None:
         if each and not each.retired:
             counts = [f"{each.samples:,}", f"{each.weight:.1%}", f"{each.updates:,}"]
             counts.append(str(each.generation))
+        elif peer and not peer.updates_behind:
+            counts[-1] = str(peer.generation)
         link = "this node" if name == status.name else _link(peer, each)
         lag = [f"{peer.updates_behind:,}", f"{peer.silent_seconds:.0f} s"] if peer else ["", ""]
         rows.append([name, link, *lag, *counts, _health(each)])

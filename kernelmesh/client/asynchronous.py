@@ -1,15 +1,16 @@
 """The asyncio client."""
 
 import asyncio
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import grpc
 from numpy.typing import ArrayLike
 
+from kernelmesh.client.changes import Moment, revision_of
 from kernelmesh.client.description import Rows
 from kernelmesh.client.session import (
-    CALL_TIMEOUT_S,
     CONNECT_S,
     MAX_CONCURRENT_CALLS,
     RETRY_S,
@@ -22,8 +23,8 @@ from kernelmesh.client.session import (
 )
 from kernelmesh.explanations import Explanations
 from kernelmesh.predictions import Prediction, Predictions
-from kernelmesh.samples import Sample
-from kernelmesh.schema.schema import Schema
+from kernelmesh.samples import Sample, Samples
+from kernelmesh.schema.schema import Input, Schema
 from kernelmesh.service.transports.address import DEFAULT_NODE, Address
 from kernelmesh.service.transports.channels import open_channel
 from kernelmesh.v1.node_pb2_grpc import NodeStub
@@ -69,6 +70,29 @@ class AsyncClient:
     async def accept(self, site: str | None = None) -> list[str]:
         return await self._run(self._session.accept(site))
 
+    async def revise(
+        self,
+        sample: Samples | None = None,
+        *,
+        add: Iterable[str | Input] = (),
+        remove: Iterable[str] = (),
+        add_classes: Iterable[str] = (),
+        settings: Mapping[str, object] = {},
+        dry_run: bool = False,
+    ) -> list[str]:
+        revision = revision_of(add, remove, add_classes, settings)
+        return await self._run(self._session.revise(revision, sample, dry_run))
+
+    async def forget(
+        self,
+        since: Moment,
+        until: Moment | None = None,
+        *,
+        drop_older: bool = False,
+        dry_run: bool = False,
+    ) -> list[str]:
+        return await self._run(self._session.forget(since, until, drop_older, dry_run))
+
     async def progress(self, producer: str) -> Progress:
         return await self._run(self._session.progress(producer))
 
@@ -104,6 +128,6 @@ class AsyncClient:
             return await asyncio.sleep(step)
         method = getattr(self._stub, step.method)
         try:
-            return await method(step.request, timeout=CALL_TIMEOUT_S, metadata=step.metadata)
+            return await method(step.request, timeout=step.timeout_s, metadata=step.metadata)
         except grpc.RpcError as error:
             return error

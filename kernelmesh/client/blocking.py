@@ -2,15 +2,16 @@
 
 import threading
 import time
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
 import grpc
 from numpy.typing import ArrayLike
 
+from kernelmesh.client.changes import Moment, revision_of
 from kernelmesh.client.description import Rows
 from kernelmesh.client.session import (
-    CALL_TIMEOUT_S,
     CONNECT_S,
     MAX_CONCURRENT_CALLS,
     RETRY_S,
@@ -23,8 +24,8 @@ from kernelmesh.client.session import (
 )
 from kernelmesh.explanations import Explanations
 from kernelmesh.predictions import Prediction, Predictions
-from kernelmesh.samples import Sample
-from kernelmesh.schema.schema import Schema
+from kernelmesh.samples import Sample, Samples
+from kernelmesh.schema.schema import Input, Schema
 from kernelmesh.service.transports.address import DEFAULT_NODE, Address
 from kernelmesh.service.transports.channels import open_blocking_channel
 from kernelmesh.v1.node_pb2_grpc import NodeStub
@@ -84,6 +85,31 @@ class Client:
         """As `kernelmesh accept`. Returns the sites whose change is now normal."""
         return self._run(self._session.accept(site))
 
+    def revise(
+        self,
+        sample: Samples | None = None,
+        *,
+        add: Iterable[str | Input] = (),
+        remove: Iterable[str] = (),
+        add_classes: Iterable[str] = (),
+        settings: Mapping[str, object] = {},
+        dry_run: bool = False,
+    ) -> list[str]:
+        """As `kernelmesh revise`. A bare name adds a number. Returns the changes, in words."""
+        revision = revision_of(add, remove, add_classes, settings)
+        return self._run(self._session.revise(revision, sample, dry_run))
+
+    def forget(
+        self,
+        since: Moment,
+        until: Moment | None = None,
+        *,
+        drop_older: bool = False,
+        dry_run: bool = False,
+    ) -> list[str]:
+        """As `kernelmesh forget`. Returns what was done, in words, once the node has refitted."""
+        return self._run(self._session.forget(since, until, drop_older, dry_run))
+
     def progress(self, producer: str) -> Progress:
         """The highest-numbered message that the node has taken from a producer."""
         return self._run(self._session.progress(producer))
@@ -124,6 +150,6 @@ class Client:
             return None
         method = getattr(self._stub, step.method)
         try:
-            return method(step.request, timeout=CALL_TIMEOUT_S, metadata=step.metadata)
+            return method(step.request, timeout=step.timeout_s, metadata=step.metadata)
         except grpc.RpcError as error:
             return error

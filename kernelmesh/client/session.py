@@ -22,14 +22,16 @@ from numpy.typing import ArrayLike
 
 from kernelmesh.arrays import Floats, Integers
 from kernelmesh.backoff import Backoff
+from kernelmesh.client.changes import Moment, seconds_of, with_sample
 from kernelmesh.client.description import Description, Rows
 from kernelmesh.errors import InputError, OverloadError, RevisedError
 from kernelmesh.explanations import Explanations
 from kernelmesh.learners.base import Estimate
 from kernelmesh.limits import MAX_BATCH_ROWS, MAX_EXPLAINED_ROWS, MAX_MESSAGE_BYTES, MAX_NAME_LENGTH
 from kernelmesh.member.attribution import Attribution
+from kernelmesh.member.revision import Revision
 from kernelmesh.predictions import Predictions, typed_classes
-from kernelmesh.samples import RejectedError
+from kernelmesh.samples import RejectedError, Samples
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoded, Rejection
 from kernelmesh.schema.schema import SAMPLE_ID, Schema
@@ -43,6 +45,7 @@ from kernelmesh.service.transports.messages import (
     status_to_dict,
     unpack_estimate,
 )
+from kernelmesh.service.transports.revisions import write_revision
 from kernelmesh.v1 import node_pb2 as api
 
 CONNECT_S, RETRY_S = 5.0, 60.0
@@ -58,6 +61,7 @@ class Call(NamedTuple):
     method: str
     request: Any
     metadata: Metadata = ()
+    timeout_s: float | None = CALL_TIMEOUT_S
 
 
 Result = TypeVar("Result")
@@ -117,6 +121,25 @@ class Session:
     def accept(self, site: str | None) -> Steps[list[str]]:
         return list((yield from self._call(Call("Accept", api.AcceptRequest(site=site)))).sites)
 
+    def revise(self, revision: Revision, sample: Samples | None, dry_run: bool) -> Steps[list[str]]:
+        schema = (yield from self._describe()).schema
+        if sample is not None:
+            revision = with_sample(revision, sample, schema)
+        return (yield from self._change(Call("Revise", write_revision(revision, dry_run))))
+
+    def forget(
+        self, since: Moment, until: Moment | None, drop_older: bool, dry_run: bool
+    ) -> Steps[list[str]]:
+        schema = (yield from self._describe()).schema
+        request = api.ForgetRequest(
+            since=seconds_of(since, schema),
+            until=None if until is None else seconds_of(until, schema),
+            drop_older=drop_older,
+            dry_run=dry_run,
+        )
+        # The node learns its archive again before it answers.
+        return (yield from self._change(Call("Forget", request, timeout_s=None)))
+
     def predict(self, samples: Rows, skip_bad: bool) -> Steps[Predictions]:
         send = partial(self._send, "Predict", _repeatable(samples), None, skip_bad, True, None)
         receipt = yield from self._following(send)
@@ -146,6 +169,12 @@ class Session:
         fleet = Description((yield from self._call(Call("Describe", api.DescribeRequest()))))
         self._fleet = fleet
         return fleet
+
+    def _change(self, call: Call) -> Steps[list[str]]:
+        """It is tried once, since a second try would be refused if the first had been made."""
+        if isinstance(reply := (yield call), grpc.RpcError):
+            raise call_error(reply, self.address, secure=self.credentials is not None)
+        return list(reply.changes)
 
     def _following(self, operation: Callable[[Description], Steps[Result]]) -> Steps[Result]:
         """Start again if the node's schema has changed, which it says before it takes a row."""

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from kernelmesh import stored
+from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import Method
 from kernelmesh.learners.settings import Settings, settings_of
@@ -22,6 +23,8 @@ from kernelmesh.replication.replica import Replica
 from kernelmesh.replication.subscriber import Subscriber
 
 _MOST_PROPOSALS = 16
+_DRAWN_ROWS = 1000
+_REPORTED_S = 86_400.0
 
 
 class Proposal(Struct, frozen=True):
@@ -31,6 +34,17 @@ class Proposal(Struct, frozen=True):
     number: int
     id: int
     changes: list[str]
+    # The revision's sample is raw data, so only its columns' names and their recipe are kept.
+    sampled: tuple[str, ...] = ()
+    recipe: bytes = b""
+
+    def drawn_sample(self) -> dict[str, Floats]:
+        if not self.sampled:
+            return {}
+        recipe = Recipe.from_bytes(self.recipe)
+        schema, rows = recipe.schema, recipe.sample(_DRAWN_ROWS)
+        columns = zip((*schema.names, schema.target), (*rows.inputs.T, rows.labels), strict=True)
+        return {name: column for name, column in columns if name in self.sampled}
 
 
 class Proposals(Struct):
@@ -56,6 +70,7 @@ class Generations(Subscriber):
         self.observers: list[Callable[[], object]] = []
         self._replica = replica
         self._has_changed = False
+        self._reported_until = 0.0
         replica.subscribe(GENERATIONS, self)
         replica.replace_streams(self.latest.first_stream, self.derive(self.latest).poolings)
 
@@ -75,14 +90,17 @@ class Generations(Subscriber):
         changes += [f"fit the scales of {', '.join(revision.sample)}"] * bool(revision.sample)
         if not changes:
             raise InputError("the revision changes nothing")
+        self._check(generation)
         if not dry_run:
             self._propose(generation, revision, changes, now)
         return changes
 
-    def forget(self, now: float) -> None:
+    def forget(self, now: float, dry_run: bool = False) -> None:
         """Make every member start the shared model again, from its own samples alone."""
         mark = zlib.crc32(f"{self._replica.name} {self.latest.id}".encode())
-        self._propose(self.latest.following(forgetting=mark), None, ["forget samples"], now)
+        self._check(generation := self.latest.following(forgetting=mark))
+        if not dry_run:
+            self._propose(generation, None, ["forget samples"], now)
 
     def refit(self, recipe: Recipe, now: float) -> None:
         """The fleet's own refit is not made again if a rival wins."""
@@ -97,29 +115,43 @@ class Generations(Subscriber):
         except (InputError, ValueError) as error:
             raise PeerError(f"a generation cannot be run here: {error}") from error
         self.before_change()
-        self.latest, self.proposals.problem, self._has_changed = generation, "", True
+        self.latest, self._has_changed = generation, True
         self._replica.replace_streams(generation.first_stream, poolings)
         self._replica.limit_bytes(settings_of(model, Settings).bytes_per_hour)
+        self.notify()
+
+    def notify(self) -> None:
         for observe in self.observers:
             observe()
 
+    def restart(self, now: float) -> None:
+        self._reported_until = now + _REPORTED_S
+
     def act(self, now: float) -> None:
+        if now > self._reported_until:
+            self.proposals.problem = ""
         if not self._has_changed:
             return
         self._has_changed = False
         made, is_rival = self.proposals.made, self.latest.is_rival_of
         lost = [each for each in made if is_rival(each.number, each.id)]
         self.proposals.made = [each for each in made if not is_rival(each.number, each.id)]
-        failures = []
-        for proposal in lost:
-            try:
-                self.revise(proposal.revision, now) if proposal.revision else self.forget(now)
-            except InputError as error:
-                failures.append(
-                    f"the revision to {' and '.join(proposal.changes)} lost to another that was "
-                    f"made at the same time, and could not be applied after it: {error}"
-                )
-        self.proposals.problem = "; ".join(failures) or self.proposals.problem
+        if failures := [failure for each in lost if (failure := self._make_again(each, now))]:
+            self.proposals.problem, self._reported_until = "; ".join(failures), now + _REPORTED_S
+
+    def _make_again(self, proposal: Proposal, now: float) -> str:
+        """Returns why that could not be done, if so."""
+        try:
+            if proposal.revision:
+                self.revise(replace(proposal.revision, sample=proposal.drawn_sample()), now)
+            else:
+                self.forget(now)
+        except InputError as error:
+            return (
+                f"the revision to {' and '.join(proposal.changes)} lost to another that was made "
+                f"at the same time, and could not be applied after it: {error}"
+            )
+        return ""
 
     def _revised(self, revision: Revision, before: Model) -> Generation:
         schema = revision.schema_from(before.schema)
@@ -145,13 +177,19 @@ class Generations(Subscriber):
     ) -> None:
         self._publish(generation, now)
         proposal = Proposal(revision, generation.number, generation.id, changes)
+        if revision and (sampled := tuple(revision.sample)):
+            bare = replace(revision, sample={})
+            proposal = replace(proposal, revision=bare, sampled=sampled, recipe=generation.recipe)
         self.proposals.made = [*self.proposals.made, proposal][-_MOST_PROPOSALS:]
 
     def _publish(self, generation: Generation, now: float) -> None:
+        self._check(generation)
+        self._replica.publish_generation(generation.rank, stored.encode(generation), now)
+
+    def _check(self, generation: Generation) -> None:
         if silenced := self._replica.origin.silenced:
             raise InputError(silenced)
         self.derive(generation)
-        self._replica.publish_generation(generation.rank, stored.encode(generation), now)
 
 
 def _differences(before: Model, after: Model) -> list[str]:

@@ -4,12 +4,14 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby
 
+import numpy as np
 from msgspec import Struct
 from msgspec.structs import replace
 
 from kernelmesh.member.node import Node
 from kernelmesh.member.outcome import Outcome
 from kernelmesh.member.pending import Windows
+from kernelmesh.model.scaling import Mask
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.conversion import convert
 from kernelmesh.schema.schema import Schema
@@ -31,6 +33,11 @@ class Entry(Struct, array_like=True, frozen=True):
 
     def converted(self, source: Schema, target: Schema) -> "Entry":
         return replace(self, batch=convert(self.batch, source, target))
+
+    def without(self, rows: Mask) -> "Entry":
+        kept = np.flatnonzero(~rows)
+        windows = None if self.windows is None else self.windows[kept]
+        return replace(self, batch=self.batch[kept], windows=windows)
 
     @staticmethod
     def joined(entries: Iterable[tuple["Entry", Schema]]) -> Iterator[tuple["Entry", Schema]]:

@@ -100,7 +100,7 @@ class Node:
 
     @property
     def needs_refit(self) -> bool:
-        return self.running != self.generations.latest
+        return self.has_forgotten or self.running != self.generations.latest
 
     @property
     def learner(self) -> Learner:
@@ -166,10 +166,10 @@ class Node:
     def accept_sites(self, sites: Sequence[str], now: float) -> None:
         self._watching().accept(sites, now)
 
-    def forget(self, now: float) -> None:
-        """Have the fleet start its model again. Samples must leave the archive before the refit."""
-        self.generations.forget(now)
+    def forget(self) -> None:
+        """Samples have left the archive. A refit learns the rest, and then tells the fleet."""
         self.has_forgotten = True
+        self.generations.notify()
 
     def shared_model(self) -> SharedModel:
         """The one that goes with `model`."""
@@ -191,7 +191,7 @@ class Node:
 
     def load(self, snapshot: Snapshot) -> None:
         """Restore a new node after its replica, or take on a later generation."""
-        if snapshot.generation != self.running:
+        if snapshot.generation != self.running or self.has_forgotten:
             self.pending.convert(
                 self.model.schema, self.generations.derive(snapshot.generation).model.schema
             )
@@ -234,7 +234,7 @@ class Node:
             self.participants.append(
                 participant := Participant(model, learner, pooling, self.replica, stream)
             )
-            if self.needs_refit:
+            if generation != self.generations.latest:
                 participant.freeze(SharedModel((), is_total=False))
             else:
                 self.replica.subscribe(stream, participant)

@@ -1,12 +1,14 @@
 """Takes a node to its fleet's latest generation. Until `finish`, it serves and learns as before."""
 
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
 from random import Random
 
 from msgspec.structs import replace as replace_fields
 
+from kernelmesh.errors import InputError
 from kernelmesh.member.examples import examples_for
 from kernelmesh.member.generation import Derived, have_same_features
 from kernelmesh.member.incumbent import IncumbentState
@@ -32,7 +34,8 @@ class Refit:
         self._node, self.generation = node, node.generations.latest
         self.model, self._poolings = node.generations.derive(self.generation)
         self._models = stream_models(self.model)
-        self._forgets = self.generation.forgetting != node.running.forgetting
+        # If any node has forgotten samples, nothing may be taken from the old shared model.
+        self._forgets = node.has_forgotten or self.generation.forgetting != node.running.forgetting
         self._has_same_features = have_same_features(node.model, self.model)
         self.needs_archive = node.has_forgotten or not self._has_same_features
         self._imputer = cache(partial(Imputer, model=self.model))
@@ -68,7 +71,15 @@ class Refit:
             if examples := self._examples[stream]:
                 learned = node.participants[stream].learner.progress().own_samples
                 participant.learner.make_up(learned, examples)
-        snapshot = replace_fields(source.save(), score=node.score.save(), has_forgotten=False)
+        score = node.score
+        if node.has_forgotten:
+            score = source.score
+            score.clear_totals()
+            # Only now, so that the fleet is not without this node's other samples meanwhile.
+            with suppress(InputError):  # it has been retired since, and so has left the fleet
+                node.generations.forget(now)
+            self.generation = node.generations.latest
+        snapshot = replace_fields(source.save(), score=score.save(), has_forgotten=False)
         node.load(
             replace_fields(snapshot, generation=self.generation, frozen=[], incumbents=incumbents)
         )

@@ -34,6 +34,7 @@ class ScoreState(Struct):
     exact: Totals
     public: Totals
     public_gauges: list[Gauge]
+    earlier: int = 0
 
 
 class Score:
@@ -44,6 +45,7 @@ class Score:
 
     def __init__(self, model: Model) -> None:
         self.samples = 0
+        self._earlier = 0  # samples that came before the totals began
         self.loss = 0.0
         self.network_loss = 0.0
         self.public = Totals()
@@ -54,13 +56,13 @@ class Score:
 
     @property
     def exact(self) -> Totals:
-        return Totals(self.samples, self.loss, self.network_loss)
+        return Totals(self.samples - self._earlier, self.loss, self.network_loss)
 
     def add(self, estimate: Estimate, labels: Floats, gauges: Callable[[], list[Gauge]]) -> None:
         self.samples += len(labels)
         self.loss += self._total(estimate.values, labels)
         self.network_loss += self._total(estimate.shared_values, labels)
-        if self.samples >= self.public.samples + PUBLIC_BLOCK_LABELS:
+        if self.samples - self._earlier >= self.public.samples + PUBLIC_BLOCK_LABELS:
             self.public, self.public_gauges = self.exact, gauges()
 
     def add_unscored(self, samples: int) -> None:
@@ -68,12 +70,18 @@ class Score:
         self.samples += samples
         self.public = self.exact
 
+    def clear_totals(self) -> None:
+        """Keep only the count of samples."""
+        self._earlier, self.loss, self.network_loss = self.samples, 0.0, 0.0
+        self.public, self.public_gauges = Totals(), []
+
     def save(self) -> bytes:
-        return stored.encode(ScoreState(self.exact, self.public, self.public_gauges))
+        return stored.encode(ScoreState(self.exact, self.public, self.public_gauges, self._earlier))
 
     def load(self, data: bytes) -> None:
         state = stored.decode(data, ScoreState)
-        self.samples, self.loss, self.network_loss = astuple(state.exact)
+        scored, self.loss, self.network_loss = astuple(state.exact)
+        self.samples, self._earlier = state.earlier + scored, state.earlier
         self.public, self.public_gauges = state.public, state.public_gauges
 
     def _total(self, values: Floats, labels: Floats) -> float:

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 
 from kernelmesh.errors import InputError, StorageError
 from kernelmesh.member.member import Member
+from kernelmesh.service.forgetting import ForgettingService
 from kernelmesh.service.generations import GenerationService
 from kernelmesh.service.heap import trim_heap
 from kernelmesh.service.observe.logs import Complaints
@@ -87,6 +88,7 @@ class Service:
             member, WireMeter(self.address.port), self.writer.save_budget, self._fail
         )
         self.generations = GenerationService(member, self.writer, self.driver.pump)
+        self.forgetting = ForgettingService(member, self.directory, self.writer, self.generations)
         # Other parts of the service add their metrics, problems and drops here.
         self.collectors: list[Callable[[], Iterable[Metric]]] = []
         self.problem_sources: list[Callable[[], str]] = []

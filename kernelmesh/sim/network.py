@@ -146,6 +146,8 @@ class Network:
                 return
 
     def _refit(self, node: Node) -> list[Replica]:
+        if not node.needs_refit:  # the last one ended by making a generation
+            return []
         refit = Refit(node)
         if refit.needs_archive:
             refit.learn(self.archives.get(node, ()))

@@ -55,16 +55,22 @@ def infer_inputs(
 def read_sample(
     path: Path, schema: Schema, dialect: Dialect
 ) -> tuple[dict[str, Floats], list[SkippedRow]]:
-    """The encoded values of the schema's columns that the file has, few enough to send."""
+    """The encoded values of the schema's columns that the file has."""
     batches, skipped = [], list[SkippedRow]()
     for chunk in read_rows(path, schema, dialect):
         batches.append(chunk.encoded.batch)
         skipped += [SkippedRow(chunk.lines[row], why) for row, _, why in chunk.encoded.rejections]
-    batch = Batch.join(batches)
+    if not (columns := sample_columns(Batch.join(batches), schema)):
+        raise no_rows(path.name, skipped) if skipped else InputError(f"{path.name} has no values")
+    return columns, skipped
+
+
+def sample_columns(batch: Batch, schema: Schema) -> dict[str, Floats]:
+    """Those that have any value, cut to few enough rows to send."""
     named = zip((*schema.names, schema.target), (*batch.inputs.T, batch.labels), strict=True)
     columns = {name: column for name, column in named if not np.isnan(column).all()}
     if not columns:
-        raise no_rows(path.name, skipped) if skipped else InputError(f"{path.name} has no values")
+        return {}
     # Half of a message is left for names and categories.
     most = min(MAX_REVISION_ROWS, MAX_MESSAGE_BYTES // (16 * len(columns)), len(batch))
     # Rows with the rarest column come first, as a new sensor may be in only the last of a log.
@@ -72,4 +78,4 @@ def read_sample(
     shuffled = np.array(Random(0).sample(range(len(batch)), len(batch)))
     having = shuffled[~is_lacking[shuffled]][: most // 2]
     rows = np.sort([*dict.fromkeys([*having, *shuffled[:most]])][:most])
-    return {name: column[rows] for name, column in columns.items()}, skipped
+    return {name: column[rows] for name, column in columns.items()}

@@ -191,14 +191,16 @@ class StatusRequest(_message.Message):
     def __init__(self, brief: bool = ...) -> None: ...
 
 class PeerStatus(_message.Message):
-    __slots__ = ("name", "updates_behind", "silent_seconds")
+    __slots__ = ("name", "updates_behind", "silent_seconds", "generation")
     NAME_FIELD_NUMBER: _ClassVar[int]
     UPDATES_BEHIND_FIELD_NUMBER: _ClassVar[int]
     SILENT_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    GENERATION_FIELD_NUMBER: _ClassVar[int]
     name: str
     updates_behind: int
     silent_seconds: float
-    def __init__(self, name: _Optional[str] = ..., updates_behind: _Optional[int] = ..., silent_seconds: _Optional[float] = ...) -> None: ...
+    generation: int
+    def __init__(self, name: _Optional[str] = ..., updates_behind: _Optional[int] = ..., silent_seconds: _Optional[float] = ..., generation: _Optional[int] = ...) -> None: ...
 
 class ContributionStatus(_message.Message):
     __slots__ = ("origin", "samples", "updates", "weight", "suspect", "retired", "via", "reason", "generation")
@@ -328,14 +330,16 @@ class ReviseRequest(_message.Message):
     def __init__(self, add: _Optional[_Iterable[_Union[_model_pb2.Input, _Mapping]]] = ..., remove: _Optional[_Iterable[str]] = ..., add_classes: _Optional[_Iterable[str]] = ..., settings: _Optional[_Mapping[str, str]] = ..., sample: _Optional[_Iterable[_Union[_model_pb2.NamedArray, _Mapping]]] = ..., dry_run: bool = ...) -> None: ...
 
 class ForgetRequest(_message.Message):
-    __slots__ = ("since", "until", "drop_older")
+    __slots__ = ("since", "until", "drop_older", "dry_run")
     SINCE_FIELD_NUMBER: _ClassVar[int]
     UNTIL_FIELD_NUMBER: _ClassVar[int]
     DROP_OLDER_FIELD_NUMBER: _ClassVar[int]
+    DRY_RUN_FIELD_NUMBER: _ClassVar[int]
     since: float
     until: float
     drop_older: bool
-    def __init__(self, since: _Optional[float] = ..., until: _Optional[float] = ..., drop_older: bool = ...) -> None: ...
+    dry_run: bool
+    def __init__(self, since: _Optional[float] = ..., until: _Optional[float] = ..., drop_older: bool = ..., dry_run: bool = ...) -> None: ...
 
 class Changes(_message.Message):
     __slots__ = ("changes",)

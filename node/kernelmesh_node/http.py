@@ -32,7 +32,7 @@ def serve_http(
     server = WebServer(address, service)
     HttpGateway(server, intake, node)
     FleetPage(server, service, node)
-    Readings(server, intake)
+    service.forgetting.observers.append(Readings(server, intake).clear)
     return server.serving()
 
 

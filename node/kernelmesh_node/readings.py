@@ -30,6 +30,9 @@ class Readings:
         server.route("GET", "/v1/readings", Action.LEARN, self._readings)
         intake.observers.append(self._note)
 
+    def clear(self) -> None:
+        self._latest, self._histories = {}, {}
+
     @property
     def _schema(self) -> Schema:
         return self._intake.schema

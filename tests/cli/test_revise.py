@@ -11,6 +11,7 @@ import pytest
 from kernelmesh.arrays import pack_arrays
 from kernelmesh.cli.forget import read_time
 from kernelmesh.client import Client
+from kernelmesh.client.changes import seconds_of
 from kernelmesh.errors import InputError
 from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh.service.security.authority import Authority
@@ -20,6 +21,7 @@ from kernelmesh.tables.revision_sample import infer_inputs, read_sample
 from kernelmesh.v1.node_pb2 import ReviseRequest
 from tests.support.fleet import SCHEMA, eventually, make_batch, start_together
 from tests.support.revising import as_csv, error_on, revise, run, with_c
+from tests.support.stored import contents
 
 
 def test_a_revision_reaches_a_node_that_was_away_and_a_new_one(fleet, tmp_path):
@@ -38,7 +40,7 @@ def test_a_revision_reaches_a_node_that_was_away_and_a_new_one(fleet, tmp_path):
     new.model = None
     start_together(away, new)
     eventually(lambda: [each.generation for each in here.status().contributions] == [2, 2, 2])
-    assert re.search(r"\naway .* 2\s*\n", run(here, "status").output)
+    assert len(re.findall(r"^(?:away|fusion) .* 2 *$", run(here, "status").output, re.M)) == 2
     with Client(here.address) as teacher, Client(new.address) as pupil:
         teacher.learn(with_c(1500, seed=1))
         eventually(lambda: error_on(pupil, with_c(100, seed=2)) < 0.3)
@@ -77,10 +79,16 @@ def test_forgotten_labels_leave_a_peer_too(fleet):
     wrong.labels[:] *= 2
     node.learn(wrong)
     eventually(lambda: peer.error_on(test) > 0.5)
-    assert "600" in run(node, "forget", "--since", since).output
+    assert "Would forget 600 of" in run(node, "forget", "--since", since, "--dry-run").output
+    assert "Forgot 600 of a's 900 rows" in run(node, "forget", "--since", since).output
+    assert node.status().samples == 300
+    assert wrong.inputs[-1].tobytes() not in b"".join(contents(node.state).values())
     eventually(lambda: peer.error_on(test) < 0.1)
     with pytest.raises(InputError, match="no samples from that time"):
         run(node, "forget", "--since", since)
+    with Client(peer.address) as client:
+        changes = client.revise(with_c(50), add=["c"], settings={"highest": 9}, dry_run=True)
+    assert changes[:2] == ["add the input c, a number", "set highest to 9.0"]
 
 
 def test_a_sample_gives_kinds_and_the_values_of_a_sensor_that_came_late(tmp_path):
@@ -103,7 +111,11 @@ def test_a_sample_gives_kinds_and_the_values_of_a_sensor_that_came_late(tmp_path
 def test_a_time_to_forget_from_is_never_guessed():
     noon = datetime(2026, 3, 14, 12, tzinfo=UTC).timestamp()
     for text in ("2026-03-14 12:00", "2026-03-14T13:00+01:00", f"{noon}", f"{noon:.0f}000", "2h"):
-        assert read_time(text, now=noon + 7200) == noon
-    for text in ("7", "2026", "12:00", "01/02/2026", "nan", "inf", "-1", ""):
+        assert seconds_of(read_time(text, now=noon + 7200), SCHEMA) == noon
+    assert read_time("1801011231012", now=noon) == 1801011231.012  # and not 12 January 1801
+    by_own_clock = Schema((Input("when", Kind.TIME),), "y")
+    with pytest.raises(InputError, match="with no zone"):
+        seconds_of(read_time("2026-03-14T13:00+01:00", now=noon), by_own_clock)
+    for text in ("7", "2026", "202603141200", "12:00", "01/02/2026", "nan", "inf", "-1", ""):
         with pytest.raises(click.BadParameter):
             read_time(text, now=noon)

@@ -61,8 +61,9 @@ class Fleet:
 
     def forget(self, node, since, until):
         forgetting, archive = Forgetting(since, until), self.network.archives[node]
-        archive[:] = [(forgetting.without(entry, schema, 0.0), schema) for entry, schema in archive]
-        node.forget(self.network.now)
+        for at, (entry, schema) in enumerate(archive):
+            archive[at] = entry.without(forgetting.pick(entry, schema, 0.0)), schema
+        node.forget()
 
     def part(self, *members):
         """Cut every link between these members and the rest."""

@@ -11,7 +11,6 @@ from kernelmesh import stored
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.learners.base import NodeContext
 from kernelmesh.learners.registry import live_method
-from kernelmesh.member.forgetting import Forgetting
 from kernelmesh.member.generation import Generation
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.node import Node, Snapshot
@@ -146,6 +145,24 @@ def test_one_that_cannot_be_applied_again_is_reported():
     assert "lost to another" in problem
     assert "the fleet has no input 'b'" in problem
     assert {node.generation for node in fleet.nodes} == {1}
+    fleet.revise(DETAIL, at=1)  # as another that had lost would be
+    assert [each for node in fleet.nodes for each in node.problems] == [problem]
+    for member in fleet.nodes:
+        member.replica.act(fleet.network.now + 90_000)
+    assert not any(node.problems for node in fleet.nodes)
+
+
+def test_a_revision_is_made_again_with_its_scales_and_without_keeping_its_rows():
+    fleet = Fleet(WITHOUT_C, nodes=2)
+    fleet.part(first := fleet.nodes[0])
+    fleet.revise(ADD_C)
+    assert ADD_C.sample["c"][:1].tobytes() not in stored.encode(first.generations.proposals)
+    for revision in (DETAIL, RESEED):
+        fleet.revise(revision, at=1)
+    fleet.network.link(*fleet.nodes)
+    fleet.network.settle()
+    a, _, _, c = fleet.nodes[1].generations.recipe.draw(1000).T
+    assert 48 < c.mean() < 52 and 8 < c.std() < 12 and np.corrcoef(a, c)[0, 1] > 0.7
 
 
 @pytest.mark.parametrize("topology", ["mesh", "fusion"])
@@ -185,12 +202,21 @@ def test_once_its_only_reference_forgets_everything_a_fleet_says_that_it_is_untr
         assert node.predict(STREAM.inputs[:1]).doubts[0][0].kind == "untrained"
 
 
-def test_a_late_label_is_forgotten_with_its_sample():
-    samples = Batch(np.ones((2, 4)), np.full(2, np.nan), ("x", "y"), np.array([5.0, 20.0]))
-    labels = Batch(np.full((2, 4), np.nan), np.ones(2), ("x", "y"))
-    forgetting = Forgetting(0, 10)
-    kept = [forgetting.without(Entry(each), WITH_C, 99.0).batch.ids for each in (samples, labels)]
-    assert (kept, forgetting.rows) == ([("y",), ("y",)], 2)
+def test_a_fleet_keeps_its_model_until_the_node_that_forgets_has_learned_the_rest():
+    fleet = Fleet(nodes=2)
+    fleet.deal(800)
+    fleet.network.settle()
+    fleet.mark()
+    (node, _), archive = fleet.nodes, fleet.network.archives[fleet.nodes[0]]
+    node.generations.observers.clear()
+    node.forget()
+    fleet.network.run_for(120)
+    assert fleet.errors()[-1] == fleet.before[-1]
+    refit = Refit(node)
+    refit.learn(archive[10:])
+    refit.finish(fleet.network.now)
+    assert (len(fleet.digests()), fleet.nodes[1].generation) == (1, 1)
+    assert (node.score.samples, node.score.exact.samples, node.score.loss) == (300, 0, 0)
 
 
 def test_a_sample_that_waits_across_a_revision_gets_its_label():

@@ -9,7 +9,6 @@ from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
 from kernelmesh.member.roster import fleet_rows
 from kernelmesh.replication.ledger.names import CENTRE
-from kernelmesh.replication.replica import Replica
 from kernelmesh.v1.node_pb2 import PeerStatus, Status
 
 
@@ -36,7 +35,7 @@ def describe(member: Member, brief: bool, exact: bool) -> Status:
         totals = member.score.exact if exact else member.score.public
         status.scored, status.loss, status.network_loss = astuple(totals)
     if not brief:
-        status.peers.extend(_peers(replica, now))
+        status.peers.extend(_peers(member, now))
         status.contributions.extend(fleet_rows(member, now))
         if isinstance(member, Node):
             status.gauges.add(name="pending_labels", value=member.waiting)
@@ -46,18 +45,19 @@ def describe(member: Member, brief: bool, exact: bool) -> Status:
 
 
 def _gauges(node: Node, exact: bool) -> list[Gauge]:
-    if not exact and node.score.samples > node.score.public.samples:
+    if not exact and node.score.exact.samples > node.score.public.samples:
         return node.score.public_gauges
     return node.job.gauges()
 
 
-def _peers(replica: Replica, now: float) -> list[PeerStatus]:
-    links = replica.neighbours
+def _peers(member: Member, now: float) -> list[PeerStatus]:
+    links, latest = member.replica.neighbours, member.generations.latest.number
     return [
         PeerStatus(
             name=name,
             updates_behind=sum(link.outbox.updates_behind() for link in links.get(name, ())),
             silent_seconds=now - heard_at,
+            generation=latest if name == CENTRE else member.ledger.generation_of(name),
         )
-        for name, heard_at in sorted(replica.last_heard(now).items())
+        for name, heard_at in sorted(member.replica.last_heard(now).items())
     ]

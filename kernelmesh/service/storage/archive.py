@@ -4,11 +4,11 @@ import time
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 
 from kernelmesh.errors import InputError
-from kernelmesh.member.forgetting import Forgetting
 from kernelmesh.member.journal import Entry
 from kernelmesh.schema.schema import Schema
 from kernelmesh.service.storage.database import DamagedError, Database, pack
@@ -16,6 +16,13 @@ from kernelmesh.service.storage.database import DamagedError, Database, pack
 # Of a row's other columns, and of the room that it leaves unused in a page.
 _OVERHEAD_BYTES = 64
 _SOME_ROWS = 2000
+
+
+class Record(NamedTuple):
+    entry: Entry
+    schema: Schema  # that it was written in
+    arrived: float
+    size: int
 
 
 class Archive:
@@ -60,7 +67,7 @@ class Archive:
     def read(self, first: int, last: int, schema: Schema) -> Iterator[tuple[Entry, int]]:
         """Yield entries in a schema's terms, with their sizes, holding one at a time."""
         for number in range(first, last + 1):
-            entry, its_schema, _, size = self._read(number)
+            entry, its_schema, _, size = self.record(number)
             yield entry.converted(its_schema, schema), size
 
     def read_some(self, after: int, last: int) -> tuple[list[tuple[Entry, Schema]], int]:
@@ -70,19 +77,17 @@ class Archive:
         while number < last and rows < _SOME_ROWS:
             number += 1
             with suppress(DamagedError):
-                entry, schema, _, _ = self._read(number)
+                entry, schema, _, _ = self.record(number)
                 entries.append((entry, schema))
                 rows += 1 + len(entry.batch)
         return entries, number
 
-    def look_for(self, forgetting: Forgetting) -> None:
-        for _ in self._changed_by(forgetting):
-            pass
+    def rewrite(self, number: int, entry: Entry) -> None:
+        self._database.run("UPDATE archive SET value = ? WHERE id = ?", pack(entry), number)
 
-    def erase(self, forgetting: Forgetting) -> None:
-        """Call within a transaction. An entry that loses all of its rows keeps its number."""
-        for number, entry in self._changed_by(forgetting):
-            self._database.run("UPDATE archive SET value = ? WHERE id = ?", pack(entry), number)
+    def numbers(self, after: int = 0) -> range:
+        """Of the entries that are still there."""
+        return range(max(after + 1, self.first() or 0), self.end()[0] + 1)
 
     def first(self) -> int | None:
         return self._database.run("SELECT min(id) FROM archive")[0][0]
@@ -95,21 +100,13 @@ class Archive:
         )
         self._database.run("DELETE FROM archive WHERE id < ?", kept[0][0] if kept else up_to + 1)
 
-    def _changed_by(self, forgetting: Forgetting) -> Iterator[tuple[int, Entry]]:
-        last = self.end()[0]
-        for number in range(self.first() or last + 1, last + 1):
-            entry, schema, arrived, _ = self._read(number)
-            if (rest := forgetting.without(entry, schema, arrived)) is not entry:
-                yield number, rest
-
-    def _read(self, number: int) -> tuple[Entry, Schema, float, int]:
-        """An entry, the schema that it was written in, when it arrived, and its size."""
+    def record(self, number: int) -> Record:
         database, what = self._database, f"message {number:,} of its archive"
         query = "SELECT value, schema, arrived FROM archive WHERE id = ?"
         if not (found := database.run(query, number)):
             raise DamagedError(database.path, f"{what} is gone")
         value, schema, arrived = found[0]
-        return database.unpack(value, Entry, what), self.schema(schema), arrived, len(value)
+        return Record(database.unpack(value, Entry, what), self.schema(schema), arrived, len(value))
 
 
 @lru_cache(4)

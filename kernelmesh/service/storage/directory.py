@@ -32,6 +32,7 @@ log = logging.getLogger(__name__)
 
 # A new database is written as the draft. Once that is renamed as ready, it is the state.
 _DRAFT, _READY = "state.draft", "state.ready"
+_SET_ASIDE = "set-aside-"
 
 
 def kept_model(path: Path) -> Model | None:
@@ -84,6 +85,9 @@ class StateDirectory:
     def close(self) -> None:
         self.store.database.close()
         os.close(self._lock)
+
+    def set_aside(self) -> list[Path]:
+        return sorted(self.path.glob(f"{_SET_ASIDE}*"))
 
     def make_key(self) -> None:
         """Without TLS, reading this file is how a caller shows that it may read the state."""
@@ -170,7 +174,7 @@ class StateDirectory:
         # The old tally stays, so that release 0.1.0 refuses the directory, and does not start anew.
         earlier = (database.path, database.log_path, self.path / LOG)
         if earlier_files := [each for each in earlier if each.exists()]:
-            places = (self.path / f"set-aside-{number}" for number in count(1))
+            places = (self.path / f"{_SET_ASIDE}{number}" for number in count(1))
             aside = next(each for each in places if not each.exists())
             aside.mkdir(0o700)
             for each in earlier_files:

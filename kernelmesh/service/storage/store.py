@@ -9,7 +9,6 @@ from msgspec.structs import replace
 
 from kernelmesh.errors import KernelmeshError
 from kernelmesh.limits import MAX_PRODUCERS
-from kernelmesh.member.forgetting import Forgetting
 from kernelmesh.member.generations import Proposals
 from kernelmesh.member.history import Events
 from kernelmesh.member.journal import Entry
@@ -50,6 +49,7 @@ class Head(Struct, frozen=True):
     has_forgotten_producers: bool = False
     schema_id: int = 1  # of the waiting samples, and of the entries since
     first_stream: int = FIRST_STREAM  # of the snapshot's generation
+    first_entry: int = 1  # the node has given up the samples of any before it
 
 
 class Checkpoint(NamedTuple):
@@ -115,12 +115,18 @@ class Store:
             or self.journal.rows >= _MAX_ROWS
             or self.journal.bytes + history_bytes >= _MAX_BYTES
             or node.pending.in_memory >= _MAX_WAITING_IN_MEMORY
-            or node.participant.stream != self.head.first_stream
+            or self.is_outdated
         )
 
+    @property
+    def is_outdated(self) -> bool:
+        """Whether the node has refitted since the checkpoint, whose schema new entries get."""
+        node = self._member
+        return isinstance(node, Node) and node.participant.stream != self.head.first_stream
+
     def is_archive_whole(self) -> bool:
-        """Whether it reaches back to the member's first sample."""
-        return (self.archive.first() or self.last_entry + 1) == 1
+        """Whether it reaches back to the first sample that the member has learned."""
+        return self._first_kept() == self.head.first_entry
 
     def create(self, checkpoint: Checkpoint) -> None:
         self.database.create()
@@ -191,7 +197,7 @@ class Store:
         self,
         checkpoint: Checkpoint,
         last_entry: int | None = None,
-        forgetting: Forgetting | None = None,
+        erase: Callable[[], None] | None = None,
     ) -> int:
         """Also deletes what is past its bounds. Returns the waiting samples that expired."""
         run, uptime, keep = self.database.run, self.uptime, self._retention
@@ -204,13 +210,14 @@ class Store:
             run("REPLACE INTO parts VALUES ('proposals', ?)", pack(checkpoint.proposals))
             schema_id = self._change_schema(self._member.model.schema)
             self.waiting.update(checkpoint.waiting, uptime)
-            if forgetting:
-                self.archive.erase(forgetting)
-                self.waiting.erase(forgetting)
+            if erase:
+                erase()
             most_waiting = int(1e6 * keep.waiting_mb / waiting_bytes(self._member.model.schema))
             expired = self.waiting.trim(most_waiting, uptime - _DAY_S * keep.waiting_days)
             oldest_kept = uptime - _DAY_S * keep.archive_days
-            self.archive.trim(last_entry, 1e6 * keep.archive_mb, oldest_kept)
+            if not (checkpoint.snapshot and checkpoint.snapshot.has_forgotten):
+                # Otherwise the node is about to learn all of it again, and has no other copy.
+                self.archive.trim(last_entry, 1e6 * keep.archive_mb, oldest_kept)
             has_forgotten = self._trim_producers() or self.head.has_forgotten_producers
             first_stream = checkpoint.snapshot.generation.first_stream if checkpoint.snapshot else 0
             head = Head(
@@ -221,6 +228,7 @@ class Store:
                 has_forgotten,
                 schema_id,
                 first_stream,
+                self._first_kept() if erase else self.head.first_entry,
             )
             run("REPLACE INTO parts VALUES ('head', ?)", pack(head))
         self.head, self.journal = head, JournalSize()
@@ -245,9 +253,17 @@ class Store:
         replacing = "REPLACE INTO producers VALUES (?, ?, ?)"
         self.database.run(replacing, name, last_entry, pack(producer))
 
+    def drop_checksums(self) -> None:
+        for name, last_entry in self.database.run("SELECT name, last_entry FROM producers"):
+            if (producer := self.producer(name)) and producer.checksums:
+                self.put_producer(name, replace(producer, checksums={}), last_entry)
+
     def gateway_state(self) -> dict[str, bytes]:
         rows = self.database.run("SELECT key, value FROM gateway")
         return {key: self.database.unpack(value, bytes, "a gateway's state") for key, value in rows}
+
+    def _first_kept(self) -> int:
+        return self.archive.first() or self.last_entry + 1
 
     def _change_schema(self, schema: Schema) -> int:
         """Bring what is held in the last checkpoint's schema to this one. Returns its id."""
@@ -255,9 +271,7 @@ class Store:
         if schema_id != self.head.schema_id:
             self.waiting.convert(self.archive.schema(self.head.schema_id), schema)
             # A retry is now encoded otherwise, and must not be taken for other rows.
-            for name, last_entry in self.database.run("SELECT name, last_entry FROM producers"):
-                if producer := self.producer(name):
-                    self.put_producer(name, replace(producer, checksums={}), last_entry)
+            self.drop_checksums()
         return schema_id
 
     def _admit(self, entry: Entry, number: int) -> Admission:

@@ -1,11 +1,10 @@
 """The samples that were waiting for their labels at the last snapshot."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 import numpy as np
 
-from kernelmesh.member.forgetting import Forgetting
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.pending import Key, Waiting
 from kernelmesh.schema.schema import Schema
@@ -17,6 +16,7 @@ _COUNT = """
     SELECT (SELECT count(*) FROM waiting WHERE sample_id NOT NULL)
          + (SELECT count(*) FROM waiting WHERE site NOT NULL)
 """
+_BY_KEY = "waiting WHERE sample_id = ? OR (site = ? AND time = ?)"
 _LATEST = """
     SELECT time, value FROM waiting WHERE site = ? AND time BETWEEN ? AND ?
     ORDER BY time DESC LIMIT 1
@@ -53,8 +53,8 @@ class WaitingTable:
             if sample is None:
                 run("DELETE FROM waiting WHERE sample_id = ?", key)
             else:
-                columns = (key, None, None) if isinstance(key, str) else (None, *key)
-                run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?)", *columns, uptime, pack(sample))
+                values = *_columns(key), uptime, pack(sample)
+                run("REPLACE INTO waiting VALUES (?, ?, ?, ?, ?)", *values)
 
     def convert(self, source: Schema, target: Schema) -> None:
         database, last = self._database, 0
@@ -65,11 +65,22 @@ class WaitingTable:
                 converted = pack(sample.converted(source, target))
                 database.run("UPDATE waiting SET value = ? WHERE rowid = ?", converted, last)
 
-    def erase(self, forgetting: Forgetting) -> None:
+    def erase(self, keys: Iterable[Key]) -> None:
+        for key in keys:
+            self._database.run(f"DELETE FROM {_BY_KEY}", *_columns(key))
+
+    def erase_before(self, entries: Iterable[Entry]) -> None:
+        """Delete the samples that are older than any that these entries, in order, brought."""
         run = self._database.run
-        run("DELETE FROM waiting WHERE time >= ? AND time < ?", forgetting.since, forgetting.until)
-        for sample_id in forgetting.ids:
-            run("DELETE FROM waiting WHERE sample_id = ?", sample_id)
+        if not run("SELECT 1 FROM waiting LIMIT 1"):
+            return
+        rows = (
+            rowid
+            for entry in entries
+            for key in _keys_brought(entry)
+            for (rowid,) in run(f"SELECT rowid FROM {_BY_KEY}", *_columns(key))
+        )
+        run("DELETE FROM waiting WHERE rowid < ?", next(rows, math.inf))
 
     def trim(self, most_rows: int, since_uptime: float) -> int:
         """Delete the oldest that are past either bound. Returns how many of them had an id."""
@@ -82,3 +93,12 @@ class WaitingTable:
         [(expired,)] = run(with_ids, kept)
         run("DELETE FROM waiting WHERE rowid < ?", kept)
         return expired
+
+
+def _columns(key: Key) -> tuple[object, ...]:
+    return (key, None, None) if isinstance(key, str) else (None, *key)
+
+
+def _keys_brought(entry: Entry) -> list[Key]:
+    times = [] if entry.windows is None else entry.windows[:, 1].tolist()
+    return [*entry.batch.ids, *zip(entry.batch.row_sites(), times, strict=False)]

@@ -10,7 +10,6 @@ from contextlib import suppress
 from typing import Any, TypeVar
 
 from kernelmesh.errors import OverloadError, StorageError
-from kernelmesh.member.forgetting import Forgetting
 from kernelmesh.member.journal import Entry
 from kernelmesh.member.member import Member
 from kernelmesh.member.node import Node
@@ -68,6 +67,8 @@ class Writer:
         # A disk may have room for samples and none for a checkpoint.
         if self.problem and self.store.is_full:
             raise StorageError(self.problem)
+        if self.store.is_outdated:
+            await self.save()
         history = node.take_history()
         admissions, waiting = await self.write(self.store.append, entries, history, gateway_state)
         node.pending.recall(waiting)
@@ -80,23 +81,23 @@ class Writer:
         # A caller that gives up must not release the lock while the write goes on.
         await asyncio.shield(self._checkpoint(only_if_due))
 
-    async def save(self, forgetting: Forgetting | None = None) -> None:
+    async def save(self, erase: Callable[[], None] | None = None) -> None:
         """Take a checkpoint. Call with the lock."""
         member = self._member
         saving = member.ledger.revision, len(member.ledger.retired), member.replica.milestones()
         self._tried_at = time.monotonic()
-        expired = await self.write(self.store.checkpoint, Checkpoint.of(member), None, forgetting)
+        expired = await self.write(self.store.checkpoint, Checkpoint.of(member), None, erase)
         self.store.note_saved(expired)
         self._saved_at = self._tried_at
         self._saved_revision, self._saved_retirements, self._saved_milestones = saving
-        if forgetting and isinstance(member, Node):
+        if erase and isinstance(member, Node):
             member.pending.count = await self.read(self.store.waiting.check)
 
     async def empty_log(self) -> None:
         """The write-ahead log holds earlier versions of what has been deleted."""
         while self._is_copying:
             await asyncio.sleep(_SPACING_S)
-        await self.write(self.store.database.empty_log)
+        await self.read(self.store.database.empty_log)
 
     async def checkpoint_if_due(self) -> None:
         if self._is_due(time.monotonic()):

@@ -1,8 +1,8 @@
-"""A revision as it comes in a gRPC request."""
+"""A revision as it travels in a gRPC request."""
 
 import numpy as np
 
-from kernelmesh.arrays import Floats, unpack_arrays
+from kernelmesh.arrays import Floats, pack_arrays, unpack_arrays
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_REVISION_ROWS
 from kernelmesh.member.revision import Revision
@@ -10,7 +10,22 @@ from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoder
 from kernelmesh.schema.schema import Input, Kind, Schema
 from kernelmesh.schema.values import show
+from kernelmesh.v1 import model_pb2
 from kernelmesh.v1.node_pb2 import ReviseRequest
+
+
+def write_revision(revision: Revision, dry_run: bool) -> ReviseRequest:
+    return ReviseRequest(
+        add=[
+            model_pb2.Input(name=each.name, kind=each.kind, categories=each.categories)
+            for each in revision.add
+        ],
+        remove=revision.remove,
+        add_classes=revision.add_classes,
+        settings=revision.settings,
+        sample=pack_arrays(revision.sample),
+        dry_run=dry_run,
+    )
 
 
 def read_revision(request: ReviseRequest, schema: Schema) -> Revision:

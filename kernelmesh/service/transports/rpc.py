@@ -148,7 +148,9 @@ class MemberRpc(NodeServicer, MeshServicer):
     @guarded(Action.FORGET)
     async def Forget(self, request: api.ForgetRequest, context: Context) -> api.Changes:
         until = request.until if request.HasField("until") else math.inf
-        changes = await self.service.generations.forget(request.since, until, request.drop_older)
+        changes = await self.service.forgetting.forget(
+            request.since, until, request.drop_older, request.dry_run
+        )
         return api.Changes(changes=changes)
 
     @guarded(Action.BACK_UP)
