@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from kernelmesh.cli.dialect_options import gather
-from kernelmesh.cli.model_options import read_dataset
+from kernelmesh.cli.model_options import read_dataset, report_dataset
 from kernelmesh.errors import InputError
 from kernelmesh.learners.registry import DEFAULT_METHOD, WATCH_METHOD
 from kernelmesh.schema.schema import Kind
@@ -65,7 +65,11 @@ def read_for_job(
     times = [each.name for each in dataset.schema.inputs if each.kind == Kind.TIME]
     if plan.is_series and not reading.time and len(times) == 1:
         return read_for_job(path, targets, plan, replace(reading, time=times[0]), **options)
-    return fit_to_job(_with_keys(dataset, reading, options.get("site")), targets[1:], plan)
+    try:
+        return fit_to_job(_with_keys(dataset, reading, options.get("site")), targets[1:], plan)
+    except InputError:
+        report_dataset(dataset)  # How the file was read may be the cause.
+        raise
 
 
 def _with_keys(dataset: Dataset, reading: Reading, site: str | None) -> Dataset:

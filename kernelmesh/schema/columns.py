@@ -77,7 +77,7 @@ class Contents:
 
     def has_units(self) -> bool:
         """Readings such as 21.5 °C. A few such as 2b, or as 1 low and 2 high, are categories."""
-        matches = [word for word in self.words if _WITH_UNIT.fullmatch(word)]
+        matches = [word for word in self.words if has_unit(word)]
         units = {word.partition(" ")[2] for word in matches}
         most_categories = 10 if "" in units else len(units)
         return len(matches) > max(most_categories, len(self.words) / 2)
@@ -122,6 +122,10 @@ def are_serial_dates(name: str, numbers: Floats) -> bool:
     low, high = _SERIAL_DATES
     are_within = np.any(numbers > low) and not np.any((numbers <= low) | (numbers >= high))
     return is_named_time(name) and bool(are_within)
+
+
+def has_unit(word: str) -> bool:
+    return bool(_WITH_UNIT.fullmatch(word))
 
 
 def is_named_time(name: str) -> bool:

@@ -16,6 +16,7 @@ from kernelmesh.schema.columns import (
     NUMBERS_AS_DATES,
     Contents,
     Unusable,
+    has_unit,
     judge,
     suspect_codes,
     ticks_like_a_clock,
@@ -123,7 +124,8 @@ def _commonest_bad_word(contents: Contents, kind: Kind | Unusable, values: Value
         try:
             read(word)
         except ValueError:
-            return shlex.quote(word) if count > 1 and word.isprintable() else None
+            is_code = count > 1 and word.isprintable() and not has_unit(word)
+            return shlex.quote(word) if is_code else None
     return None
 
 

@@ -1,7 +1,9 @@
 """Putting rows in the order in which they happened."""
 
 import math
+import re
 from collections.abc import Mapping
+from contextlib import suppress
 
 import numpy as np
 
@@ -9,10 +11,11 @@ from kernelmesh.arrays import Floats
 from kernelmesh.errors import InputError
 from kernelmesh.schema.columns import Contents, are_epochs, judge
 from kernelmesh.schema.schema import Kind
-from kernelmesh.schema.times import DAY_SECONDS
-from kernelmesh.schema.values import Column, Values, show, show_all
+from kernelmesh.schema.times import DAY_SECONDS, parse_time
+from kernelmesh.schema.values import Column, Values, fold, show, show_all
 
 _YEAR_S = 366 * DAY_SECONDS
+_IN_A_FRACTION = re.compile(r":\d\d[.,]\d*1970")  # of a second, in a time of day with no date
 
 
 def read_timeline(columns: Mapping[str, Column], values: Values) -> Floats:
@@ -30,6 +33,16 @@ def read_timeline(columns: Mapping[str, Column], values: Values) -> Floats:
     if is_recent.any() and np.all(is_early | is_recent):
         return np.where(abs(times) < _YEAR_S, np.nan, times)
     return times
+
+
+def unset_clock(column: Column) -> str | None:
+    """The first cell that spells a time in 1970, from when a clock counts until it is set."""
+    for cell in () if isinstance(column, np.ndarray) else column:
+        if isinstance(cell, str) and "1970" in cell:
+            with suppress(ValueError):
+                if abs(parse_time(fold(cell))) < _YEAR_S and not _IN_A_FRACTION.search(cell):
+                    return cell
+    return None
 
 
 def find_times(columns: Mapping[str, Column], values: Values) -> list[str]:

@@ -16,7 +16,7 @@ from kernelmesh.schema.schema import Schema
 from kernelmesh.schema.timeline import read_timeline
 from kernelmesh.schema.values import Column, Values, show_all, spell
 from kernelmesh.tables.block import SkippedRow
-from kernelmesh.tables.long import refuse_pooling
+from kernelmesh.tables.long import pooling_doubts, refuse_pooling
 from kernelmesh.tables.reading import DEFAULT_READING, Reading
 from kernelmesh.tables.table import BLOCK_ROWS, open_table
 from kernelmesh.tables.whole import WholeTable, no_rows
@@ -90,6 +90,7 @@ def load_dataset(
     }
     left_out = whole.left_out | inference.left_out
     notes = table.lines.notes + _left_out_notes(left_out) + inference.notes
+    notes += pooling_doubts(candidates, inference.schema, bool(named.times))
     schema = replace(schema, time=_only(named.times)) if as_series else inference.schema
     return Dataset(schema, batch, whole.places()[rows], skipped, kept, notes, left_out)
 

@@ -14,7 +14,7 @@ from kernelmesh.errors import InputError
 from kernelmesh.schema.columns import Contents
 from kernelmesh.schema.names import fold_name
 from kernelmesh.schema.schema import Kind, Schema
-from kernelmesh.schema.values import Column, Values, show_all, spell
+from kernelmesh.schema.values import Column, Values, fold, show_all, spell
 from kernelmesh.tables.block import Block, SkippedRow
 
 # Names of columns, in order of preference.
@@ -79,13 +79,18 @@ def find_layout(
             f"{show_all(columns)}, and {quantity!r} has {show_all(found, 40)}"
         )
     others = [name for name in columns if name != quantity and name not in times]
-    values = _named(others, _VALUES)[:1] or [n for n in others if len(set(columns[n])) > 1]
+    values = _named(others, _VALUES)[:1] or [n for n in others if _may_be_values(columns[n])]
     if len(values) != 1:
         raise InputError(
             f"{file} names quantities in {quantity!r}; name the column of their values too, "
             f'with --long "{quantity},COL"'
         )
     return Layout(quantity, values[0])
+
+
+def _may_be_values(cells: Sequence[str]) -> bool:
+    distinct = set(cells)
+    return len(distinct) > 1 and any(cell.lstrip("+-−.,")[:1].isdigit() for cell in distinct)
 
 
 def pivot(
@@ -129,7 +134,8 @@ def pivot(
 
 
 def _refuse_mixed_units(columns: Texts, layout: Layout) -> None:
-    for name in _named(columns.keys() - {*layout}, _UNITS):
+    spare = [name for name in columns if name not in layout]
+    for name in [n for n in spare if fold_name(n) in _UNITS or _has_degrees(columns[n])]:
         units: dict[str, str] = {}
         pairs = zip(columns[layout.quantity], columns[name], strict=True)
         for quantity, unit in dict.fromkeys(pairs):
@@ -138,6 +144,11 @@ def _refuse_mixed_units(columns: Texts, layout: Layout) -> None:
                     f"{quantity!r} is in both {units[quantity]!r} and {unit!r}; convert or "
                     "remove the rows in one of these units"
                 )
+
+
+def _has_degrees(cells: Collection[str]) -> bool:
+    """Which shows a column of units, whatever its name."""
+    return any(fold(cell) in ("°c", "°f") for cell in set(cells))
 
 
 def _latest(readings: Integers, heads: Integers, times: Floats) -> Integers:
@@ -185,3 +196,27 @@ def refuse_pooling(columns: Mapping[str, Column], schema: Schema) -> None:
                     f'quantity as --target, or add --long "{label},{value}". If they are one '
                     f'quantity at several places, add --ignore "{label}" or --site "{label}"'
                 )
+
+
+def pooling_doubts(columns: Mapping[str, Column], schema: Schema, has_time: bool) -> list[str]:
+    """Under names that say nothing, several quantities look just like one at several places."""
+    labels = [each for each in schema.inputs if len(each.categories) > 1]
+    notes = [
+        f"{each.name!r} has {show_all(each.categories, 6)}; units are not converted, so write all "
+        "readings in one"
+        for each in labels
+        if _has_degrees(each.categories)
+    ]
+    numbers = [each.name for each in schema.inputs if each.kind == Kind.NUMBER]
+    if schema.target:
+        numbers = [] if schema.classes or _has_readings(columns, schema) else [schema.target]
+    has_time |= any(each.kind == Kind.TIME for each in schema.inputs)
+    if has_time and labels and len(numbers) == 1:
+        label, value = labels[0], numbers[0]
+        notes.append(
+            f"{value!r} is read as one quantity; if {label.name!r} names several, as in "
+            f'{show_all(label.categories, 4)}, add --long "{label.name},{value}"'
+            + " and give one as --target"
+            * bool(schema.target)
+        )
+    return notes

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from kernelmesh.errors import InputError
-from kernelmesh.schema.timeline import find_times, read_timeline
-from kernelmesh.schema.values import Column, Values, as_numbers, show_all, spell
+from kernelmesh.schema.timeline import find_times, read_timeline, unset_clock
+from kernelmesh.schema.values import Column, Values, as_numbers, show, show_all, spell
 from kernelmesh.tables import jsonl, long
 from kernelmesh.tables.block import Block, check_width
 from kernelmesh.tables.delimited import Delimited
@@ -17,6 +17,7 @@ from kernelmesh.tables.lines import Lines, open_lines
 from kernelmesh.tables.reading import DEFAULT_READING, Dialect
 from kernelmesh.tables.spelling import Readings, Spelling, UndecidedError
 from kernelmesh.tables.time_formats import TimeFormats
+from kernelmesh.tables.totals import Totals
 from kernelmesh.tables.units import Units
 
 BLOCK_ROWS = 4096
@@ -39,7 +40,9 @@ class Table:
         has_semicolons = header is not None and header.delimiter == ";"
         self._spelling = Spelling(lines.name, has_semicolons, dialect)
         self._values = Values(dialect.missing)
-        self._units = Units(self._values)
+        self._units = Units(self._values, lines.notes)
+        self._totals = Totals()
+        self._unset_clocks: set[str] = set()
         self._time_formats = TimeFormats(dialect.time_format, self._values)
         self.blocks = self._read_blocks()
         for name, _ in dialect.time_format if self.header else ():
@@ -56,8 +59,26 @@ class Table:
         """The named columns: arrays where all is numbers, unless asked for `as_text`.
 
         Those that are `verbatim` hold names, such as 1a, and keep what looks like a unit.
-        `times` are known to hold times.
+        `times` are known to hold times. A row of sums moves from the block's lines to its faults.
         """
+        columns = self._read_columns(block, names, as_text, verbatim, times)
+        for name, column in columns.items():
+            if name not in self._unset_clocks and (cell := unset_clock(column)):
+                self._unset_clocks.add(name)
+                self.lines.notes.append(
+                    f"{name!r} has times such as {show(cell)}, from a clock that seems not to "
+                    "have been set; their order, hour and weekday may be false"
+                )
+        return self._totals.drop(block, columns)
+
+    def _read_columns(
+        self,
+        block: Block,
+        names: Sequence[str],
+        as_text: Collection[str],
+        verbatim: Collection[str] = (),
+        times: Collection[str] = (),
+    ) -> dict[str, Column]:
         places, rewritten = self._places(block, names), {}
         for name, at in places.items():
             column = block.cells(at) if block.numbers is None else block.numbers[:, at]
@@ -106,7 +127,7 @@ class Table:
             for name, at in self._places(block, names).items()
         }
         # Values are spelled later, each under its own quantity.
-        spelled = self.columns(block, [n for n in names if not long.is_value(n)], as_text=names)
+        spelled = self._read_columns(block, [n for n in names if not long.is_value(n)], names)
         if not (times := find_times(spelled, self._values)):
             raise InputError(f"{file} has one quantity a row, and no column of times to join them")
         if self._dialect.long:

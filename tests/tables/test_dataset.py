@@ -409,3 +409,29 @@ def test_numbers_that_a_spreadsheet_has_made_into_dates_are_not_used(load, form)
     assert "numbers into dates" in load(text).left_out["temp"]
     with pytest.raises(InputError, match="numbers into dates"):
         load(text, "temp")
+
+
+def test_a_row_of_sums_does_not_make_classes_a_number(load):
+    rows = "".join(f"{n % 4},5;{n % 2}\n" for n in range(600))
+    dataset = load(f"x;y\n{rows}1.200,0;300\n")
+    assert (dataset.schema.classes, len(dataset.batch)) == (("0", "1"), 600)
+
+
+def test_readings_in_another_unit_are_not_called_missing(load):
+    rows = "".join(f"{n % 9} °C,{n % 5}\n" for n in range(40))
+    (note,) = load(f"temp,y\n{rows}70 °F,1\n70 °F,2\n").notes
+    assert "mixes numbers in '°C', '°F'" in note
+
+
+def test_a_column_of_units_that_differ_gets_a_note(load):
+    (note,) = load("temp,in,y\n" + "20,°C,1\n21,°C,2\n70,°F,3\n" * 2).notes
+    assert "'in' has '°C', '°F'" in note
+
+
+@pytest.mark.parametrize(
+    ("first", "notes"),
+    [("1970-01-01 00:00:07", 1), ("01.01.1970 00:00", 1), ("2026-03-14 08:00:00.1970", 0)],
+)
+def test_a_clock_that_has_not_been_set_gets_a_note(load, first, notes):
+    dataset = load(f"at,y\n{first},1\n2026-03-14 09:00,2\n2026-03-14 10:00,4\n")
+    assert ["not to have been set" in note for note in dataset.notes] == [True] * notes

@@ -103,3 +103,15 @@ def test_a_number_for_each_series_does_not_hide_pooling(load, header):
 def test_a_quantity_in_two_units_is_refused(load):
     with pytest.raises(InputError, match="'ref' is in both 'ur' and 'ppm'"):
         load(export("openaq").replace("ur,50", "ppm,0.05"), "ref")
+
+
+def test_units_are_known_under_any_name(load):
+    text = export("openaq").replace("units,value", "Einheit,Messung").replace("ut,", "°C,")
+    assert load(text, "ref").batch.labels.tolist() == [30, 10, 20, 50]
+    with pytest.raises(InputError, match="'temp' is in both '°C' and '°F'"):
+        load(text.replace("°C,3", "°F,37"), "ref")
+
+
+def test_values_that_may_mix_quantities_get_a_note(load):
+    assert '--long "Was,Wieviel"' in load(export("own names"), "Wieviel").notes[-1]
+    assert "--long" not in str(load(export("own names"), "Wieviel", keep=["Was"]).notes)

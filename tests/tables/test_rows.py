@@ -226,3 +226,28 @@ def test_a_file_may_lack_any_of_several_targets(text, tmp_path):
     (path := tmp_path / "rows.csv").write_text(text)
     schema = Schema((Input("a"), Input("z")), "y", other_targets=("z",))
     assert [chunk.notes for chunk in read_rows(path, schema)] == [[]]
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 7, 20, 1000])
+@pytest.mark.parametrize(
+    ("last", "is_total"),
+    [(",59,30", True), (",,30", True), ("0,0,30.1", True), ("9,2,30", False), ("9,590,300", False)],
+)
+def test_a_row_of_sums_needs_no_name(chunk_rows, last, is_total):
+    rows = "".join(f"{n % 3},{2 + n % 3},{1 + n % 2}\n" for n in range(20))
+    chunks = read(f"a,b,y\n{rows}{last}\n,,\n", chunk_rows=chunk_rows)
+    rejected = [(c.lines[row], why) for c in chunks for row, _, why in c.encoded.rejections]
+    assert rejected == [(22, "the row sums those above it")] * is_total
+    assert sum(len(chunk.encoded.batch) for chunk in chunks) == 21 - is_total
+
+
+def test_a_reading_may_equal_the_sum_of_a_few():
+    assert read("a,y\n1,1\n0,0\n1,1\n2,2\n")[0].encoded.rejections == []
+
+
+@pytest.mark.parametrize("chunk_rows", [1, 1000])
+def test_a_change_of_unit_is_named(chunk_rows):
+    rows = "".join(f"{n} °{'CF'[n > 10]},1,{n % 3}\n" for n in range(20))
+    chunks = read(f"a,b,y\n{rows}", chunk_rows=chunk_rows)
+    (note,) = [note for chunk in chunks for note in chunk.notes]
+    assert "'a' mixes numbers in '°C', '°F'" in note
