@@ -6,6 +6,7 @@ from pathlib import Path
 import click
 
 from kernelmesh.cli.display import format_bytes, print_table
+from kernelmesh.learners.registry import WATCH_METHOD
 from kernelmesh.service.options import client_options
 from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.calls import TIMEOUT_S, calling
@@ -43,6 +44,8 @@ def _print_member(status: Status) -> None:
         "state on disk": format_bytes(status.state_bytes),
         "dropped": _dropped(status),
     }
+    if status.method == WATCH_METHOD:
+        del facts["error"]  # since it has no labels
     for name, fact in facts.items():
         click.echo(f"  {name:<17}{fact}")
 

@@ -52,6 +52,8 @@ def test_a_forecasting_node_keeps_its_histories_through_a_kill(fleet):
     assert answer["lower_24h"] < expected[1] < answer["upper_24h"]
     assert post(http, "/v1/predict", {"site": "new", "weather": 1})["prediction_2h"] is None
 
+    with Client(centre.address) as client, pytest.raises(InputError, match="is a fusion centre"):
+        client.accept()
     with Client(node.address) as client:
         # With no time, readings fall in the step of their arrival, and are averaged.
         client.learn([{"site": "untimed", "kwh": 4}])
@@ -73,7 +75,8 @@ def test_an_alarm_outlives_a_kill_and_its_acceptance_a_rebuild(fleet, tmp_path):
         assert (last.alarm, last.input, last.value > 1) == (True, "pressure", True)
         node.kill()
         node.start()
-        assert "alarms at west (pressure)" in node.status().problems[0]
+        status = kernelmesh("status", "--node", node.address).stdout
+        assert "alarms at west (pressure)" in status and "error" not in status
         assert node.metric("kernelmesh_alarming_sites", part="pressure") == 1
 
         (tmp_path / "row.csv").write_text("site,flow,pressure,current\nwest,30,1,5\n")

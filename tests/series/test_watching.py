@@ -11,6 +11,7 @@ from kernelmesh.learners.base import Doubt
 from kernelmesh.learners.registry import live_method
 from kernelmesh.learners.watch.checks import clamped_sums
 from kernelmesh.learners.watch.pooling import WatchPooling
+from kernelmesh.member.roster import fleet_rows
 from kernelmesh.schema.batch import Batch
 from kernelmesh.sim.network import Network
 from kernelmesh.wire.update import MAX_MAGNITUDE, Contribution
@@ -285,6 +286,10 @@ def test_a_fleet_tells_a_fault_from_an_event_and_gives_a_newcomer_its_normal(top
         network.settle()
         return estimate
 
+    def suspects():
+        views = (fleet_rows(member, network.now) for member in network.members)
+        return {row.origin for rows in views for row in rows if row.suspect}
+
     for seed, node in enumerate(nodes):
         feed(node, pump(300, seed))
     broken = faulty(pump(30, seed=7), "gain")
@@ -296,10 +301,12 @@ def test_a_fleet_tells_a_fault_from_an_event_and_gives_a_newcomer_its_normal(top
     assert feed(nodes[0], broken).doubts[-1] == ()
     assert nodes[0].problems[0].startswith("a fault")
     assert gauges(nodes[2])["fleet_event", ""] == 0
+    assert suspects() == {nodes[0].name}
     feed(nodes[1], broken[:10])
     assert feed(nodes[1], broken[10:]).doubts[-1] == (Doubt("event"),)
     assert nodes[0].problems[0].startswith("an event")
     assert gauges(nodes[2])["fleet_event", ""] == 1
+    assert suspects() == set()
 
 
 def test_a_newcomer_to_a_fleet_of_unlike_sites_raises_no_alarm():

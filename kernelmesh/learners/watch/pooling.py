@@ -66,9 +66,11 @@ class WatchPooling(Pooling[Summary]):
 
     def standings(self, contributions: tuple[Contribution, ...]) -> list[Standing]:
         total = Figures(*map(sum, zip(*map(_figures, contributions), strict=True)))
+        # A node under a centre has only its own contribution, which cannot rule out an event.
+        are_faults = len(contributions) > 1 and not is_event(total.alarming, total.sites)
         standings = []
         for each in map(_figures, contributions):
-            is_faulty = each.alarming > 0 and not is_event(total.alarming, total.sites)
+            is_faulty = are_faults and each.alarming > 0
             reason = f"{each.alarming} of its {each.sites} sites alarm" if is_faulty else ""
             share = each.described / max(total.described, 1)
             standings.append(Standing(each.readings, share, is_faulty, reason))

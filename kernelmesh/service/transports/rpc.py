@@ -172,6 +172,6 @@ class MemberRpc(NodeServicer, MeshServicer):
 
     @guarded(Action.READ)
     async def Learn(self, request: api.Samples, context: Context) -> Any:
-        raise InputError("this is a fusion centre; send samples and ask for predictions at a node")
+        raise InputError("this is a fusion centre; samples, predictions and alarms are at a node")
 
-    LearnStream = Predict = Explain = GetProgress = Learn
+    LearnStream = Predict = Explain = GetProgress = Accept = Learn
