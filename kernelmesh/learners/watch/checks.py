@@ -1,7 +1,13 @@
 """The checks that each input of a reading goes through. See docs/design/series.md.
 
-Each check has a measure and a limit, and a score is the one over the other. Three of the measures
-are counters, which go up with each reading that looks faulty: a cumulative sum of signs (CUSUM).
+Each check has a measure and a limit, and a score is the one over the other. The measures are:
+
+- departure: the distance from the input's recent level
+- residual: what the other inputs leave unexplained of that
+- jump: what their changes leave unexplained of its change. It has no score, and begins an offset
+- shift: a count of residuals beyond a band, less those within it (a CUSUM of signs)
+- offset: such a count with a band of its own, which a jump starts near its limit
+- stuck: a count of equal values
 """
 
 from dataclasses import dataclass
@@ -81,7 +87,7 @@ class Checks:
     """They stay the same for a block of readings, however that is cut into calls."""
 
     levels: Regression
-    changes: Regression  # from one reading to the next: a residual of these is a *jump*
+    changes: Regression  # from one reading to the next
     bands: Floats  # (4, inputs, 1): a residual beyond these counts toward a shift or an offset
     least_jumps: Floats  # (inputs, 1): that start an offset, in limits
     limits: Floats  # (MEASURES, inputs, 1)

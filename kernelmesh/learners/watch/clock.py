@@ -4,8 +4,6 @@ import math
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from kernelmesh.arrays import Floats
-
 # In steps: a longer silence is a gap, and a reading that is older than this is not merely late.
 _LONGEST_PAUSE, _LATEST = 8, 256
 _SHORTEST_GAP_S, _SEASON_S, _HOUR_S = 60, 14 * 86_400, 3600
@@ -34,15 +32,18 @@ class Clock:
         """In readings. Those that come less often, or at unknown times, count as hourly."""
         return max(1.0, _HOUR_S / self.step_s) if self.step_s >= _SHORTEST_STEP_S else 1.0
 
-    def place(self, time_s: float, reading: Floats, last: Floats) -> Place:
-        """A time of NaN is the next. So is the newest again, on a coarse clock, with new values."""
+    def place(self, time_s: float, is_repeat: bool) -> Place:
+        """A time of NaN is the next. So is the newest again, as from a coarse clock.
+
+        But not if the reading `is_repeat`, with the same values as the last.
+        """
         if math.isnan(time_s):
             return Place.NEXT
         if self.newest_s is None:
             self.newest_s = time_s
             return Place.NEXT
         ahead, step, place = time_s - self.newest_s, self.step_s, Place.NEXT
-        if -_LATEST * step <= ahead < 0 or (not ahead and reading.tobytes() == last.tobytes()):
+        if -_LATEST * step <= ahead < 0 or (not ahead and is_repeat):
             return Place.ASIDE
         if ahead < 0 or (step and ahead > max(_LONGEST_PAUSE * step, _SHORTEST_GAP_S)):
             # One such time may be wrong. A later one after it shows an outage, or a new clock.

@@ -5,7 +5,6 @@ or of a block beside it. So a fault and its onset stay out of what is normal, wh
 is learned like any other reading.
 """
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -17,7 +16,8 @@ from kernelmesh.learners.base import ALARM_SCORE
 from kernelmesh.learners.watch.checks import Checks, Findings, Trail
 from kernelmesh.learners.watch.clock import Clock, Place
 from kernelmesh.learners.watch.gaussian import Regression
-from kernelmesh.learners.watch.normal import YOUTH, Normal
+from kernelmesh.learners.watch.limits import make_checks
+from kernelmesh.learners.watch.normal import YOUTH, Normal, without_spikes
 from kernelmesh.learners.watch.tally import KEPT, Block, Tally
 from kernelmesh.model.scaling import Mask
 
@@ -85,28 +85,29 @@ class Site:
     def judge(self, row: Floats, time_s: float, fleet: Regression | None) -> Verdicts:
         """What `watch` would say of a (1, inputs) row. Nothing changes."""
         site = replace(self, clock=replace(self.clock))
-        place = site.clock.place(time_s, row, self.trail.last)
+        place = site.clock.place(time_s, row.tobytes() == self.trail.last.tobytes())
         if place is Place.AFTER_SEASON:
             site._resume()
         return site._check(row, place, fleet)[0]
 
     def watch(self, rows: Floats, times: Sequence[float], fleet: Regression | None) -> Verdicts:
-        """Score and take in one or more readings."""
+        """Score and take in one or more readings, in runs that follow one another in a block."""
         parts, start, room = [], 0, self.tally.room
+        clock, in_turn = self.clock, Place.NEXT
         for at, time_s in enumerate(times):
-            place = Place.NEXT
-            if not math.isnan(time_s):
-                last = rows[at - 1] if at > start else self.trail.last
-                place = self.clock.place(time_s, rows[at], last)
-            if place is Place.NEXT and at + 1 - start < room:
+            is_repeat = time_s == clock.newest_s and (
+                rows[at].tobytes() == (rows[at - 1] if at > start else self.trail.last).tobytes()
+            )
+            place = clock.place(time_s, is_repeat)
+            if place is in_turn and at + 1 - start < room:
                 continue
-            if place is not Place.NEXT and start < at:
-                parts.append(self._take(rows[start:at], Place.NEXT, fleet))
+            if place is not in_turn and start < at:
+                parts.append(self._take(rows[start:at], in_turn, fleet))
                 start = at
             parts.append(self._take(rows[start : at + 1], place, fleet))
             start, room = at + 1, self.tally.room
         if start < len(rows):
-            parts.append(self._take(rows[start:], Place.NEXT, fleet))
+            parts.append(self._take(rows[start:], in_turn, fleet))
         return Verdicts.join(parts)
 
     def _check(
@@ -158,36 +159,42 @@ class Site:
         if self.normal and self.checks:
             self._review(self.normal, self.checks, is_absent)
         else:
-            self.normal = Normal.first(tally.rows, is_absent)
+            self.normal = _first_normal(tally.rows, is_absent)
         self._begin_block(self.normal)
 
     def _review(self, normal: Normal, checks: Checks, is_absent: Mask) -> None:
+        """Learn the block before this one, and decide what this one's alarms mean."""
         tally, month = self.tally, _HOURS_A_MONTH * self.clock.hour
         is_alarming = tally.alarms > _FAULTY_SHARE * (tally.length - tally.gaps)
         self.alarming_for = (self.alarming_for + tally.length) * is_alarming
         is_cycle = self._shows_cycle(normal, checks)
-        is_faulty, block = is_alarming & (not is_cycle), normal.summarise(tally, checks, is_cycle)
-        is_unsound = is_faulty | is_absent
+        is_faulty = is_alarming & (not is_cycle)
+        block, is_unsound = normal.summarise(tally, checks, is_cycle), is_faulty | is_absent
         if self.waiting:
             normal.learn(self.waiting, ~(is_unsound | self.is_unsound.any(axis=0)), month)
         self.waiting, self.is_unsound = block, np.array([self.is_unsound[1], is_unsound])
         self.is_culprit &= is_faulty
         checks.drop_faded_offsets(self.trail)
-        if not is_alarming.any():
+        if is_alarming.any():
+            may_be_season = (self.alarming_for >= month) & ~checks.is_stuck(self.trail)
+            self._name_culprit(is_faulty & ~self.is_culprit, block, checks)
+            self.trail.forget(normal.take_as_season(block, may_be_season))
+        else:
             normal.steer_outliers(tally)
-            return
-        is_stuck = checks.is_stuck(self.trail)
-        if (suspects := is_faulty & ~self.is_culprit).any():
-            surprise = checks.surprise(block.residuals[:, None], self.trail.counters)[:, 0]
+
+    def _name_culprit(self, suspects: Mask, block: Block, checks: Checks) -> None:
+        """One in each block, since the other suspects' counts may be of its doing."""
+        if suspects.any():
+            trail = self.trail
+            surprise = checks.surprise(block.residuals[:, None], trail.counters)[:, 0]
             self.is_culprit[np.where(suspects, surprise, -1).argmax()] = True
-            # The others' counts may be of its doing.
-            self.trail.forget(~(self.is_culprit | is_stuck | checks.is_offset(self.trail)))
-        self.trail.forget(normal.take_as_season(block, (self.alarming_for >= month) & ~is_stuck))
+            trail.forget(~(self.is_culprit | checks.is_stuck(trail) | checks.is_offset(trail)))
 
     def _shows_cycle(self, normal: Normal, checks: Checks) -> bool:
         """Whether the block's alarms are taken for a part of the day or week that is new to it.
 
-        In its first week any that last are, except a first offset or stuck value.
+        In a site's first week, its first long alarm stands: for one block, or for as long as it is
+        of an offset or a stuck value. Later long ones are learned.
         """
         longest = max(self.alarming_for.max(), self.tally.alarms.max())
         hour = self.clock.hour
@@ -200,12 +207,12 @@ class Site:
     def _begin_block(self, normal: Normal) -> None:
         longest = int(KEPT * self.clock.hour)
         length = min(max(_SHORTEST_BLOCK, int(_BLOCK_SHARE * self.age)), longest)
-        is_held = (
-            self.checks.is_offset(self.trail) if self.checks else np.zeros_like(self.is_culprit)
-        )
+        is_offset = self.checks.is_offset(self.trail) if self.checks else False
         stride, self.tally = self.tally.stride, Tally.empty(length, len(self.is_culprit))
         self.trail = self.trail.rescaled(self.tally.stride / stride)
-        self.checks = normal.checks(self.is_culprit, is_held, self.tally.stride, self.clock.hour)
+        self.checks = make_checks(
+            normal, self.is_culprit, is_offset, self.tally.stride, self.clock.hour
+        )
 
     def _resume(self) -> None:
         """The season may have changed in a long gap, so the site is as lenient as a young one."""
@@ -213,3 +220,12 @@ class Site:
             self.normal = replace(self.normal, ages=np.minimum(self.normal.ages, YOUTH))
             self.age, self.waiting = min(self.age, YOUTH), None
             self._begin_block(self.normal)
+
+
+def _first_normal(rows: Floats, is_absent: Mask) -> Normal:
+    """Its peaks come from checking the readings that it was made of."""
+    rows = without_spikes(np.where(is_absent, 0.0, rows))
+    normal = Normal.first(rows, is_absent)
+    findings = make_checks(normal).run(rows, Trail.empty(len(is_absent)), Place.AFTER_GAP)
+    normal.peaks = findings.measures.max(axis=2)
+    return normal
