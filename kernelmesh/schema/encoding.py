@@ -22,6 +22,7 @@ from kernelmesh.schema.values import (
     UnlistedError,
     Values,
     as_numbers,
+    as_seconds,
     fold,
     show,
     show_all,
@@ -208,6 +209,9 @@ class Encoder:
         read = self._readers[slot]
         if read == self._values.number and (numbers := as_numbers(column)) is not None:
             return self._values.blank_missing(numbers)
+        reads_time = read in (self._values.time, self._values.instant)
+        if reads_time and (seconds := as_seconds(column)) is not None:
+            return seconds
         if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind in "fiubU":
             distinct, places = np.unique(column, return_inverse=True)
             with suppress(ValueError):

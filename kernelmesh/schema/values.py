@@ -98,6 +98,13 @@ def as_numbers(column: Column) -> Floats | None:
     return None
 
 
+def as_seconds(column: Column) -> Floats | None:
+    """Seconds since 1970, if the column is of numpy's times. Faster than cell by cell."""
+    if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "M":
+        return (column.astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "s")
+    return None
+
+
 def _is_blank(word: str) -> bool:
     return word in _MISSING_WORDS or bool(_NO_READING.fullmatch(word))
 
@@ -169,7 +176,7 @@ class Values:
     def instant(self, value: object) -> float:
         """As `time`, but in UTC where the value gives its zone."""
         key = self.key(value)
-        return self.time(value) - (utc_offset(key) if isinstance(key, str) else 0.0)
+        return parse_time(key) - utc_offset(key) if isinstance(key, str) else self.time(key)
 
     def blank_missing(self, numbers: Floats, coded: bool | NDArray[np.bool_] = True) -> Floats:
         """Do for an array what `number` does, copying it only to change it.

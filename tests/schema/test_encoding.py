@@ -241,3 +241,13 @@ def test_a_forecast_needs_no_input_and_always_reads_its_target():
     encoded = encoder.records([{"kwh": 3}, {"other": 1}], labels=False)
     assert Batch.unpack(encoded.batch.pack(), 0).labels.tolist() == [3]
     assert "expects 'kwh'" in encoded.rejections[0].reason
+
+
+@pytest.mark.parametrize("unit", ["D", "s", "us", "ns"])
+def test_a_column_of_numpys_times_reads_as_its_cells_do(unit):
+    encoder = Encoder(Schema((Input("seen", Kind.TIME),), "y", time="at"))
+    times = np.array(["2026-03-14T09:26:53.25", "NaT", "1969-12-30"], f"M8[{unit}]")
+    whole = encoder.columns({"seen": times, "at": times}).batch
+    cells = encoder.records([{"seen": each, "at": each} for each in times]).batch
+    np.testing.assert_array_equal(whole.inputs, cells.inputs)
+    np.testing.assert_array_equal(whole.times, cells.times)
