@@ -182,17 +182,20 @@ def _preceding(rows: Floats, before: Floats) -> Floats:
 
 
 def clamped_sums(start: Floats, terms: Floats, lows: Floats, highs: Floats) -> Floats:
-    """Each `total = clip(total + term, low, high)` along the last axis, by a parallel prefix scan.
+    """Each `total = clip(total + term, low, high)` along the last axis.
 
-    Less the plain running sum, each term is a clip alone, and two clips in a row are one clip. The
-    terms are multiples of a half, so the result is exact however a stream is cut.
+    Less the plain running sum, a total that meets only its lows is a running maximum. The terms
+    are multiples of a half, so the result is exact however a stream is cut.
     """
     if terms.shape[-1] == 1:
         return np.minimum(np.maximum(start + terms, lows), highs)
     sums = terms.cumsum(axis=-1)
-    bounds, span = np.array([lows - sums, highs - sums]), 1
-    while span < terms.shape[-1]:
-        later = bounds[..., span:]
-        later[:] = np.minimum(np.maximum(bounds[..., :-span], later[0]), later[1])
-        span *= 2
-    return np.minimum(np.maximum(start, bounds[0]), bounds[1]) + sums
+    totals = sums + np.maximum(start, np.maximum.accumulate(lows - sums, axis=-1))
+    # Few counters meet their highs, and those are counted again in turn.
+    for at in map(tuple, np.argwhere((totals > highs).any(axis=-1))):
+        total, counted = start[at].item(), []
+        parts = (each[at].tolist() for each in np.broadcast_arrays(terms, lows, highs))
+        for term, low, high in zip(*parts, strict=True):
+            counted.append(total := min(max(total + term, low), high))
+        totals[at] = counted
+    return totals
