@@ -105,6 +105,12 @@ def as_seconds(column: Column) -> Floats | None:
     return None
 
 
+def _seconds(key: float | str | None) -> float:
+    if isinstance(key, str):
+        return parse_time(key)
+    return math.nan if key is None else time_from_number(key)
+
+
 def _is_blank(word: str) -> bool:
     return word in _MISSING_WORDS or bool(_NO_READING.fullmatch(word))
 
@@ -168,15 +174,12 @@ class Values:
         )
 
     def time(self, value: object) -> float:
-        key = self.key(value)
-        if isinstance(key, str):
-            return parse_time(key)
-        return math.nan if key is None else time_from_number(key)
+        return _seconds(self.key(value))
 
     def instant(self, value: object) -> float:
         """As `time`, but in UTC where the value gives its zone."""
         key = self.key(value)
-        return parse_time(key) - utc_offset(key) if isinstance(key, str) else self.time(key)
+        return _seconds(key) - (utc_offset(key) if isinstance(key, str) else 0.0)
 
     def blank_missing(self, numbers: Floats, coded: bool | NDArray[np.bool_] = True) -> Floats:
         """Do for an array what `number` does, copying it only to change it.

@@ -249,5 +249,5 @@ def test_a_column_of_numpys_times_reads_as_its_cells_do(unit):
     times = np.array(["2026-03-14T09:26:53.25", "NaT", "1969-12-30"], f"M8[{unit}]")
     whole = encoder.columns({"seen": times, "at": times}).batch
     cells = encoder.records([{"seen": each, "at": each} for each in times]).batch
-    np.testing.assert_array_equal(whole.inputs, cells.inputs)
-    np.testing.assert_array_equal(whole.times, cells.times)
+    assert_array_equal(whole.inputs, cells.inputs)
+    assert_array_equal(whole.times, cells.times)
