@@ -1,6 +1,6 @@
 """Watching, beside River's half-space trees and an isolation forest.
 
-Run: python -m benchmarks.series.watch DATA [--rivals]
+Run: python -m benchmarks.series.watch DATA [finds] [speed] [growth] [gateway]
 DATA is the directory of sets that docs/results/series.md lists.
 """
 
@@ -12,8 +12,12 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from river import anomaly, preprocessing
+from sklearn.ensemble import IsolationForest
 
+from kernelmesh.client import Client
 from kernelmesh.embedded import Learner
+from tests.support.fleet import running_fleet
 
 SKAB_TRAINING_ROWS, SKAB_FALSE_ALARMS = 400, 0.135
 SAMPLE_ROWS, ONSETS = 400, 3
@@ -76,18 +80,18 @@ def kernelmesh_scores(table):
 
 
 def half_space_trees(table):
-    from river import anomaly, preprocessing
+    return river_scores(readings(table).to_dict("records"))
 
+
+def river_scores(records):
     model, scores = preprocessing.MinMaxScaler() | anomaly.HalfSpaceTrees(seed=0), []
-    for row in readings(table).to_dict("records"):
-        scores.append(model.score_one(row))
-        model.learn_one(row)
+    for record in records:
+        scores.append(model.score_one(record))
+        model.learn_one(record)
     return np.array(scores)
 
 
 def isolation_forest(table):
-    from sklearn.ensemble import IsolationForest
-
     rows = readings(table).to_numpy()
     return -IsolationForest(random_state=0).fit(rows[:SKAB_TRAINING_ROWS]).score_samples(rows)
 
@@ -97,11 +101,11 @@ def average_precision(scores, is_anomaly):
     return (hits.cumsum() / np.arange(1, len(hits) + 1))[hits].mean()
 
 
-def skab(data, detectors):
+def skab(data):
     print("skab: average precision pooled, and by run; F1")
     runs = [run for _, run in read(data / "fleets/skab.csv.gz").groupby("site")]
     truths = [run.anomaly.to_numpy(bool)[SKAB_TRAINING_ROWS:] for run in runs]
-    for detect in detectors:
+    for detect in kernelmesh_scores, half_space_trees, isolation_forest:
         scores = [detect(run)[SKAB_TRAINING_ROWS:] for run in runs]
         pooled, truth = np.concatenate(scores), np.concatenate(truths)
         alarms = pooled > np.quantile(pooled[~truth], 1 - SKAB_FALSE_ALARMS)
@@ -109,8 +113,10 @@ def skab(data, detectors):
         by_run = np.mean(list(map(average_precision, scores, truths)))
         precision = average_precision(pooled, truth)
         print(f"  {detect.__name__:18} {precision:.3f} {by_run:.3f} {f1:.3f}")
-    early = [kernelmesh_scores(run)[: run.anomaly.to_numpy().argmax()] for run in runs]
-    print(f"  alarms before the faults {np.mean(np.concatenate(early) > 1):.1%}")
+    alarms = np.concatenate([kernelmesh_scores(run)[SKAB_TRAINING_ROWS:] > 1 for run in runs])
+    has_begun = np.concatenate([each.cumsum() > 0 for each in truths])
+    shares = (alarms[rows].mean() for rows in (~has_begun, truth, has_begun & ~truth))
+    print("  alarms before, in and after the faults: {:.1%} {:.1%} {:.1%}".format(*shares))
 
 
 def machine_temperature(data):
@@ -154,7 +160,7 @@ def planted_faults(table):
                 is_late = (fortnights >= 1) & later[name].notna().to_numpy()
                 # Half a day of alarms, so that a false one does not pass for a find.
                 found[fault].append((is_blamed.mean() >= 1 / 32, is_blamed[is_late].mean() > 0.5))
-    return {fault: np.mean(each, axis=0) for fault, each in found.items()}
+    return np.concatenate([np.mean(each, axis=0) for each in found.values()])
 
 
 def alarms_if_accepted(table):
@@ -168,11 +174,27 @@ def alarms_if_accepted(table):
 
 
 def real_streams(data, chosen):
+    def show(name, figures):
+        alarms, accepted, *finds = figures
+        pairs = zip(FAULTS, finds[::2], finds[1::2], strict=True)
+        shares = (f"{fault} {found:.0%}/{later:.0%}" for fault, found, later in pairs)
+        print(f"  {name:26} {alarms:.1%} {accepted:.1%}", *shares, sep="  ", flush=True)
+
     print("alarms; if accepted; then for each planted fault: found/flagged two weeks later")
+    rows = []
     for name, table in streams(data, chosen):
-        alarms = f"{np.mean(kernelmesh_scores(table) > 1):.1%} {alarms_if_accepted(table):.1%}"
-        shares = (f"{key} {a:.0%}/{b:.0%}" for key, (a, b) in planted_faults(table).items())
-        print(f"  {name:26} {alarms}", *shares, sep="  ", flush=True)
+        alarms = np.mean(kernelmesh_scores(table) > 1), alarms_if_accepted(table)
+        rows.append([*alarms, *planted_faults(table)])
+        show(name, rows[-1])
+    show("mean", np.mean(rows, axis=0))
+    show("median", np.median(rows, axis=0))
+
+
+def finds(data):
+    skab(data)
+    machine_temperature(data)
+    real_streams(data, TUNED_ON)
+    real_streams(data, HELD_OUT)
 
 
 def cpu_us(rows, call, *arguments):
@@ -187,38 +209,71 @@ def singly(learner, records):
 
 
 def speed(data):
-    print("CPU µs a reading: River; kernelmesh one at a time, and in one batch")
-    ratios = []
+    print("CPU µs a reading: River; kernelmesh one at a time, and in one batch with its times")
+    costs = []
     for name, table in streams(data, TUNED_ON):
-        rows = readings(table).ffill().bfill()  # since River takes no gaps
-        first, learner = rows[:2000], Learner.from_samples(rows[:SAMPLE_ROWS], watch=True)
-        river = cpu_us(len(first), half_space_trees, first)
-        one = cpu_us(len(first), singly, copy.deepcopy(learner), first.to_dict("records"))
-        many = cpu_us(len(rows), learner.learn_many, rows)
-        ratios.append((river / one, river / many))
+        table = table.ffill().bfill()  # since River takes no gaps
+        records = readings(table).to_dict("records")
+        river = cpu_us(len(table), river_scores, records)
+        one = cpu_us(len(table), singly, watcher(table), records)
+        many = cpu_us(len(table), watcher(table).learn_many, table)
+        costs.append((river, one, many))
         print(f"  {name:26} {river:.0f} {one:.0f} {many:.1f}")
-    print("  times River's speed: {:.1f} and {:.1f}".format(*np.exp(np.log(ratios).mean(axis=0))))
+    river, one, many = np.exp(np.log(costs).mean(axis=0))
+    print(f"  {'geometric mean':26} {river:.0f} {one:.0f} {many:.1f}")
+    print(f"  times River's speed: {river / one:.2f} and {river / many:.1f}")
 
 
-def scaling():
-    print("sites, inputs: kB saved a site, and CPU µs a reading when each is from another site")
-    for sites, inputs in (100, 6), (1000, 6), (100, 60):
-        table = pd.DataFrame(np.random.default_rng(0).normal(size=(1200, inputs))).add_prefix("x")
-        learner = Learner.from_samples(table[:SAMPLE_ROWS], watch=True)
-        for site in range(sites):
-            learner.learn_many(table.assign(site=site))
-        rounds = [table[:sites].assign(site=range(sites))] * (1000 // sites)
-        cost = np.mean([cpu_us(sites, learner.learn_many, each) for each in rounds])
-        print(f"  {sites:4} {inputs:2} {len(pickle.dumps(learner)) / sites / 1e3:.0f} {cost:.0f}")
+def noise(rows, inputs, start=0):
+    """A reading a second."""
+    table = pd.DataFrame(np.random.default_rng(start).normal(size=(rows, inputs))).add_prefix("x")
+    return table.assign(time=pd.to_datetime(1_800_000_000 + start + np.arange(rows), unit="s"))
+
+
+def growth():
+    print("sites, inputs, rows a site: CPU µs a reading in batches, and with each from another")
+    print("site; kB saved a site")
+    for sites, inputs, rows in (100, 6, 2000), (100, 6, 20_000), (100, 60, 2000), (1000, 6, 2000):
+        table = noise(rows, inputs)
+        learner = watcher(table)
+        many = [cpu_us(rows, learner.learn_many, table.assign(site=at)) for at in range(sites)]
+        later = noise(10, inputs, start=rows)
+        turns = later.loc[later.index.repeat(sites)].assign(site=[*range(sites)] * len(later))
+        mixed = cpu_us(len(turns), learner.learn_many, turns)
+        size = len(pickle.dumps(learner)) / sites / 1e3
+        print(f"  {sites:4} {inputs:2} {rows:6} {np.mean(many):.1f} {mixed:.0f} {size:.0f}")
+
+
+def gateway(sites=1000, inputs=8, rows=1200):
+    """With so many rows, a site's state has its full size."""
+    table, later = noise(rows, inputs), noise(20, inputs, start=rows)
+    with running_fleet() as fleet:
+        fleet.use_model(watcher(table).model)
+        node = fleet.add("gateway")
+        with Client(node.address) as client:
+            for site in range(sites):
+                client.learn(table.assign(site=site))
+            for at in later.index:
+                client.learn(later.loc[[at] * sites].assign(site=range(sites)))
+                assert node.metric("kernelmesh_sites") == sites
+        print(f"A node with {sites} sites of {inputs} inputs: at most {peak_mb(node):.0f} MB")
+        node.kill()
+        assert node.start().metric("kernelmesh_sites") == sites
+        print(f"  after a kill: at most {peak_mb(node):.0f} MB")
+
+
+def peak_mb(node):
+    status = Path(f"/proc/{node.popen.pid}/status").read_text()
+    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
 
 
 if __name__ == "__main__":
     directory = Path(sys.argv[1])
-    rivals = (half_space_trees, isolation_forest) if "--rivals" in sys.argv else ()
-    skab(directory, (kernelmesh_scores, *rivals))
-    machine_temperature(directory)
-    real_streams(directory, TUNED_ON)
-    real_streams(directory, HELD_OUT)
-    if rivals:
-        speed(directory)
-    scaling()
+    parts = {
+        "finds": lambda: finds(directory),
+        "speed": lambda: speed(directory),
+        "growth": growth,
+        "gateway": gateway,
+    }
+    for part in sys.argv[2:] or parts:
+        parts[part]()
