@@ -19,8 +19,8 @@ from kernelmesh.member.score import Score
 from kernelmesh.model.file import Model
 from kernelmesh.model.scaling import Mask
 from kernelmesh.schema.batch import Batch
-from kernelmesh.series.examples import Examples, Histories
-from kernelmesh.series.features import Origins
+from kernelmesh.series.examples import Examples, Histories, Moments
+from kernelmesh.series.fallbacks import Fallbacks, Record
 from kernelmesh.series.history import History, Window
 
 # Examples are made and learned in groups, at fixed counts however the readings are cut into
@@ -34,6 +34,7 @@ _UNTRAINED, _SHORT_HISTORY = Doubt("untrained"), Doubt("short_history")
 
 class _State(Struct):
     sites: dict[str, History]
+    records: dict[str, Record]
     intervals: list[Conformal]  # for each stream, on errors over their spreads
     waiting: list[Window]  # that end at a completed step, until they make a group
     learned: int = 0  # windows that came before those
@@ -42,7 +43,7 @@ class _State(Struct):
 class Forecasting(JobRunner):
     """Estimates have one column for each of the schema's outputs.
 
-    The score is of the first, in units of each site's scale.
+    The score is of the first one's shared model, in units of each site's scale.
     """
 
     def __init__(self, model: Model, participants: Sequence[Participant], score: Score) -> None:
@@ -53,13 +54,14 @@ class Forecasting(JobRunner):
         self._participants = participants
         self._missing = [Doubt("missing", name) for name in (schema.target, *schema.names)]
         self._histories = Histories(schema)
+        self._fallbacks = Fallbacks(self._histories.horizons)
         intervals = [Conformal(_INTERVAL_WINDOW) for _ in participants]
-        self._state = _State(self._histories.sites.states, intervals, [])
+        self._state = _State(
+            self._histories.sites.states, self._fallbacks.sites.states, intervals, []
+        )
 
     def predict(self, batch: Batch) -> Estimate:
-        return Estimate.join(
-            [self._answer(chunk, self._histories.peek(chunk)) for chunk in _chunks(batch)]
-        )
+        return Estimate.join([self._predict(chunk) for chunk in _chunks(batch)])
 
     def learn(self, batch: Batch, now: float, windows: Windows | None = None) -> Outcome:
         estimate = Estimate.join([self._learn(chunk, now) for chunk in _chunks(batch)])
@@ -77,26 +79,31 @@ class Forecasting(JobRunner):
     def load(self, state: bytes) -> None:
         self._state = stored.decode(state, _State)
         self._histories.sites.states = self._state.sites
+        self._fallbacks.sites.states = self._state.records
+
+    def _predict(self, batch: Batch) -> Estimate:
+        moments = self._histories.peek(batch)
+        return self._estimate(batch, moments, [self._outputs(moments, slice(None))], keeps=False)
 
     def _learn(self, batch: Batch, now: float) -> Estimate:
         """Answer each row from the groups of examples that it and earlier rows completed."""
-        state, (origins, completed) = self._state, self._histories.add(batch)
+        state, (moments, completed) = self._state, self._histories.add(batch)
         rows = [0] * len(state.waiting) + [*completed]
         state.waiting += completed.values()
         if not (groups := _groups(state.learned, len(rows))):
-            return self._answer(batch, origins)
+            return self._estimate(batch, moments, [self._outputs(moments, slice(None))], keeps=True)
         count = groups[-1].stop
         by_stream = self._histories.examples(state.waiting[:count], state.learned)
         state.waiting, state.learned = state.waiting[count:], state.learned + count
         outputs, start = [], 0
         for group in groups:
             if start < (row := rows[group.stop - 1]):
-                outputs.append(self._outputs(origins, slice(start, row)))
+                outputs.append(self._outputs(moments, slice(start, row)))
             for stream, examples in enumerate(by_stream):
                 self._teach(stream, examples, group, now)
             start = row
-        outputs.append(self._outputs(origins, slice(start, None)))
-        return self._estimate(batch, origins, *map(np.concatenate, zip(*outputs, strict=True)))
+        outputs.append(self._outputs(moments, slice(start, None)))
+        return self._estimate(batch, moments, outputs, keeps=True)
 
     def _teach(self, stream: int, examples: Examples, group: slice, now: float) -> None:
         rows = group.start + np.flatnonzero(~np.isnan(examples.labels[group]))
@@ -106,39 +113,44 @@ class Forecasting(JobRunner):
         estimate = self._participants[stream].learn(signs[:, None] * features, signs * labels, now)
         if stream == 0:
             self._score.add(estimate, signs * labels, self.gauges)
-        errors = np.maximum(signs * estimate.values, floors) - labels
+        errors = np.maximum(signs * estimate.shared_values, floors) - labels
         squares = np.square(errors / spreads)[is_whole]
         self._state.intervals[stream].review(squares, np.zeros(len(squares)))
 
-    def _answer(self, batch: Batch, origins: list[Origins]) -> Estimate:
-        return self._estimate(batch, origins, *self._outputs(origins, slice(None)))
-
-    def _outputs(self, origins: list[Origins], rows: slice) -> tuple[Floats, Mask]:
-        """(rows, 3, streams): the output served, the shared model's, and the interval's reach.
+    def _outputs(self, moments: Moments, rows: slice) -> tuple[Floats, Mask]:
+        """(rows, 2, streams): the shared model's output, and the interval's reach.
 
         Also whether, for each row, any stream was untrained.
         """
-        by_stream = [part for each in origins for part in each.features[rows].swapaxes(0, 1)]
-        outputs = np.empty((len(by_stream[0]), 3, len(by_stream)))
+        by_stream = [
+            part for each in moments.origins for part in each.features[rows].swapaxes(0, 1)
+        ]
+        outputs = np.empty((len(by_stream[0]), 2, len(by_stream)))
         is_untrained = np.zeros(len(outputs), bool)
         for stream, features in enumerate(by_stream):
             estimate = self._participants[stream].predict(features)
-            outputs[:, 0, stream], outputs[:, 1, stream] = estimate.values, estimate.shared_values
-            outputs[:, 2, stream] = self._state.intervals[stream].reach
+            outputs[:, 0, stream] = estimate.shared_values
+            outputs[:, 1, stream] = self._state.intervals[stream].reach
             # The learners' other doubts are about features, which mean nothing to a user.
             if estimate.doubts is not None:
                 is_untrained |= np.array([_UNTRAINED in each for each in estimate.doubts], bool)
         return outputs, is_untrained
 
     def _estimate(
-        self, batch: Batch, origins: list[Origins], outputs: Floats, is_untrained: Mask
+        self, batch: Batch, moments: Moments, runs: list[tuple[Floats, Mask]], keeps: bool
     ) -> Estimate:
-        """Return the learners' outputs to each site's own units."""
-        level, scale, spread, floor = (
-            np.concatenate(part, axis=1) for part in list(zip(*origins, strict=True))[1:5]
+        """Return the learners' outputs, for each run of rows, to each site's own units."""
+        origins, steps, present = moments
+        outputs, is_untrained = map(np.concatenate, zip(*runs, strict=True))
+        level, scale, spread, floor, simple = (
+            np.concatenate(part, axis=1) for part in list(zip(*origins, strict=True))[1:6]
         )
-        values, shared = np.maximum(level + scale * outputs[:, :2].swapaxes(0, 1), floor)
-        reach = scale * spread * outputs[:, 2]
+        shared = np.maximum(level + scale * outputs[:, 0], floor)
+        candidates = np.concatenate([shared[..., None], simple], axis=-1)
+        present = present.repeat(shared.shape[1] // len(origins), axis=1)
+        values = self._fallbacks.mix(batch.row_sites(), steps, present, scale, candidates, keeps)
+        values = np.maximum(values, floor)
+        reach = scale * spread * outputs[:, 1]
         parts = np.array([values, shared, np.maximum(values - reach, floor), values + reach])
         parts = np.minimum(np.maximum(parts, self._lowest), self._highest)
         flags = [is_untrained[:, None], ~origins[0].is_seasoned]

@@ -38,12 +38,21 @@ class Examples(NamedTuple):
     is_whole: NDArray[np.bool_]  # whether the origin saw all of its site's history
 
 
+class Moments(NamedTuple):
+    """Where some readings left their sites."""
+
+    origins: list[Origins]  # for each target
+    steps: list[int]  # as `Placement` numbers them
+    values: Floats  # (rows, targets): the means of those steps so far
+
+
 class Histories:
     """Results come by target, and within a target by horizon."""
 
     def __init__(self, schema: Schema) -> None:
         self._step_s = schema.step_s
         steps = count_steps(schema.horizons, schema.step_s)
+        self.horizons = steps * len(schema.targets)
         self._together = Horizons(steps, schema.step_s)
         self._apart = {each: Horizons([each], schema.step_s) for each in steps}
         # Places among the label and then the inputs, with the targets first.
@@ -54,19 +63,19 @@ class Histories:
         self._shapes = (len(schema.targets), deep), (len(schema.predictors), shallow)
         self.sites = SiteTable(lambda: History.empty(*self._shapes))
 
-    def add(self, batch: Batch) -> tuple[list[Origins], dict[int, Window]]:
-        """Each target's origins; and by row, the window that ends at a step that it completed."""
+    def add(self, batch: Batch) -> tuple[Moments, dict[int, Window]]:
+        """Also returns, by row, the window that ends at a step that it completed."""
         placed = [
             self.sites.touch(site).add(time_s, reading, self._step_s)
             for site, time_s, reading in self._readings(batch)
         ]
         completed = {row: each.completed for row, each in enumerate(placed) if each.completed}
-        return self._origins(placed), completed
+        return self._moments(placed), completed
 
-    def peek(self, batch: Batch) -> list[Origins]:
+    def peek(self, batch: Batch) -> Moments:
         """As if each row were its site's next reading. It changes nothing."""
         readings = self._readings(batch)
-        return self._origins(
+        return self._moments(
             [
                 self.sites.peek(site).copy().add(time_s, reading, self._step_s)
                 for site, time_s, reading in readings
@@ -99,9 +108,10 @@ class Histories:
         readings = table.take(self._columns, axis=1).clip(-_LARGEST_READING, _LARGEST_READING)
         return list(zip(batch.row_sites(), times, readings.tolist(), strict=True))
 
-    def _origins(self, placed: Sequence[Placement]) -> list[Origins]:
+    def _moments(self, placed: Sequence[Placement]) -> Moments:
         targets, inputs = self._stack([each.origin for each in placed])
-        return [self._together.origins(target, inputs) for target in targets.swapaxes(0, 1)]
+        origins = [self._together.origins(target, inputs) for target in targets.swapaxes(0, 1)]
+        return Moments(origins, [each.step for each in placed], targets[..., 0])
 
     def _stack(self, windows: Sequence[Window]) -> tuple[Floats, Floats]:
         """The targets' windows and the other columns', each as (rows, columns, steps)."""

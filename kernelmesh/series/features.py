@@ -38,8 +38,8 @@ _FEWEST_CHANGES = 8  # from one day to the next, for a scale to learn with
 _LATEST_STEPS = 120
 _LEAST_SPREAD = 0.04
 _FEW_DAYS = 1.5  # on so few, a spread is taken to be twice what they show
-# The ends of a series' range, and between them how much of it must be 0 for that to be its floor.
-_RANGE_SHARES, _TAMING_SHARE = np.array([0.02, 0.1, 0.98]), np.array([0.9])
+# The ends of a series' range, how much of it must be 0 for that to be its floor, and its median.
+_RANGE_SHARES, _TAMING_SHARE = np.array([0.02, 0.98, 0.1, 0.5]), np.array([0.9])
 
 _PROFILES = ("yesterday", "daily", "weekly", "like_weekday", "like_level", "like_shape")
 _DAILY, _LIKE_WEEKDAY, _LIKE_LEVEL, _LIKE_SHAPE = 1, 3, 4, 5
@@ -65,6 +65,7 @@ class Origins(NamedTuple):
     scale: Floats  # 0 if the series has never moved, or repeats exactly
     spread: Floats  # how large the output's error is likely to be, up to a common factor
     floor: Floats  # 0 if the series often rests there and has not been below, or else -inf
+    simple: Floats  # (rows, horizons, 3) forecasts: the last value, the latest day's, the median
     is_seasoned: NDArray[np.bool_]  # whether there is history enough to learn from
 
     def labels(self, outcomes: Floats) -> Floats:
@@ -118,27 +119,30 @@ class Horizons:
             window = _at(target, self._lags) - level
             np.copyto(window, np.nan, where=self._lags >= np.minimum(seen, self.target_reach))
             fortnight = _at(window, self._fortnight)
-            ends = quantiles(fortnight, _RANGE_SHARES)
-            low, high = ends[:, :1], ends[:, 2:]
+            ranked = quantiles(fortnight, _RANGE_SHARES)
+            ends, (low, high, tenth, median) = ranked[:, :2], ranked.T[..., None]
             scale, is_seasoned, repetition = self._scale(window, fortnight, high - low)
-            rests_at_zero = (low == -level) & (ends[:, 1:2] == low) & (level >= 0)
-            # The model takes a timer's rare jumps for outliers, so the latest day stands in for it.
+            rests_at_zero = (low == -level) & (tenth == low) & (level >= 0)
             latest_day = _at(window, self._ahead_and_now[:, 0, 0])
+            # Past days are held near the fortnight's range, so that a spike spoils no forecast.
+            limits = 2 * ends - ends[:, ::-1] + scale * [-3, 3]
+            simple = np.zeros((*latest_day.shape, 3))
+            simple[..., 1], simple[..., 2] = _between(latest_day, *limits.T[..., None]), median
+            simple = level[..., None] + np.where(np.isfinite(simple), simple, 0.0)
+            # The model takes a timer's rare jumps for outliers, so the latest day stands in for it.
             repetition = repetition * (latest_day == latest_day)
             level = np.where(repetition > 0, level + repetition * latest_day, level)
 
-            window = (window / scale).astype(np.float32)
-            # Past days are held near the fortnight's range, so that a spike spoils no profile.
-            limits = ((2 * ends[:, ::2] - ends[:, ::-2]) / scale + [-3, 3]).astype(np.float32)
-            parts, spread = self._of_target(
-                window, limits[:, :1, None, None], limits[:, 1:, None, None]
-            )
+            window, held = (window / scale).astype(np.float32), (limits / scale).astype(np.float32)
+            parts, spread = self._of_target(window, *held.T[..., None, None, None])
             features = _side_by_side(
                 [*parts, self._of_inputs(inputs[..., : self.input_reach])], spread.shape
             )
         features[:] = np.where(np.isnan(features), 0.0, _tamed(features))
         floor = np.where(rests_at_zero, 0.0, np.full(spread.shape, -np.inf))
-        return Origins(features, level, (1 - repetition) * scale, spread, floor, is_seasoned)
+        return Origins(
+            features, level, (1 - repetition) * scale, spread, floor, simple, is_seasoned
+        )
 
     def _scale(
         self, window: Floats, fortnight: Reals, span: Reals

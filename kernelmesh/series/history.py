@@ -59,6 +59,7 @@ class Window(NamedTuple):
 class Placement(NamedTuple):
     origin: Window  # that ends with the reading. A stray is taken to follow the newest step.
     completed: Window | None = None  # that ends at a step which can now serve as a label
+    step: int = 0  # its number at the site, from 1; or 0 for a late reading or a stray
 
 
 @dataclass(slots=True)
@@ -75,6 +76,7 @@ class History:
     counts: list[int]  # per column: the readings in the newest step
     newest_s: float | None = None  # the middle of the newest step, on the site's clock
     last_s: float = 0.0  # when its last reading was taken
+    step: int = 0  # the number of the newest
     strays: Strays | None = None
     # As it stood before the clock changed, and for how many more steps the clock may change back.
     former: "tuple[History, int] | None" = None
@@ -156,8 +158,8 @@ class History:
             former, steps_left = self.former
             self.former = (former, steps_left - 1) if steps_left else None
         self.window, self.counts = before.moved(steps, reading), counts
-        self.newest_s, self.last_s = middle_s, time_s
-        return Placement(self.window, before if steps else None)
+        self.newest_s, self.last_s, self.step = middle_s, time_s, self.step + steps
+        return Placement(self.window, before if steps else None, self.step)
 
     def _fill(self, age: int, reading: Sequence[float]) -> Placement:
         """A late reading only fills gaps, so one that is sent twice changes nothing."""

@@ -167,6 +167,27 @@ def test_gaps_jitter_and_a_spike_cost_little(season):
     assert (errors(mixed, batch, 1200) < 1.25 * errors(estimate, batch, 1200)).all()
 
 
+def test_a_step_in_the_level_is_followed_within_hours():
+    noise = np.random.default_rng(0).normal(0, 1, 480)  # which teaches a return to the mean
+    batch = replace(building(20), labels=noise + 40 * (np.arange(480) >= 400))
+    last_value = np.abs(noise[412:] - noise[410:-2]).mean()
+    assert errors(served(lone(), batch), batch, 410)[0] < 1.3 * last_value
+
+
+def test_a_newcomer_is_not_misled_by_a_fleet_that_is_unlike_it():
+    rng, node = np.random.default_rng(0), lone()
+    served(node, replace(building(30), labels=rng.normal(0, 1, 24 * 30)))
+    walk = replace(building(6, site="new"), labels=rng.normal(0, 1, 24 * 6).cumsum())
+    in_fleet, alone = (errors(served(each, walk), walk, 48) for each in (node, lone()))
+    assert (in_fleet < 1.15 * alone).all()
+
+
+def test_a_spike_does_not_come_back_the_next_day():
+    batch = replace(building(14), labels=np.random.default_rng(0).normal(0, 1, 24 * 14))
+    batch.labels[290] = 65535
+    assert np.abs(served(lone(), batch).values[291:]).max() < 10
+
+
 def test_a_series_that_repeats_exactly_is_forecast_almost_exactly():
     batch = building(21)
     timer = replace(batch, labels=10 + 5 * np.sin(2 * np.pi * np.arange(len(batch)) / 24).round(3))
