@@ -16,7 +16,6 @@ from kernelmesh.service.storage.writer import Writer
 log = logging.getLogger(__name__)
 
 _RETRY_S = 5.0
-_LAST_ENTRIES = 4
 
 
 class GenerationService:
@@ -24,7 +23,6 @@ class GenerationService:
         # Each is called once the member's model has been replaced.
         self.observers: list[Callable[[], None]] = []
         self._member, self._writer, self._pump = member, writer, pump
-        self._archive = writer.store.archive
         self.is_current = asyncio.Event()  # while it has no refit to do
         self._has_changed = asyncio.Event()
         member.generations.observers.append(self._note_change)
@@ -64,21 +62,17 @@ class GenerationService:
 
     async def _refit(self, node: Node) -> None:
         """Gives up if a later generation comes."""
-        store = self._writer.store
-        async with self._writer.lock:
-            refit, last = Refit(node), 0
-
-        def backlog() -> int:
-            return store.last_entry - last if refit.needs_archive else 0
-
+        store, lock = self._writer.store, self._writer.lock
+        async with lock:
+            refit, end = Refit(node), store.last_entry
+        last = await self._replay(refit, 0, end)
+        end = store.last_entry
         while not self._has_changed.is_set():
-            if before := backlog():
-                last = await self._replay_some(refit, last)
-            async with self._writer.lock:
-                # Intake waits for the last entries, and whenever it has gained on the refit.
-                while backlog() and (backlog() >= before or backlog() <= _LAST_ENTRIES):
-                    last = await self._replay_some(refit, last)
-                if not (backlog() or self._has_changed.is_set()):
+            # Intake now takes turns with the refit, which so gains on it at any rate of samples.
+            async with lock:
+                arrived, end = store.last_entry - end, store.last_entry
+                last = await self._replay(refit, last, min(last + 2 * arrived + 1, end))
+                if last == end and not self._has_changed.is_set():
                     await self._finish(node, refit)
                     return
 
@@ -91,11 +85,14 @@ class GenerationService:
         with suppress(StorageError):  # samples are refused until a later try succeeds
             await self._writer.save()
 
-    async def _replay_some(self, refit: Refit, after: int) -> int:
-        """Returns the number of the last entry that has been dealt with."""
-        end = self._writer.store.last_entry
-        entries, last = await self._writer.read(self._archive.read_some, after, end)
-        await asyncio.to_thread(refit.learn, entries)
+    async def _replay(self, refit: Refit, last: int, goal: int) -> int:
+        """Learn the entries after `last`, up to `goal` at least. Returns the new last."""
+        store = self._writer.store
+        if not refit.needs_archive:
+            return store.last_entry
+        while last < goal and not self._has_changed.is_set():
+            entries, last = await self._writer.read(store.archive.read_some, last, store.last_entry)
+            await asyncio.to_thread(refit.learn, entries)
         return last
 
     def _note_change(self) -> None:

@@ -43,6 +43,21 @@ def test_refused_samples_do_not_each_try_the_checkpoint_that_failed(monkeypatch)
     assert (writer.store.head.last_entry, writer.store.last_entry) == (1, 2)
 
 
+@pytest.mark.parametrize(("rows", "last_entry"), [(100, 0), (10_000, 1)])
+def test_a_journal_that_would_slow_a_restart_is_soon_checkpointed(monkeypatch, rows, last_entry):
+    monkeypatch.setattr("kernelmesh.service.storage.writer._SPACING_S", 0)
+    node = make_member()
+
+    async def run(writer):
+        await writer.checkpoint()
+        await writer.append(node, [Entry(SAMPLES[:rows])], {})
+        await writer.checkpoint_if_due()
+
+    with closing(Writer(node, Disk().recover(node))) as writer:
+        asyncio.run(run(writer))
+    assert writer.store.head.last_entry == last_entry
+
+
 def test_two_callers_that_find_a_checkpoint_due_take_one(monkeypatch):
     node, taken = make_member(), []
 

@@ -32,6 +32,8 @@ _MAX_ENTRIES = 4_000
 _MAX_ROWS = 100_000
 _MAX_BYTES = 16 << 20
 _MAX_WAITING_IN_MEMORY = 20_000
+# Either of these takes about a quarter of a second to replay.
+_MANY_ENTRIES, _MANY_ROWS = 1_000, 10_000
 _DAY_S = 86_400
 
 
@@ -117,6 +119,10 @@ class Store:
             or node.pending.in_memory >= _MAX_WAITING_IN_MEMORY
             or self.is_outdated
         )
+
+    @property
+    def is_slow_to_replay(self) -> bool:
+        return self.journal.entries >= _MANY_ENTRIES or self.journal.rows >= _MANY_ROWS
 
     @property
     def is_outdated(self) -> bool:

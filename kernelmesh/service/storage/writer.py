@@ -133,7 +133,8 @@ class Writer:
             return True
         if now - self._tried_at < _SPACING_S:
             return False
-        if self.problem or self._member.replica.milestones() != self._saved_milestones:
+        has_milestone = self._member.replica.milestones() != self._saved_milestones
+        if self.problem or has_milestone or store.is_slow_to_replay:
             return True
         has_changed = store.journal.entries or ledger.revision != self._saved_revision
         return now - self._saved_at >= (_PERIOD_S if has_changed else _IDLE_PERIOD_S)
