@@ -29,14 +29,14 @@ def examples_for(model: Model, node: Node, stream: int) -> Examples | None:
     drawer = Recipe.of_model(model if has_all_inputs(model.schema, was.schema) else was)
     drawn = drawer.draw(max(_ROWS - len(own), _FEWEST_DRAWN))
 
-    def rows_for(whole: Model, part: Model) -> Floats:
+    def rows_for(whole: Model, part: Model, scattered: float) -> Floats:
         sources = (own, old.model.schema), (drawn, drawer.schema)
-        rows = np.vstack([Imputer(schema, whole).convert(each) for each, schema in sources])
-        return convert_inputs(rows, whole.schema, part.schema)
+        rows = [Imputer(schema, whole, scattered).convert(each) for each, schema in sources]
+        return convert_inputs(np.vstack(rows), whole.schema, part.schema)
 
     teacher.ignore_drift()
     new = stream_models(model)[stream]
-    estimate = teacher.predict(rows_for(was, served)).converted(served.schema, new.schema)
+    estimate = teacher.predict(rows_for(was, served, 0)).converted(served.schema, new.schema)
     weights = np.repeat([1.0, _DRAWN_WEIGHT], [len(own), len(drawn)])
-    inputs = rows_for(model, new)
+    inputs = rows_for(model, new, scattered=1)
     return Examples(inputs, weights, estimate.shared_values, estimate.probabilities, fleet)

@@ -93,26 +93,32 @@ class Incumbent:
 
     def is_outdone(self, successor: Progress, now: float) -> bool:
         state, samples = self.state, successor.samples
-        self._began_at = min(self._began_at, now)
+        is_settled = self._has_settled(samples, now)
+        # On a stream that drifts, a model that no longer changes is soon the worse one.
+        if is_settled and (state.has_same_features or self._fleet.is_drifting):
+            return True
+        # The labels that have come in the new generation.
+        fresh = samples - min(state.settled_samples or samples, _UNREPORTED * state.fleet_samples)
+        # An admin may have asked for a model that is worse, so the incumbent gives way in the end.
+        if fresh >= state.fleet_samples + _FEWEST_FLEET_ROWS:
+            return True
+        if state.rows >= _FEWEST_ROWS:
+            sums, squares = state.excess
+            return bool(np.all(sums + _SURE_ROWS / state.rows * np.sqrt(squares) <= 0))
+        # Until it has had some labels, a poor successor also seems to drift.
+        is_as_good = successor.is_drifting or successor.loss <= _AS_GOOD_IN_FLEET * self._fleet.loss
+        return is_as_good and fresh >= _FEWEST_FLEET_ROWS
+
+    def _has_settled(self, samples: int, now: float) -> bool:
+        """Whether the successor has had enough of the fleet's samples for long enough."""
+        state, self._began_at = self.state, min(self._began_at, now)
         share = _JOINED if now < self._began_at + _PATIENCE_S else _JOINED_AT_LAST
         if not state.settled_samples and samples >= share * state.fleet_samples:
             # Where nodes have forgotten samples, none may be left.
             self.due_at = min(self.due_at, now + (_SETTLING_S if samples else _EMPTY_S))
         if self.due_at <= now:
             self.due_at, state.settled_samples = math.inf, max(samples, 1)
-        # On a stream that drifts, a model that no longer changes is soon the worse one.
-        is_drifting = successor.is_drifting or self._fleet.is_drifting
-        if state.settled_samples and (state.has_same_features or is_drifting):
-            return True
-        fresh = samples - min(state.settled_samples or samples, _UNREPORTED * state.fleet_samples)
-        # An admin may have asked for a model that is worse, so the incumbent gives way in the end.
-        if fresh >= state.fleet_samples + _FEWEST_FLEET_ROWS:
-            return True
-        if state.rows < _FEWEST_ROWS:
-            is_as_good = successor.loss <= _AS_GOOD_IN_FLEET * self._fleet.loss
-            return is_as_good and fresh >= _FEWEST_FLEET_ROWS
-        sums, squares = state.excess
-        return bool(np.all(sums + _SURE_ROWS / state.rows * np.sqrt(squares) <= 0))
+        return state.settled_samples > 0
 
     def _learn(self, inputs: Floats, labels: Floats, served: Estimate | None) -> Estimate:
         if np.isnan(labels).any():  # of a class that it does not have

@@ -23,6 +23,8 @@ from kernelmesh.schema.schema import Job, Schema
 
 # For the samples that wait for a label within the archive.
 _WAITING_BYTES = 32 << 20
+# Scattered estimates teach that a new input does nothing, which the real values must outweigh.
+_SCATTERED = 0.1
 
 
 class Refit:
@@ -38,7 +40,7 @@ class Refit:
         self._forgets = node.has_forgotten or self.generation.forgetting != node.running.forgetting
         self._has_same_features = have_same_features(node.model, self.model)
         self.needs_archive = node.has_forgotten or not self._has_same_features
-        self._imputer = cache(partial(Imputer, model=self.model))
+        self._imputer = cache(partial(Imputer, model=self.model, scattered=_SCATTERED))
         streams = range(len(self._models))
         may_ask = (
             self.needs_archive and not self._forgets and self.model.schema.job == Job.CALIBRATE

@@ -1,5 +1,7 @@
 """Rows of one generation as rows of another, with estimates of the inputs that they lack."""
 
+import zlib
+
 import numpy as np
 
 from kernelmesh.arrays import Floats, Integers
@@ -20,7 +22,11 @@ class Imputer:
     would not, as far as the inputs go together.
     """
 
-    def __init__(self, source: Schema, model: Model) -> None:
+    def __init__(self, source: Schema, model: Model, scattered: float = 0.0) -> None:
+        """A `scattered` share of rows get a likely value, and not the likeliest.
+
+        Kernels that are fitted to the likeliest alone know nothing of rows that have any other.
+        """
         self._source, self._target = source, model.schema
         is_number = np.array([each.kind == Kind.NUMBER for each in model.schema.inputs], bool)
         is_given = np.array([each in source.inputs for each in model.schema.inputs], bool)
@@ -32,6 +38,8 @@ class Imputer:
             given, lacking = self._ranks(rows, self._given), self._ranks(rows, self._lacking)
             gram = given.T @ given + _RIDGE * _ROWS * np.eye(len(self._given))
             self._weights = np.linalg.solve(gram, given.T @ lacking)
+            self._errors = lacking - given @ self._weights
+            self._errors[round(scattered * _ROWS) :] = 0
 
     def convert(self, inputs: Floats) -> Floats:
         """A row with no number, such as a late label, gets none."""
@@ -39,6 +47,9 @@ class Imputer:
         if len(self._lacking):
             rows = np.count_nonzero(~np.isnan(inputs[:, self._given]), axis=1) > 0
             ranks = self._ranks(inputs[rows], self._given) @ self._weights
+            # Equal rows must stay equal, however many came together: a late label may repeat one.
+            picks = [zlib.crc32(row.tobytes()) % _ROWS for row in inputs[rows]]
+            ranks = ranks.astype(np.float32) + self._errors[picks]
             for at, column in zip(self._lacking, ranks.T, strict=True):
                 inputs[rows, at] = np.interp(column, _RANKS, self._sorted[:, at])
         return inputs

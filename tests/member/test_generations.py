@@ -9,7 +9,7 @@ import pytest
 
 from kernelmesh import stored
 from kernelmesh.errors import InputError, PeerError
-from kernelmesh.learners.base import NodeContext
+from kernelmesh.learners.base import NodeContext, Progress
 from kernelmesh.learners.registry import live_method
 from kernelmesh.member.generation import Generation
 from kernelmesh.member.journal import Entry
@@ -51,6 +51,34 @@ def test_an_input_is_added_with_no_rise_in_error_and_is_soon_worth_as_much(topol
     assert len(fleet.digests()) == 1
     assert (fleet.errors() < 1.1 * errors_with_c_all_along(4800)).all()
     assert [fleet.network.members[-1].ledger.generation_of(n.name) for n in fleet.nodes] == [1] * 4
+
+
+def test_an_input_that_says_nothing_spoils_no_fit_to_exact_labels():
+    def exact(batch):
+        a, b, _, _ = batch.inputs.T
+        return replace(batch, labels=np.sin(2 * a) + b + 0.1 * np.sin(1e4 * b))
+
+    fleet = Fleet(replace(WITH_C, inputs=WITH_C.inputs[:2]), nodes=2, stream=exact(STREAM))
+    held_out = exact(HELD_OUT[np.flatnonzero(abs(HELD_OUT.inputs[:, :2]).max(axis=1) < 2)])
+    fleet.deal(2000)
+    before = fleet.errors(held_out)
+    fleet.revise(Revision(add=(Input("idle"),)))
+    fleet.network.settle()
+    node = fleet.nodes[1]
+    newcomer = node.shared_model().predictor(node.model, METHOD)
+    errors = newcomer.predict(held_out.inputs[:, :3]).values - held_out.labels
+    assert np.mean(errors**2) < 0.04 * held_out.labels.var()
+    fleet.deal(400)
+    assert (fleet.errors(held_out) < 1.1 * before).all()
+
+
+def test_a_poor_successor_does_not_take_over_because_it_seems_to_drift():
+    fleet = Fleet(nodes=2)
+    fleet.deal(800)
+    fleet.revise(RESEED)
+    incumbent = fleet.nodes[1].participant.incumbent
+    poor = Progress(samples=400, loss=9.0, own_samples=0, is_drifting=True)
+    assert not any(incumbent.is_outdone(poor, fleet.network.now + wait) for wait in (0, 10, 20))
 
 
 @pytest.mark.parametrize("revision", [Revision(remove=("IDLE",)), RESEED, DETAIL])

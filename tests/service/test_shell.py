@@ -65,7 +65,7 @@ def test_two_callers_that_find_a_checkpoint_due_take_one(monkeypatch):
         await asyncio.gather(writer.checkpoint_if_due(), writer.checkpoint_if_due())
 
     with closing(Writer(node, Disk().recover(node))) as writer:
-        monkeypatch.setattr(writer.store, "checkpoint", lambda _: taken.append(1) or 0)
+        monkeypatch.setattr(writer.store, "checkpoint", lambda *_: taken.append(1) or 0)
         asyncio.run(run(writer))
     assert taken == [1]
 
