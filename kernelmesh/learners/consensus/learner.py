@@ -127,6 +127,7 @@ class Consensus(Learner):
         if (missing := samples - self.state.schedule.samples) > 0:
             state, statistics = self.state, statistics_of(self._problem, examples)
             state.skip(missing)
+            self.ranges.note_labelled(self._problem.features.columns(examples.inputs))
             stand_in = statistics.scaled(missing / statistics.samples, missing)
             state.add_stand_in(stand_in, regime=0, lasting=1)
             state.health = Health(examples.fleet.loss / self._problem.loss.scale**2)
