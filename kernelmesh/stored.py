@@ -14,7 +14,7 @@ def encode(state: object) -> bytes:
     return msgspec.msgpack.encode(state, enc_hook=_pack)
 
 
-def decode(data: bytes, kind: type[T]) -> T:
+def decode(data: bytes | memoryview, kind: type[T]) -> T:
     """Raises ValueError if the bytes are not of this type. Arrays come back writable."""
     try:
         return msgspec.msgpack.decode(data, type=kind, dec_hook=_unpack)

@@ -232,3 +232,13 @@ def test_state_of_another_name_or_model_is_refused_with_both_named():
     digests = f"{saved.model.digest.hex()}.*{other.model.digest.hex()}"
     with pytest.raises(StorageError, match=digests):
         Disk.of(saved).recover(other)
+
+
+def test_a_large_snapshot_is_written_in_pieces_and_read_whole():
+    node, store = started(Disk())
+    saved = Checkpoint.of(node)
+    saved.snapshot.job = np.random.default_rng(0).bytes(5_000_000)
+    store.checkpoint(saved)
+    [(longest,)] = store.database.run("SELECT max(length(value)) FROM snapshot")
+    assert longest < 1.1e6
+    assert store.read("snapshot", type(saved.snapshot), "it").job == saved.snapshot.job

@@ -62,6 +62,14 @@ def pack(value: object) -> bytes:
     return zlib.crc32(data).to_bytes(4) + data
 
 
+def pack_in_pieces(value: object) -> Iterator[bytes]:
+    """What `pack` gives, for a row each. SQLite would make two copies of a large value."""
+    data = stored.encode(value)
+    yield zlib.crc32(data).to_bytes(4) + data[:_PIECE_BYTES]
+    for start in range(_PIECE_BYTES, len(data), _PIECE_BYTES):
+        yield data[start : start + _PIECE_BYTES]
+
+
 class Database:
     """Calls block, and may come from any one thread at a time.
 
@@ -117,10 +125,11 @@ class Database:
         with self._using(writable=False) as connection:
             yield from connection.execute(query)
 
-    def check(self, value: object, what: str) -> bytes:
-        if not isinstance(value, bytes) or value[:4] != zlib.crc32(value[4:]).to_bytes(4):
+    def check(self, value: object, what: str) -> memoryview:
+        view = memoryview(value if isinstance(value, bytes) else b"")
+        if view[:4] != zlib.crc32(view[4:]).to_bytes(4):
             raise DamagedError(self.path, f"{what} fails its checksum")
-        return value[4:]
+        return view[4:]
 
     def unpack(self, value: object, kind: type[T], what: str) -> T:
         return stored.decode(self.check(value, what), kind)

@@ -21,7 +21,7 @@ from kernelmesh.replication.ledger.names import FIRST_STREAM
 from kernelmesh.replication.state import ReplicaState
 from kernelmesh.schema.schema import Schema
 from kernelmesh.service.storage.archive import Archive
-from kernelmesh.service.storage.database import Database, pack
+from kernelmesh.service.storage.database import Database, pack, pack_in_pieces
 from kernelmesh.service.storage.retention import Retention
 from kernelmesh.service.storage.waiting import WaitingTable
 
@@ -150,7 +150,9 @@ class Store:
         self._started_at = self._clock() - max(uptime, self.head.uptime)
 
     def read(self, source: str, kind: type[T], what: str) -> T:
-        [(value,)] = self.database.run(f"SELECT value FROM {source}")[:1] or [(None,)]
+        """A value may be in pieces. Any that is not bytes is left out, and fails the checksum."""
+        rows = self.database.rows(f"SELECT value FROM {source}")
+        value = b"".join(piece for (piece,) in rows if isinstance(piece, bytes))
         return self.database.unpack(value, kind, what)
 
     def append(
@@ -212,7 +214,8 @@ class Store:
             for table in ("replica", "snapshot", "history", "parts WHERE name = 'spent'"):
                 run(f"DELETE FROM {table}")
             run("INSERT INTO replica VALUES (?)", pack(checkpoint.replica))
-            run("INSERT INTO snapshot VALUES (?)", pack(checkpoint.snapshot))
+            for piece in pack_in_pieces(checkpoint.snapshot):
+                run("INSERT INTO snapshot VALUES (?)", piece)
             run("REPLACE INTO parts VALUES ('proposals', ?)", pack(checkpoint.proposals))
             schema_id = self._change_schema(self._member.model.schema)
             self.waiting.update(checkpoint.waiting, uptime)
