@@ -47,7 +47,8 @@ services:
     volumes: [
       {type: bind, source: "${KM_CSV:-/dev/null}", target: /input.csv, read_only: true,
         bind: {create_host_path: false}},
-      "fleet:/fleet", "fusion:/fleet/fusion", "feeder:/fleet/feeder", "targets:/fleet/prometheus",
+      "fleet:/fleet", "targets:/fleet/prometheus",
+      "fusion:/fleet/fusion", "feeder:/fleet/feeder", "admin:/fleet/admin",
       "node-01:/fleet/node-01", "node-02:/fleet/node-02", "node-03:/fleet/node-03",
       "node-04:/fleet/node-04", "node-05:/fleet/node-05", "node-06:/fleet/node-06",
       "node-07:/fleet/node-07", "node-08:/fleet/node-08", "node-09:/fleet/node-09",
@@ -91,6 +92,18 @@ services:
     healthcheck: {test: "find /data/runs/*/fed -mmin -1 | grep -q ."}
     volumes: ["feeder:/data"]
 
+  # The `kernelmesh` command with an admin's certificate: docker compose run --rm admin status
+  admin:
+    <<: *kernelmesh
+    profiles: [admin]
+    entrypoint: [kernelmesh]
+    environment: {KERNELMESH_TLS: /data, KERNELMESH_NODE: "node-01:7070"}
+    # Or `run` would start `setup` again, without the switches of the run that is going.
+    depends_on: {}
+    healthcheck: {disable: true}
+    restart: "no"
+    volumes: ["admin:/data"]
+
   prometheus:
     <<: *locked
     image: prom/prometheus:v2.42.0
@@ -117,7 +130,7 @@ services:
       - grafana:/var/lib/grafana
 
 volumes: {
-  fleet, fusion, feeder, targets, prometheus, grafana,
+  fleet, fusion, feeder, admin, targets, prometheus, grafana,
   node-01, node-02, node-03, node-04, node-05, node-06, node-07, node-08, node-09, node-10,
   node-11, node-12, node-13, node-14, node-15, node-16, node-17, node-18, node-19, node-20,
 }

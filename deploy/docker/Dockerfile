@@ -16,7 +16,7 @@ FROM ${BASE}
 # the set-up step of docker-compose.yml mounts the other containers' volumes.
 RUN useradd --uid 10001 --user-group --home-dir /data kernelmesh \
     && install -d -o kernelmesh -g kernelmesh /data /fleet \
-    && for name in fusion feeder prometheus $(seq -f node-%02g 20); do \
+    && for name in fusion feeder admin prometheus $(seq -f node-%02g 20); do \
         install -d -o kernelmesh -g kernelmesh "/fleet/$name"; \
     done
 COPY deploy/docker/healthy /usr/local/bin/

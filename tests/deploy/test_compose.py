@@ -11,6 +11,7 @@ import yaml
 from click.testing import CliRunner
 from packaging.requirements import Requirement
 
+from kernelmesh.cli import revise
 from kernelmesh.cli.compose import command
 from kernelmesh.errors import InputError
 from kernelmesh.service.storage.directory import StateDirectory
@@ -123,7 +124,7 @@ def test_bad_switches_are_refused_and_change_nothing(tmp_path, options, switches
     assert not files_of(tmp_path)
 
 
-def test_a_feeder_that_starts_again_feeds_each_row_once(fleet, tmp_path):
+def test_a_feeder_that_starts_again_feeds_each_row_once_and_the_admin_may_revise(fleet, tmp_path):
     write_csv(tmp_path)
     set_up(tmp_path, **OWN_DATA)
     home = tmp_path / "fleet"
@@ -134,6 +135,8 @@ def test_a_feeder_that_starts_again_feeds_each_row_once(fleet, tmp_path):
     for _ in range(2):
         asyncio.run(feed_nodes(state, addresses, tls, rate=1000))
         assert [node.status().samples for node in nodes] == [6, 6]
+    revision = ["--remove=a", f"--node={addresses[0]}", f"--tls={home / 'admin'}"]
+    assert "The fleet will" in CliRunner().invoke(revise.command, revision).output
 
 
 def test_simulated_rows_do_not_run_out_or_repeat():
@@ -143,7 +146,7 @@ def test_simulated_rows_do_not_run_out_or_repeat():
 
 
 def test_members_mount_only_their_own_volume_and_ports_stay_on_loopback():
-    for name in (*NODES, "fusion", "feeder"):
+    for name in (*NODES, "fusion", "feeder", "admin"):
         assert SERVICES[name]["volumes"] == [f"{name}:/data"]
         assert f"{name}:/fleet/{name}" in SERVICES["setup"]["volumes"]
     ports = [port for service in SERVICES.values() for port in service.get("ports", ())]

@@ -3,5 +3,5 @@
 from kernelmesh.sim.topology import node_names
 
 NODES = node_names(20)
-FEEDER = "feeder"
+FEEDER, ADMIN = "feeder", "admin"
 GRPC_PORT, METRICS_PORT = 7070, 9464

@@ -19,7 +19,7 @@ from kernelmesh.replication.ledger.names import CENTRE
 from kernelmesh.service.security.authority import Authority
 from kernelmesh.service.storage.files import write_whole
 from kernelmesh.service.transports.datagrams.udp import DEFAULT_GROUP
-from kernelmesh.sim.compose import FEEDER, GRPC_PORT, METRICS_PORT, NODES
+from kernelmesh.sim.compose import ADMIN, FEEDER, GRPC_PORT, METRICS_PORT, NODES
 from kernelmesh.sim.compose.feeder import store_rows
 from kernelmesh.sim.field import FIELD_DESCRIPTION
 from kernelmesh.sim.stream import Stream
@@ -89,8 +89,8 @@ def _refuse_while_another_runs(fleet: Path, run: str) -> None:
 
 def _enroll(fleet: Path, members: list[str]) -> None:
     authority = Authority(fleet)
-    for name in (*members, FEEDER):
-        role = "feeder" if name == FEEDER else "node"
+    roles = dict.fromkeys(members, "node") | {FEEDER: "feeder", ADMIN: "admin"}
+    for name, role in roles.items():
         if authority.is_enrolled(name):
             authority.give_fleet_key(name, role)
         else:
