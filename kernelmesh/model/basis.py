@@ -55,6 +55,21 @@ def fit_basis(
     return np.ascontiguousarray(basis, np.float32), 1 / (energies + floor)
 
 
+def column_correlations(features: Features, basis: Singles, prior: Floats) -> Floats:
+    """Those of the sample that a basis was fitted to, a little blurred. Unknown ones are 0."""
+    width = features.scaler.width
+    if features.linear.stop - features.linear.start != width:
+        return np.eye(width)
+    terms = np.r_[0, features.linear]
+    directions = basis[terms] / features.amplitudes[terms, None] / np.sqrt(prior)
+    moments = directions * (1 / prior - 1 / prior.max()) @ directions.T
+    covariances = moments[1:, 1:] - np.outer(moments[0, 1:], moments[0, 1:]) / moments[0, 0]
+    deviations = np.sqrt(covariances.diagonal().clip(1e-9))
+    correlations = covariances / np.outer(deviations, deviations)
+    np.fill_diagonal(correlations, 1.0)
+    return correlations
+
+
 def _principal_axes(moments: Floats) -> tuple[Floats, Floats]:
     energies, directions = np.linalg.eigh(moments)
     kept = np.flatnonzero(energies > _LEAST_ENERGY)[::-1]

@@ -20,7 +20,8 @@ from kernelmesh.arrays import Arrays, Floats
 from kernelmesh.draws import Draws
 from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_MESSAGE_BYTES
-from kernelmesh.model.features import Hints
+from kernelmesh.model.basis import column_correlations
+from kernelmesh.model.features import Features, Hints
 from kernelmesh.model.file import Model
 from kernelmesh.model.marginal import Marginal
 from kernelmesh.model.quantiles import label_quantiles_of, quantiles_of
@@ -70,7 +71,7 @@ class Recipe:
     def of_model(cls, model: Model) -> "Recipe":
         if _ARRAY in model.arrays:
             return cls.from_bytes(model.arrays[_ARRAY].tobytes())
-        # A file from 0.1.0 says how each column is spread, but not how they go together.
+        # A file from 0.1.0 says how each column is spread, and its basis how numbers go together.
         schema = model.schema
         *marginals, target = (
             replace(Marginal.of(field, column), rows=_ASSUMED_ROWS, wander_percent=0)
@@ -84,8 +85,16 @@ class Recipe:
         if schema.target:
             scaler = Scaler.from_arrays(schema, model.arrays)
             used = set(scaler.inputs[scaler.gains > 0].tolist())
+        correlations = np.eye(len(marginals))
+        if "basis" in (arrays := model.arrays):
+            features = Features(schema, arrays)
+            numbers = features.scaler.numbers
+            found = column_correlations(features, arrays["basis"], arrays["prior"])
+            correlations[np.ix_(numbers, numbers)] = found[: len(numbers), : len(numbers)]
+        loadings = _factorise(correlations)
         columns = (
-            Column(each, _USUAL_RELEVANCE * (at in used)) for at, each in enumerate(marginals)
+            Column(each, _USUAL_RELEVANCE * (at in used), loadings[at].tobytes())
+            for at, each in enumerate(marginals)
         )
         return cls(schema, tuple(columns), target)
 

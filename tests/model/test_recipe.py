@@ -125,6 +125,14 @@ def test_a_model_file_from_the_first_release_has_a_recipe():
     assert after.loss.scale == pytest.approx(before.loss.scale, rel=0.3)
 
 
+def test_a_model_file_with_no_recipe_still_says_how_its_numbers_go_together():
+    schema = Schema(tuple(map(Input, "abc")), "y")
+    inputs = np.random.default_rng(0).normal(size=(300, 3)) @ [[1, -1, 0], [0, 0.4, 0], [0, 0, 1]]
+    model = CONSENSUS.build_model(schema, Batch(inputs, inputs[:, 0]), {})
+    drawn = Recipe.of_model(model).draw(2000)
+    assert np.corrcoef(drawn.T) == pytest.approx(np.corrcoef(inputs.T), abs=0.12)
+
+
 def test_a_damaged_recipe_is_refused_or_still_draws_finite_rows():
     data, rng, refused = Recipe.of_sample(MIXED, mixed_rows(100)).to_bytes(), Random(0), 0
     for at in range(len(data)):
