@@ -11,8 +11,10 @@ from kernelmesh.cli.dialect_options import gather
 from kernelmesh.cli.model_options import read_dataset, report_dataset
 from kernelmesh.errors import InputError
 from kernelmesh.learners.registry import DEFAULT_METHOD, WATCH_METHOD
+from kernelmesh.schema.inference import NEVER_LABELLED
 from kernelmesh.schema.schema import Kind
 from kernelmesh.schema.values import show_all
+from kernelmesh.series.joining import join_table
 from kernelmesh.series.planning import Plan
 from kernelmesh.service.options import combine
 from kernelmesh.tables.dataset import Dataset
@@ -65,11 +67,24 @@ def read_for_job(
     times = [each.name for each in dataset.schema.inputs if each.kind == Kind.TIME]
     if plan.is_series and not reading.time and len(times) == 1:
         return read_for_job(path, targets, plan, replace(reading, time=times[0]), **options)
+    if is_apart := bool(reading.time) and _has_labels_apart(dataset, targets[1:]):
+        options |= {"labels_apart": True, "unlabelled": True}
+        dataset = read_dataset(path, target, reading, **options)
     try:
-        return fit_to_job(_with_keys(dataset, reading, options.get("site")), targets[1:], plan)
+        fitted = fit_to_job(_with_keys(dataset, reading, options.get("site")), targets[1:], plan)
+        return (
+            replace(fitted, batch=join_table(fitted.schema, fitted.batch)) if is_apart else fitted
+        )
     except InputError:
         report_dataset(dataset)  # How the file was read may be the cause.
         raise
+
+
+def _has_labels_apart(dataset: Dataset, other_targets: Sequence[str]) -> bool:
+    """Whether the file has readings, and none of them on a row with a label."""
+    measured = [each.name for each in dataset.schema.inputs if each.kind != Kind.TIME]
+    targets = {find_name(asked, measured) for asked in other_targets}
+    return NEVER_LABELLED.reason in dataset.left_out.values() and targets.issuperset(measured)
 
 
 def _with_keys(dataset: Dataset, reading: Reading, site: str | None) -> Dataset:

@@ -26,6 +26,7 @@ from kernelmesh.schema.schema import SAMPLE_ID, Input, Kind, Schema
 from kernelmesh.schema.values import Column, Values, fold, show, show_all, spell
 
 TASKS = ("regression", "classification")
+NEVER_LABELLED = Unusable("it has no values on the rows that have a label")
 _WORDS_TRIED = 20
 
 
@@ -44,25 +45,28 @@ def infer_schema(
     task: str | None = None,
     needs_inputs: bool = True,
     keeps_counters: bool = False,
+    labels_apart: bool = False,
 ) -> Inference:
     """`columns` are of one length and include the target, unless that is "". Cells are hashable.
 
     `keeps_counters` leaves them in as numbers, so that an array keeps its width. A model gives
-    them no weight.
+    them no weight. With `labels_apart`, labels have rows of their own. A target that
+    `needs_inputs` must also vary; a forecast takes no scale from its sample.
     """
     values = Values(missing)
     verdicts: dict[str, Kind | Unusable] = {}
     suspects: defaultdict[str, list[str]] = defaultdict(list)
     untidy, clocks = [], []
-    labelled = np.flatnonzero(_are_present(columns[target], values)) if target else None
+    are_together = target and needs_inputs and not labels_apart
+    labelled = np.flatnonzero(_are_present(columns[target], values)) if are_together else None
     for name, column in columns.items():
         contents = Contents.of(column, values)
         if name == target:
-            verdict: Kind | Unusable = _target_kind(target, contents, task)
+            verdict: Kind | Unusable = _target_kind(target, contents, task, needs_inputs)
         elif fold(name) == SAMPLE_ID:
             verdict = Unusable("the name is reserved for matching late labels")
         elif contents and labelled is not None and not _has_any(column, labelled, values):
-            verdict = Unusable("it has no values on the rows that have a label")
+            verdict = NEVER_LABELLED
         else:
             verdict = judge(name, contents, values)
             clocks += (
@@ -139,13 +143,13 @@ def _likely_typos(counts: Mapping[str, Counter[str]]) -> list[str]:
     return notes
 
 
-def _target_kind(target: str, contents: Contents, task: str | None) -> Kind:
+def _target_kind(target: str, contents: Contents, task: str | None, must_vary: bool) -> Kind:
     if task not in (None, *TASKS):
         raise InputError(f"the task must be {' or '.join(TASKS)}, not {task!r}")
     if not contents:
         raise InputError(f"the target {target!r} has no values")
     distinct = np.unique(contents.numbers)
-    if len(distinct) + len(contents.words) == 1:
+    if must_vary and len(distinct) + len(contents.words) == 1:
         raise never_varies(target, [*distinct, *contents.words][0])
     if task is None and contents.has_numbers_as_dates(Values()):
         raise InputError(f"the target {target!r} cannot be used: {NUMBERS_AS_DATES.reason}")

@@ -5,13 +5,15 @@ paired with the mean of its site's readings in that period, once those are compl
 """
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from kernelmesh.arrays import Floats
+from kernelmesh.errors import InputError
 from kernelmesh.limits import MAX_OPEN_PERIODS
+from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Kind, Schema
 from kernelmesh.series.sites import SiteTable
 
@@ -28,6 +30,10 @@ class Period:
     counts: Floats
     label: float | None = None
     paired: Pair | None = None  # the last that was handed over
+
+    @property
+    def inputs(self) -> Floats:
+        return np.where(self.counts > 0, self.means, np.nan)
 
     @property
     def is_waiting(self) -> bool:
@@ -87,6 +93,10 @@ class TimeJoin:
         self._period(site, number).label = label
         return self._pair(site, number)
 
+    def means(self, site: str, time_s: float) -> Floats:
+        """Of the readings so far in a time's period, with NaN for an input that has had none."""
+        return self._period(site, self._number(time_s)).inputs
+
     def _number(self, time_s: float) -> int:
         return math.floor(time_s / self._step_s)
 
@@ -110,6 +120,31 @@ class TimeJoin:
         next_s = cadence.last_s + min(cadence.spacing_s, self._step_s)
         if cadence.period == number == self._number(next_s):
             return []  # more of its readings are to come
-        earlier, inputs = period.paired, np.where(period.counts > 0, period.means, np.nan)
+        earlier, inputs = period.paired, period.inputs
         period.paired = Pair(inputs, period.label)
         return [Pair(inputs, period.label, earlier)]
+
+
+def join_table(schema: Schema, batch: Batch) -> Batch:
+    """Give each row that has only labels the mean of its period's readings.
+
+    Its time becomes the period's end, when that is known. With no readings it loses its label.
+    """
+    if batch.times is None or not schema.step_s:
+        raise InputError("the labels have rows of their own; give the time each covers with --step")
+    is_predictor = np.isin(schema.names, schema.predictors)
+    is_measured = is_predictor & (np.array(schema.names) != schema.time)
+    is_label = np.count_nonzero(~np.isnan(batch.inputs[:, is_measured]), axis=1) == 0
+    times = np.where(is_label, (batch.times // schema.step_s + 1) * schema.step_s, batch.times)
+    join, sites, inputs = TimeJoin(schema), batch.row_sites(), batch.inputs.copy()
+    for row in np.argsort(times).tolist():
+        if is_label[row]:
+            inputs[row, is_predictor] = join.means(sites[row], batch.times.item(row))[is_predictor]
+        else:
+            join.add_reading(sites[row], times.item(row), inputs[row])
+    is_lone = np.isnan(inputs[:, is_measured]).all(axis=1)
+    inputs[is_lone] = np.nan
+    labels = np.where(is_lone, np.nan, batch.labels)
+    if np.isnan(labels).all():
+        raise InputError(f"no value of {schema.target!r} falls in the same step as any reading")
+    return replace(batch, inputs=inputs, labels=labels, times=times)

@@ -47,6 +47,7 @@ def load_dataset(
     site: str | None = None,
     unlabelled: bool = False,
     as_series: bool = False,
+    labels_apart: bool = False,
     on_progress: Callable[[float], object] | None = None,
 ) -> Dataset:
     """Columns named in `keep` are not inputs, nor is `site`, which gives `batch.sites`.
@@ -72,6 +73,7 @@ def load_dataset(
         missing=reading.missing,
         task=reading.task,
         needs_inputs=not (as_series and target),
+        labels_apart=labels_apart,
     )
     refuse_pooling(candidates, inference.schema)
     schema = replace(inference.schema, site=named.kept[-1] if site else "")
@@ -81,7 +83,7 @@ def load_dataset(
         times = read_timeline({n: columns[n] for n in named.times}, Values(reading.missing))
     batch, rows, refused = _encode(columns, schema, times, unlabelled or as_series or not target)
     skipped = sorted(whole.faults + [SkippedRow(whole.lines[row], why) for row, why in refused])
-    _check_labels(batch, schema, path.name, skipped)
+    _check_labels(batch, schema, path.name, skipped, must_vary=not as_series)
     kept = {
         asked: [
             "" if (cell := columns[name][row]) is None else spell(cell) for row in rows.tolist()
@@ -136,11 +138,13 @@ def _encode(
     return batch, kept, refused
 
 
-def _check_labels(batch: Batch, schema: Schema, file: str, skipped: list[SkippedRow]) -> None:
+def _check_labels(
+    batch: Batch, schema: Schema, file: str, skipped: list[SkippedRow], must_vary: bool
+) -> None:
     labels = batch.labels[~np.isnan(batch.labels)]
     if not len(labels if schema.target else batch):
         raise no_rows(file, skipped)
-    if len(labels) and np.ptp(labels) == 0:
+    if must_vary and len(labels) and np.ptp(labels) == 0:
         classes = schema.classes
         raise never_varies(schema.target, classes[int(labels[0])] if classes else labels[0])
 

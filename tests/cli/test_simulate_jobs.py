@@ -54,6 +54,22 @@ def test_predictions_are_by_file_row_and_include_rows_without_a_label():
     assert figures["error"] == pytest.approx(((served.prediction - table.ppm)[scored] ** 2).mean())
 
 
+def test_labels_on_rows_of_their_own_are_joined_to_their_hours_readings():
+    raw = np.random.default_rng(0).uniform(0, 10, (100, 4))
+    readings = pd.DataFrame({"time": START + 900 * np.arange(400), "raw": raw.ravel()})
+    labels = pd.DataFrame({"time": START + 3600 * np.arange(101), "ppm": [*2 * raw.mean(1), 7]})
+    options = "--target ppm --time time --nodes 1"
+    figures, served = simulate(pd.concat([labels, readings]), options)
+    assert figures["scored"] == 80  # the last label has no readings
+    np.testing.assert_allclose(served.prediction[50:100], labels.ppm[50:100], atol=0.5)
+    assert "left out" not in invoke("init data.csv --target ppm --time time -o model.km").output
+
+
+def test_a_forecast_can_start_from_a_sample_that_never_varies():
+    night = pd.DataFrame({"time": START + 3600 * np.arange(5), "kw": 0})
+    assert (simulate(night, "--target kw --time time --forecast 1h")[1].prediction_1h == 0).all()
+
+
 def test_an_unlabelled_sites_labels_reach_nothing_but_its_own_score():
     table = units()
     figures, served = simulate(table, f"{CALIBRATE} --unlabelled C")
