@@ -88,9 +88,10 @@ def _with_usual_keys(schema: Schema, *keys: str) -> Schema:
 
 
 def _check_one_series_per_site(sample: Batch) -> None:
-    assert sample.times is not None
-    moments = np.column_stack([site_numbers(sample), sample.times])
-    readings = np.unique(np.column_stack([moments, np.nan_to_num(sample.labels)]), axis=0)
+    # Other columns, such as the weather, may have rows of their own.
+    sample = sample[np.flatnonzero(~np.isnan(sample.labels))]
+    moments = np.column_stack([site_numbers(sample), np.asarray(sample.times)])
+    readings = np.unique(np.column_stack([moments, sample.labels]), axis=0)
     if len(readings) > 1.5 * len(np.unique(moments, axis=0)):
         raise InputError(
             "most times have several different readings; if they are from several devices, name "

@@ -19,7 +19,7 @@ _SERIES, _ORIGINS_EACH = 40, 25
 def synthetic_examples(schema: Schema, rng: Draws) -> list[Batch]:
     """For each horizon: examples from series with daily and weekly cycles, slow drift and noise."""
     steps = count_steps(schema.horizons, schema.step_s)
-    horizons, features, labels = Horizons(steps, schema.step_s), [], []
+    horizons, features, labels = Horizons(steps, schema.step_s), list[Floats](), list[Floats]()
     week = round(7 * horizons.day)
     length = horizons.target_reach + max(steps) + week
     for _ in range(_SERIES):
@@ -31,8 +31,12 @@ def synthetic_examples(schema: Schema, rng: Draws) -> list[Batch]:
         inputs = table[1:, starts + np.arange(horizons.input_reach)].swapaxes(0, 1)
         origins = horizons.origins(window, inputs)
         # Each is also taken upside down, so that a model that has learned nothing sees no trend.
-        features += [origins.features, -origins.features]
-        labels += [found := origins.labels(table[0, starts - steps]), -found]
+        # In single precision the two cancel exactly, on any processor.
+        for found, part in (
+            (features, origins.features),
+            (labels, origins.labels(table[0, starts - steps])),
+        ):
+            found += [rounded := part.astype(np.float32).astype(float), -rounded]
     order = rng.permutation(2 * _SERIES * _ORIGINS_EACH)
     by_horizon = (np.concatenate(each)[order].swapaxes(0, 1) for each in (features, labels))
     return list(map(Batch, *by_horizon))

@@ -65,6 +65,15 @@ def test_labels_on_rows_of_their_own_are_joined_to_their_hours_readings():
     assert "left out" not in invoke("init data.csv --target ppm --time time -o model.km").output
 
 
+def test_a_forecasts_other_columns_may_have_rows_of_their_own():
+    batch = building(3)
+    loads = pd.DataFrame({"time": batch.times, "kwh": batch.labels})
+    weather = pd.DataFrame({"time": batch.times, "outside": batch.inputs[:, 0]})
+    options = "--target kwh --time time --forecast 2h"
+    apart = simulate(pd.concat([weather, loads]), options)[1].prediction_2h[72:]
+    np.testing.assert_allclose(apart, simulate(loads.merge(weather), options)[1].prediction_2h)
+
+
 def test_a_forecast_can_start_from_a_sample_that_never_varies():
     night = pd.DataFrame({"time": START + 3600 * np.arange(5), "kw": 0})
     assert (simulate(night, "--target kw --time time --forecast 1h")[1].prediction_1h == 0).all()
