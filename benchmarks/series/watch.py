@@ -225,46 +225,51 @@ def speed(data):
 
 
 def noise(rows, inputs, start=0):
-    """A reading a second."""
     table = pd.DataFrame(np.random.default_rng(start).normal(size=(rows, inputs))).add_prefix("x")
-    return table.assign(time=pd.to_datetime(1_800_000_000 + start + np.arange(rows), unit="s"))
+    return table.assign(time=pd.to_datetime(500_000 + start + np.arange(rows), unit="h"))
+
+
+def rounds(table, sites):
+    """The readings after the table's, in batches that have one from each site."""
+    later = noise(20, readings(table).shape[1], start=len(table))
+    return [later.loc[[at] * sites].assign(site=range(sites)) for at in later.index]
 
 
 def growth():
     print("sites, inputs, rows a site: CPU µs a reading in batches, and with each from another")
     print("site; kB saved a site")
-    for sites, inputs, rows in (100, 6, 2000), (100, 6, 20_000), (100, 60, 2000), (1000, 6, 2000):
+    for sites, inputs, rows in (50, 6, 1200), (50, 6, 12_000), (50, 60, 1200), (500, 6, 1200):
         table = noise(rows, inputs)
         learner = watcher(table)
         many = [cpu_us(rows, learner.learn_many, table.assign(site=at)) for at in range(sites)]
-        later = noise(10, inputs, start=rows)
-        turns = later.loc[later.index.repeat(sites)].assign(site=[*range(sites)] * len(later))
-        mixed = cpu_us(len(turns), learner.learn_many, turns)
+        mixed = np.mean([cpu_us(sites, learner.learn_many, each) for each in rounds(table, sites)])
         size = len(pickle.dumps(learner)) / sites / 1e3
         print(f"  {sites:4} {inputs:2} {rows:6} {np.mean(many):.1f} {mixed:.0f} {size:.0f}")
 
 
 def gateway(sites=1000, inputs=8, rows=1200):
     """With so many rows, a site's state has its full size."""
-    table, later = noise(rows, inputs), noise(20, inputs, start=rows)
+    table = noise(rows, inputs)
     with running_fleet() as fleet:
         fleet.use_model(watcher(table).model)
         node = fleet.add("gateway")
+        print(f"A node with metrics, and no sites: {memory(node)}")
         with Client(node.address) as client:
             for site in range(sites):
                 client.learn(table.assign(site=site))
-            for at in later.index:
-                client.learn(later.loc[[at] * sites].assign(site=range(sites)))
+            for batch in rounds(table, sites):
+                client.learn(batch)
                 assert node.metric("kernelmesh_sites") == sites
-        print(f"A node with {sites} sites of {inputs} inputs: at most {peak_mb(node):.0f} MB")
+        print(f"  with {sites} sites of {inputs} inputs: {memory(node)}")
         node.kill()
         assert node.start().metric("kernelmesh_sites") == sites
-        print(f"  after a kill: at most {peak_mb(node):.0f} MB")
+        print(f"  after a kill: {memory(node)}")
 
 
-def peak_mb(node):
+def memory(node):
     status = Path(f"/proc/{node.popen.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) * 1024 / 1e6
+    now, peak = (int(status.split(key)[1].split()[0]) * 1024 / 1e6 for key in ("VmRSS:", "VmHWM:"))
+    return f"{now:.0f} MB resident, and {peak:.0f} MB at most"
 
 
 if __name__ == "__main__":
