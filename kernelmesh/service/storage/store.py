@@ -20,6 +20,7 @@ from kernelmesh.member.producers import Producer, Verdict
 from kernelmesh.replication.ledger.names import FIRST_STREAM
 from kernelmesh.replication.state import ReplicaState
 from kernelmesh.schema.schema import Schema
+from kernelmesh.service.heap import trim_heap
 from kernelmesh.service.storage.archive import Archive
 from kernelmesh.service.storage.database import Database, pack, pack_in_pieces
 from kernelmesh.service.storage.retention import Retention
@@ -214,6 +215,7 @@ class Store:
             for table in ("replica", "snapshot", "history", "parts WHERE name = 'spent'"):
                 run(f"DELETE FROM {table}")
             run("INSERT INTO replica VALUES (?)", pack(checkpoint.replica))
+            trim_heap()  # since the snapshot's copy makes a node's peak
             for piece in pack_in_pieces(checkpoint.snapshot):
                 run("INSERT INTO snapshot VALUES (?)", piece)
             run("REPLACE INTO parts VALUES ('proposals', ?)", pack(checkpoint.proposals))
