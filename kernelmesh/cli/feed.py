@@ -31,10 +31,10 @@ _UNVERIFIED = "note: the node has forgotten its oldest feeds, and cannot tell if
 def command(
     data: Path, dialect: Dialect, node: Address, tls: Path | None, retry: float, again: bool
 ) -> None:
-    """Send the labelled rows of DATA to a node, and print how many were accepted.
+    """Send the rows of DATA to a node, and print how many were accepted.
 
-    DATA is CSV or JSON Lines, perhaps gzipped, and its columns match the model's by name. With -
-    the rows of standard input are passed on as they come. A bad row is skipped, and reported with
+    DATA is CSV, JSON Lines, a workbook or Parquet, and its columns match the model's by name. With
+    - the rows of standard input are passed on as they come. A bad row is skipped, and reported with
     its line number. If the node restarts meanwhile, each row is still learned once.
 
     A file that this node has been fed before is taken up where that stopped, so it is safe to

@@ -19,7 +19,12 @@ class _Commands(click.Group):
         return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        return import_module(f"kernelmesh.cli.{cmd_name}").command if cmd_name in COMMANDS else None
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = import_module(f"kernelmesh.cli.{cmd_name}").command
+        # Otherwise the list of commands cuts each summary off at the end of its line.
+        command.short_help = command.get_short_help_str(limit=200)
+        return command
 
 
 @click.group(cls=_Commands)

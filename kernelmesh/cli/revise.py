@@ -60,8 +60,8 @@ def command(
             schema = Schema.unpack(stub.Describe(DescribeRequest(), timeout=TIMEOUT_S).schema)
             inputs, notes = infer_inputs(sample, add, schema, dialect)
             revision = replace(revision, add=inputs)
-            columns, skipped = read_sample(sample, revision.schema_from(schema), dialect)
-            report_reading(notes, skipped)
+            columns, skipped, more = read_sample(sample, revision.schema_from(schema), dialect)
+            report_reading([*dict.fromkeys(notes + more)], skipped)
             revision = replace(revision, sample=columns)
         changes = stub.Revise(write_revision(revision, dry_run), timeout=CALL_TIMEOUT_S).changes
     click.echo("This would:" if dry_run else "The fleet will:")

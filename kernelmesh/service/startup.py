@@ -13,8 +13,8 @@ from kernelmesh.learners.registry import live_method
 from kernelmesh.model.file import Model
 from kernelmesh.replication.link.timing import Timing
 from kernelmesh.service.heap import tune_heap
-from kernelmesh.service.joining import fetch_model
 from kernelmesh.service.lifecycle import STOP_SIGNALS, Config
+from kernelmesh.service.model_download import fetch_model
 from kernelmesh.service.observe.logs import configure_logging
 from kernelmesh.service.security.tls import Credentials, require_tls_off_loopback
 from kernelmesh.service.storage.directory import kept_model

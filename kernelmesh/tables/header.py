@@ -52,7 +52,7 @@ def find_header(lines: Lines, expected: Sequence[str]) -> Header | None:
         if len(above_json) < len(texts) and not (matches and header and len(header.names) > 1):
             lines.give_back(texts)
             return None
-        if any(len(each.names) > 1 and each.is_numbers() for each in _readings(texts[-1])):
+        if any(len(each.names) > 1 and each.is_numbers() for each in _splits(texts[-1])):
             break  # The rows have begun, and a slow pipe should not be waited on.
     shown = "".join(header.names if header and matches else texts)
     if UNDECODABLE in shown or "\0" in shown:
@@ -74,7 +74,7 @@ def _best_header(texts: Sequence[str], wanted: set[str]) -> tuple[int, int, Head
     headed: set[tuple[str, int]] = set()  # the shapes of the rows of words so far
     for at in range(len(texts)):
         end = _end_of_row(texts, at)
-        for row in [] if _ANNOTATION.match(texts[at]) else _readings("\n".join(texts[at:end])):
+        for row in [] if _ANNOTATION.match(texts[at]) else _splits("\n".join(texts[at:end])):
             shape = row.delimiter, len(row.names)
             if not row.readings():
                 headed |= {shape} if row.words() > max(1, len(row.names) / 2) else set()
@@ -113,7 +113,7 @@ def no_such_columns(file: str, expected: Sequence[str], names: Sequence[str]) ->
     return InputError(f"{file} has {lacks} {show_all(expected)}; its columns are {listed}")
 
 
-def _readings(text: str) -> list[Header]:
+def _splits(text: str) -> list[Header]:
     text = text.removeprefix("# ")  # as numpy.savetxt writes a header
     present = [delimiter for delimiter in _DELIMITERS if delimiter in text] or [","]
     return [

@@ -54,15 +54,16 @@ def infer_inputs(
 
 def read_sample(
     path: Path, schema: Schema, dialect: Dialect
-) -> tuple[dict[str, Floats], list[SkippedRow]]:
-    """The encoded values of the schema's columns that the file has."""
-    batches, skipped = [], list[SkippedRow]()
-    for chunk in read_rows(path, schema, dialect):
+) -> tuple[dict[str, Floats], list[SkippedRow], list[str]]:
+    """The encoded values of the schema's columns that the file has, and warnings for the user."""
+    batches, skipped, notes = [], list[SkippedRow](), list[str]()
+    for chunk in read_rows(path, schema, dialect, note_lacking=False):
+        notes += chunk.notes
         batches.append(chunk.encoded.batch)
         skipped += [SkippedRow(chunk.lines[row], why) for row, _, why in chunk.encoded.rejections]
     if not (columns := sample_columns(Batch.join(batches), schema)):
         raise no_rows(path.name, skipped) if skipped else InputError(f"{path.name} has no values")
-    return columns, skipped
+    return columns, skipped, notes
 
 
 def sample_columns(batch: Batch, schema: Schema) -> dict[str, Floats]:

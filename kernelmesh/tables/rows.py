@@ -35,6 +35,7 @@ def read_rows(
     *,
     labels: bool = True,
     chunk_rows: int = 1000,
+    note_lacking: bool = True,
 ) -> Iterator[Chunk]:
     """Yield up to `chunk_rows` rows at a time, and from a pipe whatever has arrived.
 
@@ -62,6 +63,7 @@ def read_rows(
             if not is_checked and (len(encoded.rows) or (block.lines and not table.lines.is_live)):
                 notes += _check_names(table, block.names, encoder, labels)
                 is_checked = True
+            notes = notes if note_lacking else []
             latest = (*table.lines.notes, *_notes(encoded, table.lines.name))
             notes += [note for note in latest if note not in noted]
             noted.update(notes)

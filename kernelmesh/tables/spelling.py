@@ -38,7 +38,7 @@ DOTTED = Question(
     '--time-format "{name}=%d.%m.%y" or --time-format "{name}=%H.%M.%S"',
 )
 _QUESTIONS = (DECIMAL, DATE_ORDER, DOTTED)
-Readings = dict[str, tuple[Question, dict[str, str]]]
+Meanings = dict[str, tuple[Question, dict[str, str]]]
 
 _GROUPED = r"[1-9]\d{{0,2}}(?:[{marks} \u00a0\u202f\u2009'’]\d{{3}})+"
 _NUMBER = r"[-+−]?(?:{grouped}(?:[{decimal}]\d+)?|\d*[{decimal}]\d+(?:[eE][-+]?\d+)?)"
@@ -59,7 +59,7 @@ class UndecidedError(InputError):
     """Nothing seen so far settles how to read a cell."""
 
 
-def _readings(cell: str) -> tuple[Question, dict[str, str]] | None:
+def _meanings(cell: str) -> tuple[Question, dict[str, str]] | None:
     """Each answer under which a cell makes sense, with the cell's plain spelling under it."""
     cell = cell.strip()
     if found := {a: cell.translate(_TO_PLAIN[a]) for a in _NUMBERS if _NUMBERS[a].fullmatch(cell)}:
@@ -79,9 +79,9 @@ def _readings(cell: str) -> tuple[Question, dict[str, str]] | None:
     return None
 
 
-def _refuse_year_first(name: str, readings: Readings) -> None:
+def _refuse_year_first(name: str, meanings: Meanings) -> None:
     """26/03/13 passes for a day in 2013, until the supposed year changes more than the rest."""
-    dates = [date for text in readings if (date := YEAR_LAST.match(text)) and len(date[4]) == 2]
+    dates = [date for text in meanings if (date := YEAR_LAST.match(text)) and len(date[4]) == 2]
     firsts, seconds, years = ({date[at] for date in dates} for at in (1, 3, 4))
     if len(years) > max(len(firsts), len(seconds)):
         raise InputError(
@@ -90,9 +90,9 @@ def _refuse_year_first(name: str, readings: Readings) -> None:
         )
 
 
-def _is_text(cells: Sequence[object], readings: Readings) -> bool:
+def _is_text(cells: Sequence[object], meanings: Meanings) -> bool:
     key = Values().key
-    return sum(c not in readings and isinstance(key(c), str) for c in cells) > len(cells) / 2
+    return sum(c not in meanings and isinstance(key(c), str) for c in cells) > len(cells) / 2
 
 
 class Spelling:
@@ -119,24 +119,24 @@ class Spelling:
             if _PROVES_POINT.search(text):
                 self._learn(name, "point")
 
-    def observe(self, name: str, cells: Sequence[object]) -> Readings:
+    def observe(self, name: str, cells: Sequence[object]) -> Meanings:
         texts = {cell for cell in cells if isinstance(cell, str) and not cell.isdecimal()}
-        readings = {text: found for text in texts if (found := _readings(text))}
+        meanings = {text: found for text in texts if (found := _meanings(text))}
         if DATE_ORDER not in self._told:
-            _refuse_year_first(name, readings)
-        for answer in {next(iter(found)) for _, found in readings.values() if len(found) == 1}:
+            _refuse_year_first(name, meanings)
+        for answer in {next(iter(found)) for _, found in meanings.values() if len(found) == 1}:
             self._learn(name, answer)
-        return readings
+        return meanings
 
     def rewrite(
-        self, name: str, cells: Sequence[object], readings: Readings, lines: Sequence[int]
+        self, name: str, cells: Sequence[object], meanings: Meanings, lines: Sequence[int]
     ) -> Sequence[object]:
         """Spell an observed column as the Encoder expects, or raise UndecidedError."""
         plain: dict[object, object] = {}
         undecided: dict[object, Question] = {}
         known = {question: self._answers(name, question) for question in _QUESTIONS}
         known_for_points = self._answers_for_points(name, cells)
-        for text, (question, found) in readings.items():
+        for text, (question, found) in meanings.items():
             answers = known_for_points if question is DECIMAL and "." in text else known[question]
             if len(set(found.values())) == 1:
                 plain[text] = next(iter(found.values()))
@@ -144,7 +144,7 @@ class Spelling:
                 plain[text] = found[next(iter(answers))]
             else:
                 undecided[text] = question
-        if undecided and not _is_text(cells, readings):
+        if undecided and not _is_text(cells, meanings):
             row = next(row for row, cell in enumerate(cells) if cell in undecided)
             raise self._undecided(name, cells[row], lines[row], undecided[cells[row]])
         return [plain.get(cell, cell) for cell in cells] if plain else cells

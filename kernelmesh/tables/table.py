@@ -15,7 +15,7 @@ from kernelmesh.tables.delimited import Delimited
 from kernelmesh.tables.header import find_header, find_name, no_such_columns
 from kernelmesh.tables.lines import Lines, open_lines
 from kernelmesh.tables.reading import DEFAULT_READING, Dialect
-from kernelmesh.tables.spelling import Readings, Spelling, UndecidedError
+from kernelmesh.tables.spelling import Meanings, Spelling, UndecidedError
 from kernelmesh.tables.time_formats import TimeFormats
 from kernelmesh.tables.totals import Totals
 from kernelmesh.tables.units import Units
@@ -166,7 +166,7 @@ class Table:
                 for name, at in places.items()
             }
         columns: dict[str, Column] = {}
-        doubtful: list[tuple[str, Sequence[object], Readings]] = []
+        doubtful: list[tuple[str, Sequence[object], Meanings]] = []
         is_plain = self._spelling.is_plain
         for name, at in places.items():
             cells: Any = block.cells(at)
@@ -179,8 +179,8 @@ class Table:
         if is_plain and not self._spelling.is_plain:
             # A decimal comma has turned up, so 1.234 in another column may be a thousand.
             return self._spell(block, places, as_text, verbatim)
-        for name, cells, readings in doubtful:
-            cells = self._spelling.rewrite(name, cells, readings, block.lines)
+        for name, cells, meanings in doubtful:
+            cells = self._spelling.rewrite(name, cells, meanings, block.lines)
             numbers = None if name in as_text else as_numbers(cells)
             columns[name] = cells if numbers is None else numbers
         return columns

@@ -100,12 +100,19 @@ def test_a_sample_gives_kinds_and_the_values_of_a_sensor_that_came_late(tmp_path
     dialect = Dialect(missing=("-200",))
     inputs, _ = infer_inputs(path, ["wind", "door"], SCHEMA, dialect)
     assert inputs == (Input("Wind"), Input("door", Kind.CATEGORY, ("open", "shut")))
-    columns, _ = read_sample(path, Schema((*SCHEMA.inputs, *inputs), "y"), dialect)
+    columns, *_ = read_sample(path, Schema((*SCHEMA.inputs, *inputs), "y"), dialect)
     assert columns.keys() == {"a", "Wind", "door", "y"} and len(columns["a"]) == 1000
     assert columns["door"][-6:].tolist() == [1, 0, 1, 0, 0, 1]
     for name, words in (("note", "free text"), ("rain", "no column 'rain'")):
         with pytest.raises(InputError, match=words):
             infer_inputs(path, [name], SCHEMA, dialect)
+
+
+def test_a_sample_for_new_scales_has_its_doubts_noted(tmp_path):
+    rows = "".join(f"{row % 7} °C\n" for row in range(30))
+    (path := tmp_path / "log.csv").write_text(f"a\n{rows}70 °F\n")
+    *_, (note,) = read_sample(path, SCHEMA, Dialect())
+    assert "'°C', '°F'" in note
 
 
 def test_a_time_to_forget_from_is_never_guessed():

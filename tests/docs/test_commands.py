@@ -3,7 +3,10 @@
 import json
 import re
 
+from click.testing import CliRunner
+
 from kernelmesh.cli import demo, simulate
+from kernelmesh.cli.main import kernelmesh
 from kernelmesh_fusion.command import command as fusion
 from kernelmesh_node.command import command as node
 from tests.docs.manual import command_examples, page, write_readings
@@ -83,3 +86,8 @@ def test_every_option_is_listed():
     common = PAGE.partition("`kernelmesh-node` also has")[0]
     assert listed(common) == {(each.opts[0], each.envvar) for each in options(fusion)}
     assert listed(PAGE) == {(each.opts[0], each.envvar) for each in options(node, fusion)}
+
+
+def test_the_list_of_commands_gives_whole_sentences():
+    _, listed = CliRunner().invoke(kernelmesh, ["--help"]).output.split("Commands:")
+    assert "demo" in listed and "..." not in listed
