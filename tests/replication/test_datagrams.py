@@ -16,6 +16,7 @@ from kernelmesh.replication.datagram.medium import LoRa, Medium
 from kernelmesh.replication.datagram.pieces import MAX_PIECES, Reassembly, cut
 from kernelmesh.replication.datagram.records import Beacon, Increment, Listing, Note, Piece, Whole
 from kernelmesh.replication.datagram.replays import ReplayFilter
+from kernelmesh.replication.datagram.slot import Slot
 from kernelmesh.replication.ledger.ledger import Key
 from kernelmesh.replication.link.timing import Timing
 from tests.faults.disk import Disk
@@ -279,6 +280,24 @@ def test_each_update_is_sent_once_however_many_hear_it():
     heard = [each for frame in frames for each, _ in records.decode(frame[records.HEADER_BYTES :])]
     assert sum(isinstance(each, Increment) for each in heard) == 2 * len(devices)
     check_agreement(world)
+
+
+def test_members_that_are_slow_to_hear_each_other_do_not_all_ask_and_answer():
+    world, devices = fleet_on(Medium(), "mesh", 10)
+    world.latency_s = 10 * Medium().slot_s
+    feed_all(world, rounds=12, gap_s=3)
+    assert sum(len(each.sent) for each in devices) < 6 * 12 * len(devices)
+    world.run_for(120)
+    check_agreement(world)
+
+
+def test_a_long_slot_shrinks_though_its_member_is_never_first_to_speak():
+    slot = Slot(0.2, 10.0)
+    slot.note_sent(b"echo")
+    for _ in range(100):
+        slot.note_heard(b"echo")
+    waits_s = [slot.wait_s(1) for _ in range(100)]
+    assert 9 < waits_s[0] <= 10 and waits_s[-1] == 0.2
 
 
 def test_a_node_three_hops_away_that_slept_for_hours_catches_up():

@@ -7,9 +7,12 @@ from kernelmesh.replication.datagram.endpoint import Endpoint, Sender
 from kernelmesh.replication.datagram.medium import Medium
 from kernelmesh.replication.datagram.records import encode
 from kernelmesh.replication.datagram.repair import Repair
+from kernelmesh.replication.datagram.slot import Slot
 from kernelmesh.replication.datagram.trickle import LONGEST_SILENCE, Trickle
 from kernelmesh.replication.ledger.ledger import Key
 from kernelmesh.replication.replica import Replica
+
+_LONGEST_SLOT = 50  # times the shortest
 
 
 class Broadcast(Endpoint):
@@ -17,7 +20,8 @@ class Broadcast(Endpoint):
 
     def __init__(self, replica: Replica, medium: Medium, rng: Random, now: float) -> None:
         super().__init__(replica, replica.budget, medium, rng, now)
-        self._repair = self._new_repair(lambda: replica.ledger.entries, medium.slot_s)
+        slot = Slot(medium.slot_s, medium.slot_s if medium.radio else _LONGEST_SLOT * medium.slot_s)
+        self._repair = self._new_repair(lambda: replica.ledger.entries, slot)
         self._trickle = Trickle(medium.shortest_s, medium.longest_s, rng, now)
         self._heard_at = -math.inf
 

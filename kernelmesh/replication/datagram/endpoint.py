@@ -31,6 +31,7 @@ from kernelmesh.replication.datagram.records import (
 )
 from kernelmesh.replication.datagram.repair import Repair
 from kernelmesh.replication.datagram.replays import MOST_SENDERS
+from kernelmesh.replication.datagram.slot import Slot
 from kernelmesh.replication.keeper import Keeper
 from kernelmesh.replication.ledger.incarnation import RETIRED
 from kernelmesh.replication.ledger.ledger import GENERATION, Key, Version
@@ -188,9 +189,9 @@ class Endpoint(ABC):
     @abstractmethod
     def _longest_silence_s(self) -> float: ...
 
-    def _new_repair(self, scope: Callable[[], Iterable[Key]], slot_s: float) -> Repair:
+    def _new_repair(self, scope: Callable[[], Iterable[Key]], slot: Slot) -> Repair:
         return Repair(
-            self.keeper.ledger, scope, self.reassembly, self.room, slot_s, self.rng, self._too_long
+            self.keeper.ledger, scope, self.reassembly, self.room, slot, self.rng, self._too_long
         )
 
     def _is_asked(self, asked: int) -> bool:

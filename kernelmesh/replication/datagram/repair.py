@@ -24,6 +24,7 @@ from kernelmesh.replication.datagram.records import (
     handle_of,
     split,
 )
+from kernelmesh.replication.datagram.slot import Slot
 from kernelmesh.replication.ledger.ledger import NOTHING, Key, Ledger, Version
 
 # Beyond this, what is asked for must be asked for again later.
@@ -39,7 +40,7 @@ class Repair:
         scope: Callable[[], Iterable[Key]],
         reassembly: Reassembly,
         room: int,
-        slot_s: float,
+        slot: Slot,
         rng: Random,
         too_long: set[Key],
     ) -> None:
@@ -48,7 +49,7 @@ class Repair:
         self._ledger = ledger
         self._reassembly = reassembly
         self._room = room
-        self._slot_s = slot_s
+        self._slot = slot
         self._rng = rng
         self._too_long = too_long
         self._queue: dict[bytes, str] = {}  # records, oldest first, and whose updates they are
@@ -92,6 +93,7 @@ class Repair:
 
     def take_back(self, record: bytes) -> None:
         self._queue.pop(record, None)
+        self._slot.note_heard(record)
 
     def read_listing(self, theirs: Listing, sender: bytes, is_asked: bool, now: float) -> None:
         ours = self._listing(theirs.bucket, theirs.asked, now)
@@ -142,11 +144,12 @@ class Repair:
                 break
             taken += record
             del self._queue[record]
+            self._slot.note_sent(record)
         return taken
 
     def _ask(self, subject: int | bytes, asked: bytes, now: float) -> None:
         if not self._to_list:
-            self._list_at = now + self._slot_s * self._rng.random()
+            self._list_at = now + self._slot.wait_s(self._rng.random())
         self._to_list[subject] = asked[-1]
 
     def _listing(self, subject: int | bytes, asked: int, now: float) -> Listing:
@@ -172,7 +175,7 @@ class Repair:
 
     def _answer_time(self, now: float) -> float:
         """After the listings that one beacon draws, so that one frame can answer them all."""
-        return now + self._slot_s * self._rng.uniform(1, 1.5)
+        return now + self._slot.wait_s(self._rng.uniform(1, 1.5))
 
     def _queue_update(
         self, key: Key, incarnation: int, body: bytes, held: dict[bytes, int], at: float

@@ -12,6 +12,7 @@ from kernelmesh.replication.datagram.endpoint import Endpoint, Sender
 from kernelmesh.replication.datagram.medium import Medium
 from kernelmesh.replication.datagram.records import CENTRE_BUCKET, Note, encode
 from kernelmesh.replication.datagram.repair import Repair
+from kernelmesh.replication.datagram.slot import Slot
 from kernelmesh.replication.ledger.ledger import Key
 from kernelmesh.replication.ledger.names import CENTRE, FLEET
 from kernelmesh.replication.replica import Replica
@@ -26,7 +27,9 @@ _ANYONE = bytes(1)
 class Spoke(Endpoint):
     def __init__(self, replica: Replica, medium: Medium, rng: Random, now: float) -> None:
         super().__init__(replica, replica.budget, medium, rng, now)
-        self._repair = self._new_repair(lambda: replica.ledger.keys_between(replica.name), 0.0)
+        self._repair = self._new_repair(
+            lambda: replica.ledger.keys_between(replica.name), Slot(0, 0)
+        )
         self._call_at = now
         self._retry_s = medium.shortest_s
         self._differences: list[int] = []
@@ -145,7 +148,7 @@ class Hub(Endpoint):
         while repairs and now - next(iter(repairs)).heard_at > _MAPPING_S:
             del repairs[next(iter(repairs))]
         repairs[sender] = repair or self._new_repair(
-            lambda: ledger.keys_between(self._name(sender)), 0
+            lambda: ledger.keys_between(self._name(sender)), Slot(0, 0)
         )
         return repairs[sender]
 
