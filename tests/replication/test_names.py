@@ -166,6 +166,17 @@ def test_a_protocol_mismatch_names_both_versions():
         )
 
 
+def test_a_refusal_does_not_read_as_a_retirement_to_the_first_release():
+    node = make_member()
+    link = node.replica.connect(0.0, False)
+    with pytest.raises(PeerError):
+        node.replica.receive(link, Frame(hello=hello(node, protocol=1)), 0.0)
+    refusal = node.replica.next_frame(link, 0.0)
+    assert refusal.refusal
+    # It has `bool retired = 10`.
+    assert 10 not in [field.number for field, _ in refusal.ListFields()]
+
+
 def test_releases_that_pool_differently_refuse_each_other():
     node = make_member(method="consensus")
     link, frame = node.replica.connect(0.0, False), Frame(hello=hello(node, rules=0))
