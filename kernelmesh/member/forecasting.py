@@ -50,7 +50,7 @@ class Forecasting(JobRunner):
         schema, settings = model.schema, settings_of(model, ConsensusSettings)
         self._lowest = -np.inf if settings.lowest is None else settings.lowest
         self._highest = np.inf if settings.highest is None else settings.highest
-        self._score = score
+        self._score, self._predictors = score, schema.predictors
         self._participants = participants
         self._missing = [Doubt("missing", name) for name in (schema.target, *schema.names)]
         self._histories = Histories(schema)
@@ -72,6 +72,14 @@ class Forecasting(JobRunner):
 
     def problems(self) -> list[str]:
         return self._histories.sites.problems()
+
+    def succeed(self, old: JobRunner) -> None:
+        assert isinstance(old, Forecasting)
+        before = {name: at for at, name in enumerate(old._predictors)}
+        places = [before.get(name, -1) for name in self._predictors]
+        for name, history in old._state.sites.items():
+            self._state.sites[name] = history.with_inputs(places)
+        self._state.records.update(old._state.records)
 
     def save(self) -> bytes:
         return stored.encode(self._state)

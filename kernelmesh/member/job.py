@@ -36,6 +36,9 @@ class JobRunner(ABC):
         """Samples and labels that it has stopped waiting to join, with the same exception."""
         return 0
 
+    def succeed(self, old: "JobRunner") -> None:  # noqa: B027 (most jobs need nothing)
+        """Take from the last generation's job what the archive may be too short to give."""
+
     def save(self) -> bytes:
         """What it holds beside its learners. If that is empty, `load` is not called."""
         return b""

@@ -74,6 +74,8 @@ class Refit:
                 learned = node.participants[stream].learner.progress().own_samples
                 participant.learner.make_up(learned, examples)
         score = node.score
+        if self._replayer and not node.has_forgotten:
+            self._replayer.job.succeed(node.job)
         if node.has_forgotten:
             score = source.score
             score.clear_totals()
@@ -131,8 +133,4 @@ class Refit:
         if self._has_same_features:
             expected = 0 if self._forgets else samples
             return IncumbentState(self.generation, shared, old.learner.save(), expected, True)
-        # A forecast's features are numbered by input, so removing one would shift the others.
-        schema = self.model.schema
-        if schema.job == Job.FORECAST and not has_all_inputs(schema, node.model.schema):
-            return None
         return IncumbentState(node.running, shared, old.learner.save(), samples)

@@ -131,7 +131,7 @@ def split_targets(schema: Schema, batch: Batch) -> list[Batch]:
 
 def _stream_schemas(schema: Schema) -> list[Schema]:
     if schema.job == Job.FORECAST:
-        features = tuple(map(Input, feature_names(len(schema.predictors))))
+        features = tuple(map(Input, feature_names(schema.predictors)))
         return [Schema(features, "change")] * len(schema.outputs)
     inputs = tuple(each for each in schema.inputs if each.name in schema.predictors)
     return [

@@ -53,8 +53,9 @@ _OF_TARGET = (
 _OF_INPUT = ("step_change", "day_change", "level")
 
 
-def feature_names(inputs: int) -> list[str]:
-    return [*_OF_TARGET, *(f"input_{at}_{name}" for at in range(inputs) for name in _OF_INPUT)]
+def feature_names(inputs: Sequence[str]) -> list[str]:
+    """By these, the models of two generations match their features."""
+    return [*_OF_TARGET, *(f"input_{each}_{name}" for each in inputs for name in _OF_INPUT)]
 
 
 class Origins(NamedTuple):

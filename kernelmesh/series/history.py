@@ -90,6 +90,17 @@ class History:
     def copy(self) -> "History":
         return replace(self, strays=self.strays and replace(self.strays))
 
+    def with_inputs(self, places: list[int]) -> "History":
+        """`places` are those of the new inputs among the old, or -1 for one that was not there."""
+        targets, inputs = self.window
+        counts = [*self.counts[len(targets) :], 0]
+        return replace(
+            self,
+            window=Window(targets, np.vstack([inputs, np.full(inputs.shape[1], np.nan)])[places]),
+            counts=self.counts[: len(targets)] + [counts[at] for at in places],
+            former=self.former and (self.former[0].with_inputs(places), self.former[1]),
+        )
+
     def add(self, time_s: float, reading: Sequence[float], step_s: float) -> Placement:
         """Take one value per column. A time of NaN is one step after the newest."""
         if math.isnan(time_s):

@@ -303,6 +303,26 @@ def test_the_other_jobs_take_a_new_input_and_a_new_setting(job):
         assert np.isfinite(network.learn(node, stream[400:420]).estimate.values).all()
 
 
+@pytest.mark.parametrize("revision", [ADD_C, Revision(remove=("a",))])
+def test_a_forecast_loses_nothing_by_a_revision_at_a_node_with_no_archive(revision):
+    changes = {"horizons": ("1h",), "step_s": 3600.0, "time": "time"}
+    before, after = replace(WITHOUT_C, **changes), replace(WITH_C, **changes)
+    daily = 3 * np.sin(STREAM.times * np.pi / 12) + 0.3 * STREAM.inputs[::-1, 0]
+    stream = replace(STREAM, labels=daily, times=3600 * STREAM.times)
+    model = build_model(METHOD, before, convert(stream[:300], after, before), {})
+    errors = []
+    for is_revised in (False, True):
+        (node,) = (network := Network(model, METHOD, 1, None)).nodes
+        node.learn(convert(stream[:500], after, before), network.now)
+        network.settle()
+        if is_revised:
+            node.generations.revise(revision, network.now)
+            network.settle()
+        forecasts = network.learn(node, convert(stream[500:540], after, node.model.schema))
+        errors.append(np.mean((forecasts.estimate.values[:, 0] - daily[501:541]) ** 2))
+    assert errors[1] < 1.1 * errors[0]
+
+
 def test_a_generation_of_twenty_inputs_takes_under_two_kilobytes():
     schema = Schema(tuple(Input(f"sensor_{at}") for at in range(20)), "y")
     inputs = np.random.default_rng(0).lognormal(size=(500, 20))

@@ -148,7 +148,7 @@ def test_an_old_site_also_teaches_what_to_do_without_a_weekly_profile():
     histories = Histories(forecast_model("2h", "24h").schema)
     _, completed = histories.add(building(30))
     examples = histories.examples(list(completed.values())[-200:], 0)[1]
-    columns = dict(zip(feature_names(1), examples.features.T, strict=True))
+    columns = dict(zip(feature_names(["0"]), examples.features.T, strict=True))
     lacks_week = np.isclose(columns["weekly_ahead"], columns["daily_ahead"], atol=1e-4)
     assert 0.02 < lacks_week.mean() < 0.1
     assert not examples.is_whole[lacks_week].any()
