@@ -244,6 +244,12 @@ def test_rain_is_neither_stuck_when_it_stops_nor_a_fault_when_it_comes():
     assert np.mean((estimate.values > 1) & (estimate.culprits == 2)) < 0.005
 
 
+def test_a_level_that_seldom_steps_is_not_stuck():
+    batch = pump(3000)
+    batch.inputs[:, 2] = 5 - 0.1 * (np.arange(3000) // 300)
+    assert alarms(node_of(watch_model()), batch).mean() < 0.02
+
+
 @pytest.mark.parametrize("fault", ["gain", "stuck"])
 def test_an_accepted_change_is_normal_and_the_next_is_not(settled, fault):
     node, batch = restored(settled), faulty(pump(1000, seed=1), fault)

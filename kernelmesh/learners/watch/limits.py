@@ -64,7 +64,9 @@ def make_checks(
     limits, shift = np.empty(peaks.shape), _SHIFT_MARGIN * peaks[SHIFT].max(axis=0)
     limits[SHIFT] = np.ceil(np.maximum(shift, _SHORTEST_SHIFT * stride) * youth)
     limits[OFFSET] = _SHORTEST_OFFSET * stride
-    limits[STUCK] = np.maximum(_STUCK_MARGIN * peaks[STUCK], _SHORTEST_STUCK)
+    # A setting or a battery's level rests for as long at its next value as at its first.
+    longest_run = np.maximum(peaks[STUCK], 1 / np.maximum(1 - normal.resting, 1 / normal.ages))
+    limits[STUCK] = np.maximum(_STUCK_MARGIN * longest_run, _SHORTEST_STUCK)
     spread = np.hypot(levels.deviations, np.sqrt(wander + _UNSEEN_WANDER * unseen))
     outlier = np.maximum(peaks[RESIDUAL], _LEAST_OUTLIER * spread)
     limits[RESIDUAL] = outlier * margin * normal.tolerance
