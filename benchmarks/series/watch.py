@@ -236,8 +236,7 @@ def rounds(table, sites):
 
 
 def growth():
-    print("sites, inputs, rows a site: CPU µs a reading in batches, and with each from another")
-    print("site; kB saved a site")
+    print("sites, inputs, rows a site; CPU µs a reading in batches, and in rounds; kB saved a site")
     for sites, inputs, rows in (50, 6, 1200), (50, 6, 12_000), (50, 60, 1200), (500, 6, 1200):
         table = noise(rows, inputs)
         learner = watcher(table)

@@ -103,10 +103,8 @@ class Checks:
             changes = self.changes.filled(changes, unknown)
         if place is not Place.NEXT:
             changes[0] = 0
-        residuals, jumps = (
-            self.levels.unexplained(departures).T,
-            self.changes.unexplained(changes).T,
-        )
+        residuals = self.levels.unexplained(departures).T
+        jumps = self.changes.unexplained(changes).T
         is_still = (known == _preceding(known, trail.known)).T
         if np.count_nonzero(is_still):
             # Rain, sunlight and switches rest at one end of their range for any length of time.

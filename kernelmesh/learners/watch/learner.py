@@ -89,10 +89,8 @@ class Watch(Learner):
 
     def score(self, batch: Batch) -> Estimate:
         """Score each row as if it were its site's next reading, and change nothing."""
-        rows, readings = (
-            self._standardise(batch.inputs),
-            zip(batch.row_sites(), _times(batch), strict=True),
-        )
+        rows = self._standardise(batch.inputs)
+        readings = zip(batch.row_sites(), _times(batch), strict=True)
         parts = [
             self._sites.peek(site).judge(rows[at : at + 1], time_s, self._fleet_normal)
             for at, (site, time_s) in enumerate(readings)
@@ -102,11 +100,8 @@ class Watch(Learner):
 
     def watch(self, batch: Batch) -> Estimate:
         """Score and learn from 1 to `stride()` readings."""
-        rows, times, evictions = (
-            self._standardise(batch.inputs),
-            _times(batch),
-            self._sites.evictions,
-        )
+        rows, times = self._standardise(batch.inputs), _times(batch)
+        evictions = self._sites.evictions
         if len(sites := set(batch.sites) or {""}) == 1:
             verdicts = self._sites.touch(*sites).watch(rows, times, self._fleet_normal)
         else:
