@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 from kernelmesh.errors import InputError, PeerError
 from kernelmesh.member.roster import Roster
 from kernelmesh.replication.datagram import records
+from kernelmesh.replication.datagram.index import Index
 from kernelmesh.replication.datagram.joining import join
 from kernelmesh.replication.datagram.medium import LoRa, Medium
 from kernelmesh.replication.datagram.pieces import MAX_PIECES, Reassembly, cut
@@ -298,6 +299,18 @@ def test_a_long_slot_shrinks_though_its_member_is_never_first_to_speak():
         slot.note_heard(b"echo")
     waits_s = [slot.wait_s(1) for _ in range(100)]
     assert 9 < waits_s[0] <= 10 and waits_s[-1] == 0.2
+
+
+def test_a_new_origin_is_indexed_without_going_through_all_the_others():
+    member, scans = make_member(), []
+    ledger = member.ledger
+    index = Index(ledger, lambda: scans.append(1) or ledger.entries)
+    for name in "zyxwvutsrqponmlkjihg":
+        index.beacon(None)
+        ledger.merge(Key(0, name), FIRST, whole(member, name).body)
+        index.note_change(Key(0, name))
+    assert index.beacon(b"salt") == Index(ledger, lambda: ledger.entries).beacon(b"salt")
+    assert len(scans) == 1
 
 
 def test_a_node_three_hops_away_that_slept_for_hours_catches_up():

@@ -44,15 +44,17 @@ class Index:
             incarnation, sequence = ledger.version(key)
             handle = handle_of(key, incarnation)
             bucket = self._buckets[bucket_in(handle)]
-            if bucket.get(handle, sequence) != sequence:
-                bucket[handle] = sequence
+            # A restart, a retirement or a generation also removes handles.
+            is_all = len(self._keys) + (handle not in bucket) == len(ledger.entries)
+            if is_all and bucket.get(handle) != sequence:
+                self._keys[handle], bucket[handle] = (key, incarnation), sequence
                 self._revision, self._states = ledger.revision, []
 
     def beacon(self, salt: bytes | None) -> Beacon:
         """The salt keeps a difference from hiding for long behind one byte. None omits buckets."""
         buckets = self.buckets
         if not self._states:
-            self._states = [repr(bucket).encode() for bucket in buckets]
+            self._states = [repr(sorted(bucket.items())).encode() for bucket in buckets]
             whole = b"".join(self._states)
             self._digest = hashlib.blake2s(whole, digest_size=DIGEST_BYTES).digest()
         if salt is None:
