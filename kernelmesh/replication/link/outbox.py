@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 
 from kernelmesh.errors import PeerError
 from kernelmesh.limits import MAX_MESSAGE_BYTES, MAX_ORIGINS
-from kernelmesh.replication.ledger.ledger import NOTHING, Key, Ledger, Version
+from kernelmesh.replication.ledger.ledger import GENERATION, NOTHING, Key, Ledger, Version
 from kernelmesh.v1.link_pb2 import Frame, Note
 
 # At least what protobuf adds to a name and a body.
@@ -129,7 +129,10 @@ class Outbox:
         self, frame: Frame, number: int, room: float, could_ever_fit: Callable[[int], bool]
     ) -> bool:
         """Fill frame `number`. Returns False if an update must wait for more than `room` bytes."""
-        size = self._write_displaced(frame, room) if self._to_hand_back else 0
+        size = 0
+        if GENERATION in self._owed:
+            # A peer drops the updates of a generation that it has not got.
+            self._owed = {GENERATION: None} | self._owed
         for key in list(self._owed):
             version = self._ledger.version(key)
             if self._wants(key, version):
@@ -147,6 +150,8 @@ class Outbox:
                 size += cost
                 self._write_update(frame, number, key, version, bodies)
             del self._owed[key]
+        if self._to_hand_back:
+            self._write_displaced(frame, room - size)
         return True
 
     def write_notes(self, frame: Frame, room: float) -> None:
@@ -175,8 +180,8 @@ class Outbox:
             # Or the peer would now rely on us for an origin that we do not get.
             self._lost.add(origin)
 
-    def _write_displaced(self, frame: Frame, room: float) -> int:
-        """Returns the bytes used. One that the budget has no room for waits for a later frame."""
+    def _write_displaced(self, frame: Frame, room: float) -> None:
+        """One that the budget has no room for waits for a later frame."""
         size = 0
         for key in list(self._to_hand_back):
             if key in self._ledger.displaced:
@@ -187,7 +192,6 @@ class Outbox:
                 size += cost
                 self._write_body(frame, key, incarnation, body)
             del self._to_hand_back[key]
-        return size
 
     def _write_body(self, frame: Frame, key: Key, incarnation: int, body: bytes) -> None:
         stream, origin = key
