@@ -14,9 +14,11 @@ from kernelmesh.sim.stream import MODEL_SAMPLE_ROWS, Stream, deal
 from kernelmesh_research import contenders
 
 _ROWS_PER_NODE = 100
+# On a broadcast channel all hear all, so one process does a thousand times one node's listening.
+_SIMULATED_ROWS_PER_NODE = 20
 _SITES = 20
 _MOST_NODES = 1000
-_MOST_FLEETS = 5
+_LEAST_NODES_IN_ALL = 100
 
 
 def real_fleets() -> None:
@@ -25,22 +27,20 @@ def real_fleets() -> None:
         *("Nodes", "Error", "Node: kB sent", "Node: kB received", "Node: CPU ms", "Node: MB"),
         *("Centre: CPU ms per node", "Centre: MB"),
     )
-    for nodes in (5, 20, 200):
+    for nodes in (20, 200):
         asyncio.run(_real_fleet(nodes))
 
 
 def simulated_fleets() -> None:
     heading(
-        f"Simulated fleets, {_ROWS_PER_NODE} samples a node: means of up to {_MOST_FLEETS} fleets",
+        f"Simulated fleets, {_SIMULATED_ROWS_PER_NODE} samples a node",
         *("Topology", "Nodes", "Error", "Messages per node", "Payload bits per sample"),
         "CPU ms per node",
     )
-    large = dict.fromkeys(("fusion", "fusion-udp", "sparse", "broadcast"), (20, 200, 1000))
-    sizes = large | {"mesh": (20, 100)}
-    for topology, counts in sizes.items():
-        for nodes in counts:
+    for topology in ("fusion", "fusion-udp", "broadcast"):
+        for nodes in (20, 200, _MOST_NODES):
             # A few rare readings make much of the error, so one small fleet says little.
-            streams = _fields_for(nodes)
+            streams = _fields_for(nodes, _SIMULATED_ROWS_PER_NODE)
             row(topology, nodes, *np.mean([_simulate(each, topology) for each in streams], axis=0))
 
 
@@ -54,19 +54,20 @@ def _simulate(stream: Stream, topology: str) -> tuple[float, ...]:
     )
 
 
-def _fields_for(nodes: int) -> list[Stream]:
+def _fields_for(nodes: int, rows_per_node: int) -> list[Stream]:
     """Fleets share out one field's rows, and one model file, made from rows that none learns.
 
     A file made from the first rows would suit a small fleet's first steps better than a large's.
     """
-    field = simulated_field(_ROWS_PER_NODE * _MOST_NODES, _SITES)
+    field = simulated_field(rows_per_node * _MOST_NODES, _SITES)
     sample = simulated_field(MODEL_SAMPLE_ROWS, _SITES, seed=1).batch
-    parts = np.arange(len(field.batch)).reshape(-1, _ROWS_PER_NODE * nodes)[:_MOST_FLEETS]
+    fleets = max(1, _LEAST_NODES_IN_ALL // nodes)
+    parts = np.arange(len(field.batch)).reshape(-1, rows_per_node * nodes)[:fleets]
     return [replace(deal(field.schema, field.batch[part], nodes), sample=sample) for part in parts]
 
 
 async def _real_fleet(nodes: int) -> None:
-    stream = _fields_for(nodes)[0]
+    stream = _fields_for(nodes, _ROWS_PER_NODE)[0]
     async with local_fleet(default_model(stream), nodes, "fusion") as fleet:
         before = await fleet.statuses()
         values = await feed_singly(fleet, stream)
