@@ -40,8 +40,10 @@ def with_sample(revision: Revision, sample: Samples, schema: Schema) -> Revision
 
 
 def seconds_of(moment: Moment, schema: Schema) -> float:
-    if not isinstance(moment, datetime):
+    if isinstance(moment, int | float):
         return moment
+    if not isinstance(moment, datetime):
+        raise InputError(f"a time is a datetime, or seconds since 1970, and not {moment!r}")
     clocks = [each.name for each in schema.inputs if each.kind == Kind.TIME]
     if clocks and not schema.time and moment.utcoffset():
         raise InputError(

@@ -29,7 +29,7 @@ class Revision(Struct, frozen=True):
             _check_name(each.name, "an input")
             if fold_name(each.name) in map(fold_name, taken):
                 raise InputError(f"the fleet already has a column {show(each.name)}")
-            inputs.append(each)
+            inputs.append(replace(each, name=each.name.strip()))
         revised = replace(schema, inputs=tuple(inputs), classes=self._classes_from(schema))
         if not revised.predictors and schema.job != Job.FORECAST:
             raise InputError("that would leave the fleet with no input")

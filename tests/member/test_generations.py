@@ -344,6 +344,7 @@ def test_a_generation_of_twenty_inputs_takes_under_two_kilobytes():
         (Revision(remove=WITH_C.names), "with no input"),
         (Revision(add_classes=("z",)), "has no classes"),
         (Revision(settings={"detail": "1000"}), "bad setting"),
+        (Revision(settings={"bytes_per_hour": "9" * 30}), "bad setting"),
         (Revision(settings={"colour": "red"}), "unknown setting"),
         (Revision(settings={"bytes_per_hour": "5"}), "cannot keep one link up"),
     ],
