@@ -15,7 +15,8 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
 
     seed: Annotated[int, Meta(ge=0, description="draws the random features")] = 0
     bytes_per_hour: Annotated[
-        int, Meta(ge=0, le=10**15, description="the most that a node sends in any hour; 0 is no limit")
+        int,
+        Meta(ge=0, le=10**15, description="the most that a node sends in any hour; 0 is no limit"),
     ] = 0
 
 

@@ -62,7 +62,8 @@ class Generations(Subscriber):
     ) -> None:
         """A simulator gives `derive_from`, so that its members can share the work."""
         self.founding, self.method = founding, method
-        self.derive = derive_from or lru_cache(1)(partial(derive, founding, method))
+        # Deriving takes long, and the last model is needed beside the next.
+        self._derive = derive_from or lru_cache(2)(partial(derive, founding, method))
         self.latest = Generation()
         self.proposals = Proposals()
         # Called before the ledger drops the last generation's streams. `observers` are, after.
@@ -81,6 +82,11 @@ class Generations(Subscriber):
     @property
     def problems(self) -> list[str]:
         return [self.proposals.problem] if self.proposals.problem else []
+
+    def derive(self, generation: Generation) -> Derived:
+        """Later generations that differ only in their ancestry share one model."""
+        number = min(generation.number, 1)
+        return self._derive(Generation(number, generation.recipe, generation.settings))
 
     def revise(self, revision: Revision, now: float, dry_run: bool = False) -> list[str]:
         """Returns what changes, in words."""

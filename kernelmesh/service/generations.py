@@ -5,6 +5,7 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from kernelmesh.errors import StorageError
 from kernelmesh.member.member import Member
@@ -49,8 +50,11 @@ class GenerationService:
 
     async def revise(self, revision: Revision, dry_run: bool) -> list[str]:
         """Returns what changes, in words."""
-        changes = self._member.generations.revise(revision, time.monotonic(), dry_run)
+        revise = partial(self._member.generations.revise, revision)
+        # A dry run derives the model, which would keep predictions waiting if it were done here.
+        changes = await asyncio.to_thread(revise, time.monotonic(), dry_run=True)
         if not dry_run:
+            changes = revise(time.monotonic())
             self._pump()
             try:
                 await self._writer.checkpoint()

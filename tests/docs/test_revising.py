@@ -23,4 +23,4 @@ def test_the_guide_runs(reader, tmp_path):
     eventually(lambda: reader.status()["generation"] == 3)
     with Client(reader.localise("127.0.0.1:7070")) as client:
         assert client.schema().names == ("temperature", "pressure")
-    assert "100" in reader.run(forget)
+    assert reader.run(forget).count("100 of shed's 100 rows") == 2
