@@ -109,8 +109,9 @@ def command(
     Learner.from_model(model)  # which refuses what a node would
     data = model.to_bytes()
     verb = "Wrote" if _save(output, data, force) else "Unchanged:"
+    purpose = schema.purpose if plan.watch else f"{chosen.name}, {schema.purpose}"
     click.echo(
-        f"{verb} {output} ({format_bytes(len(data))}): {chosen.name}, {schema.purpose}, "
+        f"{verb} {output} ({format_bytes(len(data))}): {purpose}, "
         f"from {'typed ranges' if is_drawn else f'{rows:,} rows'}."
     )
     click.echo(f"Its digest is {model.digest.hex()}. Copy this one file to every node.")
