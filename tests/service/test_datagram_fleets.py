@@ -1,5 +1,6 @@
 """Real processes on UDP and on pseudo-terminals. All of their traffic stays on loopback."""
 
+import asyncio
 import os
 import select
 import socket
@@ -12,7 +13,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from kernelmesh.replication.datagram.medium import Medium
+from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.datagrams.kiss import unwrap, wrap
+from kernelmesh.service.transports.datagrams.udp import DEFAULT_GROUP, Multicast
 from kernelmesh.sim.ports import free_address
 from tests.support.fleet import (
     eventually,
@@ -189,3 +193,9 @@ def test_options_that_cannot_work_are_refused_with_their_cause(fleet, keys):
     assert "--fleet-key" in refusal(*on_group(9))
     assert "not a fleet key" in refusal(*on_group(9), "--fleet-key", keys / "a/key.pem")
     assert "not a multicast group" in refusal("--broadcast", f"{LOOPBACK}:9", *key_of(keys))
+
+
+def test_an_interface_that_cannot_join_the_group_names_the_option():
+    carrier = Multicast(Address.parse(DEFAULT_GROUP), "192.0.2.1", Medium())
+    with pytest.raises(OSError, match="--broadcast-interface"):
+        asyncio.run(carrier.open())

@@ -79,8 +79,12 @@ class Multicast(_Udp):
         # Several nodes may share a device.
         set_option(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         self._socket.bind(address)
-        set_option(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, self._interface)
-        set_option(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership + self._interface)
+        try:
+            set_option(socket.IPPROTO_IP, socket.IP_MULTICAST_IF, self._interface)
+            set_option(socket.IPPROTO_IP, socket.IP_ADD_MEMBERSHIP, membership + self._interface)
+        except OSError as error:
+            advice = "check the network, or give this device's address as --broadcast-interface"
+            raise OSError(error.errno, f"{error.strerror}; {advice}") from None
         if sys.platform == "linux":  # or it would hear the group on every interface that does
             set_option(socket.IPPROTO_IP, _IP_MULTICAST_ALL, 0)
 
