@@ -14,12 +14,15 @@ from kernelmesh.errors import InputError
 from kernelmesh.learners.settings import Settings, parse_settings, settings_to_json
 from kernelmesh.model.file import Model
 from kernelmesh.model.quantiles import TARGET_RANGE, fit_quantiles
+from kernelmesh.model.recipe import Recipe
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.conversion import renumber
 from kernelmesh.schema.schema import Schema
 from kernelmesh.wire.update import Contribution, Increment, Layout
 
 Shared = TypeVar("Shared")
+# It looks for features that would predict better. It touches no learner, so any thread may run it.
+Search = Callable[[], Recipe | None]
 
 # When watching, a score above this is an alarm.
 ALARM_SCORE = 1.0
@@ -255,6 +258,10 @@ class Learner(ABC):
 
     def make_up(self, samples: int, examples: Examples) -> None:
         """Let the examples stand in for as many of these `samples` as it has not learned."""
+
+    def search(self, rows: Batch) -> Search | None:
+        """On the node's latest labelled rows. None unless they can stand for the fleet's."""
+        return None
 
     def greet(self, neighbour: str) -> None:
         """A link has come up."""

@@ -48,7 +48,8 @@ def build_model(
 ) -> Model:
     """The model file for any job."""
     model = _build(method, schema, sample, options, nodes)
-    return _with_recipe(model, Recipe.of_sample(schema, sample))
+    recipe, relevance = Recipe.of_sample(schema, sample), model.arrays.get("relevance")
+    return _with_recipe(model, recipe if relevance is None else recipe.with_relevance(relevance))
 
 
 def model_of_recipe(method: Method, recipe: Recipe, settings_json: str) -> Model:

@@ -9,15 +9,16 @@ import numpy as np
 from kernelmesh.arrays import Floats, Singles
 from kernelmesh.draws import Draws, orthonormal
 from kernelmesh.model.features import Features, Hints
+from kernelmesh.model.kernels import FEW_INPUTS
 from kernelmesh.model.scaling import WEEK_S, wander
 
 _ROWS, _ROWS_AT_ONCE = 2000, 250
 _ITERATIONS = 6
-# Directions with less energy than this are rounding errors. Those above may matter once the
-# stream has left the sample's range.
-_LEAST_ENERGY = 1e-10
-# Members that derive a basis must count the same directions, so their cut is far above rounding.
-_LEAST_SHARED_ENERGY = 1e-6
+# Directions with less energy than this are not worth their time. It is so far above rounding
+# errors that members who derive a basis count the same ones.
+_LEAST_ENERGY = 1e-5
+# With few inputs there is time for all that may matter once the stream has left the sample's range.
+_ROUNDING_ENERGY = 1e-10
 # Added to every energy, so that directions which the sample hardly shows are not overstated.
 _FLOOR = 0.0005
 _JITTER = 0.2
@@ -50,7 +51,8 @@ def fit_basis(
     for part in np.split(blurred, _ROWS // _ROWS_AT_ONCE):
         weighted = features.fill(raw, part) * amplitudes
         moments += weighted.T @ weighted / _ROWS
-    energies, directions = _smooth_axes(moments, rng) if hints else _principal_axes(moments)
+    least = _ROUNDING_ENERGY if inputs.shape[1] <= FEW_INPUTS else _LEAST_ENERGY
+    energies, directions = _smooth_axes(moments, rng) if hints else _principal_axes(moments, least)
     basis = amplitudes[:, None] * directions / np.sqrt(energies + floor)
     return np.ascontiguousarray(basis, np.float32), 1 / (energies + floor)
 
@@ -70,9 +72,9 @@ def column_correlations(features: Features, basis: Singles, prior: Floats) -> Fl
     return correlations
 
 
-def _principal_axes(moments: Floats) -> tuple[Floats, Floats]:
+def _principal_axes(moments: Floats, least_energy: float) -> tuple[Floats, Floats]:
     energies, directions = np.linalg.eigh(moments)
-    kept = np.flatnonzero(energies > _LEAST_ENERGY)[::-1]
+    kept = np.flatnonzero(energies > least_energy)[::-1]
     return energies[kept], directions[:, kept]
 
 
@@ -82,7 +84,7 @@ def _smooth_axes(moments: Floats, rng: Draws) -> tuple[Floats, Floats]:
     Eigenvectors jump where two eigenvalues meet, so members could disagree on them. A few steps
     of orthogonal iteration are smooth in the moments, and whiten as well.
     """
-    count = np.count_nonzero(np.linalg.eigvalsh(moments) > _LEAST_SHARED_ENERGY)
+    count = np.count_nonzero(np.linalg.eigvalsh(moments) > _LEAST_ENERGY)
     directions = rng.normal(len(moments), int(count))
     for _ in range(_ITERATIONS):
         directions = orthonormal(moments @ directions)

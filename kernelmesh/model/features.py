@@ -5,14 +5,15 @@ coordinates in which they are learned.
 """
 
 from dataclasses import dataclass
-from itertools import accumulate, combinations, pairwise
+from itertools import accumulate, pairwise
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Singles
+from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Integers, Singles
 from kernelmesh.draws import Draws, orthonormal
-from kernelmesh.model.scaling import Mask, Scaler, Spread, wander
+from kernelmesh.model.kernels import FEW_INPUTS, draw_waves
+from kernelmesh.model.scaling import Mask, Scaler, Spread, count_levels, wander
 from kernelmesh.schema.schema import Schema
 
 # A plain term is an input as it is, in units of this many deviations. It stays open far beyond the
@@ -32,26 +33,7 @@ _TAMED_LIMIT = 8.0
 _STANDARD_DEVIATION = 0.7
 # If columns wandered through the sample, they are taken to have up to this much more spread.
 _WANDER_REACH = 4.0
-_BANDWIDTHS = np.array([0.7, 1.0, 1.4])
-_FEWEST_WAVES, _MOST_WAVES = 30, 192
-# Kernels on one input at a time, by how many of them each input can have.
-_AXIS_FREQUENCIES = (
-    (),
-    (1.7,),
-    (1.5, 3.5),
-    (1.2, 2.6, 4.5),
-    (1.0, 2.0, 3.5, 5.5),
-)
-_MOST_AXIS_WAVES = 50
-# With this few inputs, there are features to spare for what lies far from the sample.
-_FEW_INPUTS = 6
-_PAIR_WAVES, _PAIR_FREQUENCY, _PAIR_AMPLITUDE = 36, 0.7, 1.5
-# A time may mean nothing, so beside other columns it gets weak kernels of its own: one on its
-# phases alone, and one on them and the other columns together.
-_PHASE_AMPLITUDE = 0.2
-_TIME_WAVES, _TIME_AMPLITUDE = 16, 0.12
-_MIXED_WAVES, _MIXED_AMPLITUDE = 32, 0.4
-_MIXED_PHASE_FREQUENCY, _MIXED_FREQUENCY = 0.35, 0.8
+_PHASE_AMPLITUDE = 0.2  # a time may mean nothing
 _BOUNDED_GAIN = 0.1
 _MOST_PLAIN = 100
 _MOST_LINEAR = 256
@@ -69,17 +51,10 @@ class Hints(NamedTuple):
     rows: int  # in the real sample
     wander: Floats  # (inputs,)
     target_wander: float
-    relevance: Floats  # (inputs,) 1 is usual, and at 0 an input is ignored
+    relevance: Floats  # (inputs,) from 0 to 1, or all 0 if it is not known
+    levels: Integers  # (inputs,)
+    is_ignored: Mask  # (inputs,)
     seed: int
-
-
-class _Kernel(NamedTuple):
-    frequencies: Floats  # (columns, waves)
-    deviation: float = 1.0  # of the functions that it expects
-
-    def amplitudes(self) -> Floats:
-        waves = self.frequencies.shape[1]
-        return np.full(waves, self.deviation * waves**-0.5)
 
 
 @dataclass(frozen=True)
@@ -157,6 +132,26 @@ class Features:
         np.cos(angles, out=raw[:, self.cosines])
         return raw
 
+    def relevance(self, inputs: Floats, weights: Floats) -> Floats:
+        """How far each input moves the scores over these rows, where the most is 1.
+
+        That is the root mean square of the gradient along it, times its spread.
+        """
+        columns = np.nan_to_num(self.columns(inputs)).clip(*self.tamed_limits)
+        raw, squares = self.of_columns(columns), np.zeros(self.scaler.width)
+        sines, cosines = raw[:, self.sines], raw[:, self.cosines]
+        for each in weights.T:
+            linear = np.tile(each[self.linear], (len(raw), 1))
+            turns = cosines * each[self.sines] - sines * each[self.cosines]
+            gradients = np.hstack([linear, turns]) @ self.projection.T
+            if self.plain.stop > self.plain.start:
+                gradients += each[self.plain] * self.plain_gains * np.hypot(1, columns)
+            squares += np.square(gradients).mean(axis=0)
+        effects = np.sqrt(
+            np.bincount(self.scaler.inputs, squares * np.arcsinh(columns).var(axis=0))
+        )
+        return effects / (effects.max() + 1e-30)
+
     def variances(self, columns: Floats, unknown: Mask, weights: Floats) -> Floats:
         """The mean squared change in each row's scores, were what is unknown a deviation off."""
         variances, doubted = np.zeros(len(columns)), np.flatnonzero(unknown.any(axis=1))
@@ -172,9 +167,15 @@ class Features:
 
 
 def fit_features(
-    schema: Schema, inputs: Floats, rng: Draws, has_kernels: bool = True, hints: Hints | None = None
+    schema: Schema,
+    inputs: Floats,
+    rng: Draws,
+    has_kernels: bool = True,
+    hints: Hints | None = None,
+    relevance: Floats | None = None,
 ) -> Arrays:
-    scaler = Scaler.fit(schema, inputs, hints.relevance == 0 if hints else None)
+    """`relevance` is each input's, if there are no hints."""
+    scaler = Scaler.fit(schema, inputs, hints.is_ignored if hints else None)
     rows = hints.rows if hints else len(inputs)
     expanded, width = scaler.expand(inputs), scaler.width
     spreads = np.array([Spread.of(column) for column in expanded.T]).T
@@ -183,7 +184,7 @@ def fit_features(
     is_number = np.arange(width) < len(scaler.numbers)
     medians = np.where(is_number, medians, scaler.centres)
     knees = np.interp(deviations / absolute_deviations, _TAILS, _KNEES)
-    knees = knees if len(scaler.numbers) <= _FEW_INPUTS and rows >= _FEWEST_FOR_TAILS else _KNEES[1]
+    knees = knees if len(scaler.numbers) <= FEW_INPUTS and rows >= _FEWEST_FOR_TAILS else _KNEES[1]
     gains = np.where(is_number, 1 / (knees * absolute_deviations), _BOUNDED_GAIN)
     with np.errstate(over="ignore"):
         tamed = np.arcsinh(np.nan_to_num((expanded - medians) * gains).clip(-1e6, 1e6))
@@ -193,6 +194,9 @@ def fit_features(
     tamed_means, tamed_deviations = np.array([Spread.of(c)[:2] for c in tamed.T]).T
     wandering = hints.wander[scaler.inputs] if hints else wander(tamed)
     weights = (scaler.gains > 0) / (1 + _WANDER_REACH * wandering[scaler.is_measured].mean())
+    levels = hints.levels if hints else np.array([count_levels(each) for each in inputs.T])
+    levels = levels[scaler.inputs] * is_number * (scaler.gains > 0)
+    weights[levels > 0] = 1.0
     tamed_gains = np.where(is_number, weights / tamed_deviations, scaler.gains / gains)
     reach = np.minimum(_TAMED_LIMIT / np.maximum(tamed_gains, 0.1), 6.0)
     bounds = medians + np.sinh(tamed_means + [[-1], [1]] * reach) / gains
@@ -203,12 +207,10 @@ def fit_features(
     is_timing = scaler.is_phase & ~scaler.is_measured
     linear = _linear_directions(standard, rng) / active**0.5
     linear[is_timing] *= _PHASE_AMPLITUDE * active**0.5
-    kernels = _draw_kernels(scaler.is_measured, rng)
-    if is_timing.any():
-        kernels += _draw_time_kernels(scaler.is_measured, is_timing, rng)
-    waves = slice(None if has_kernels else 0)
-    frequencies = np.hstack([kernel.frequencies for kernel in kernels])[:, waves]
-    amplitudes = np.hstack([kernel.amplitudes() for kernel in kernels])[waves]
+    relevance = hints.relevance if hints else relevance
+    relevance = (scaler.gains > 0) * (0.0 if relevance is None else relevance[scaler.inputs])
+    waves = draw_waves(scaler, levels, relevance, rng)
+    frequencies, amplitudes = (each[..., : None if has_kernels else 0] for each in waves)
     plain_amplitude = max(_PLAIN_AMPLITUDE / active, 1.0) * _PLAIN_UNIT / active**0.5
     plain = np.full(width * (width <= _MOST_PLAIN), plain_amplitude)
     linear_amplitudes = np.ones(linear.shape[1])
@@ -235,44 +237,3 @@ def _linear_directions(standard: Floats, rng: Draws) -> Floats:
         stretched = standard.T @ (standard @ directions) / max(1, len(standard))
         directions = orthonormal(stretched + 0.05 * directions)
     return directions
-
-
-def _draw_kernels(among: Mask, rng: Draws) -> list[_Kernel]:
-    active = int(np.count_nonzero(among))
-    count = min(_MOST_WAVES, _FEWEST_WAVES + 12 * active) // len(_BANDWIDTHS)
-    # Distances grow as √d. With few inputs, samples lie closer than that and resolve more detail.
-    bandwidths = _BANDWIDTHS * active**0.5 * 0.27 * min(active, 60) ** 0.25
-    kernels = [_Kernel(_orthogonal_gaussian(among, count, rng) / each) for each in bandwidths]
-    if axes := _AXIS_FREQUENCIES[min(_MOST_AXIS_WAVES // active, len(_AXIS_FREQUENCIES) - 1)]:
-        kernels.append(_Kernel(np.kron(axes, np.arange(len(among))[:, None] == among.nonzero()[0])))
-    if 2 < active <= _FEW_INPUTS:
-        kernels.append(_draw_pair_kernel(among, rng))
-    return kernels
-
-
-def _draw_pair_kernel(among: Mask, rng: Draws) -> _Kernel:
-    """Waves on two inputs each, so that what two do together holds wherever the others go."""
-    pairs = np.array(list(combinations(np.flatnonzero(among), 2)))
-    pairs = np.resize(pairs[rng.permutation(len(pairs))], (_PAIR_WAVES, 2))
-    frequencies = np.zeros((len(among), _PAIR_WAVES))
-    frequencies[pairs.T, np.arange(_PAIR_WAVES)] = _PAIR_FREQUENCY * rng.normal(2, _PAIR_WAVES)
-    return _Kernel(frequencies, _PAIR_AMPLITUDE)
-
-
-def _draw_time_kernels(others: Mask, phases: Mask, rng: Draws) -> list[_Kernel]:
-    alone = _orthogonal_gaussian(phases, _TIME_WAVES, rng)
-    mixed = _MIXED_PHASE_FREQUENCY * _orthogonal_gaussian(phases, _MIXED_WAVES, rng)
-    mixed += (
-        _MIXED_FREQUENCY / others.sum() ** 0.5 * _orthogonal_gaussian(others, _MIXED_WAVES, rng)
-    )
-    return [_Kernel(alone, _TIME_AMPLITUDE), _Kernel(mixed, _MIXED_AMPLITUDE)]
-
-
-def _orthogonal_gaussian(among: Mask, count: int, rng: Draws) -> Floats:
-    """Gaussian draws on some of the columns. Making them orthogonal lowers the kernel's error."""
-    active = int(np.count_nonzero(among))
-    shape = (active, min(active, count))
-    blocks = [orthonormal(rng.normal(*shape)) for _ in range(-(-count // active))]
-    draws = np.zeros((len(among), count))
-    draws[among] = np.hstack(blocks)[:, :count] * rng.chi(active, count)
-    return draws

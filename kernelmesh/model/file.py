@@ -29,10 +29,10 @@ class Model:
 
     @cached_property
     def digest(self) -> bytes:
-        return hashlib.sha256(self._body).digest()[:_DIGEST_BYTES]
+        return hashlib.sha256(self._body()).digest()[:_DIGEST_BYTES]
 
     def to_bytes(self) -> bytes:
-        return ENVELOPE.seal(self._body)
+        return ENVELOPE.seal(self._body())
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Model":
@@ -45,11 +45,14 @@ class Model:
             raise InputError(f"the model file is malformed: {error}") from error
         model = cls(schema, message.method, message.settings, arrays, is_from_file=True)
         # The file names the fleet, however a later protobuf release would encode its contents.
-        model.__dict__["_body"] = body
+        if model._encode() != body:
+            model.__dict__["_body_as_read"] = body
         return model
 
-    @cached_property
     def _body(self) -> bytes:
+        return self.__dict__.get("_body_as_read") or self._encode()
+
+    def _encode(self) -> bytes:
         return model_pb2.Model(
             schema=self.schema.pack(),
             method=self.method,

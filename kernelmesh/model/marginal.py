@@ -8,7 +8,14 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from kernelmesh.arrays import Floats
-from kernelmesh.model.scaling import WEEK_S, Spread, wander, without_faults
+from kernelmesh.model.scaling import (
+    MOST_LEVELS,
+    WEEK_S,
+    Spread,
+    count_levels,
+    wander,
+    without_faults,
+)
 from kernelmesh.schema.schema import Input, Kind
 
 # Quantiles are taken at these normal scores, so the tails get as many as the middle.
@@ -21,10 +28,11 @@ _MOST_ROWS = 1 << 15
 
 class Marginal(Struct, frozen=True, array_like=True):
     # A number's first quantile and the rise to each next one, in steps, or each category's share.
-    levels: tuple[Annotated[int, Meta(ge=-(1 << 53), le=1 << 53)], ...] = ()
+    steps: tuple[Annotated[int, Meta(ge=-(1 << 53), le=1 << 53)], ...] = ()
     exponent: Annotated[int, Meta(ge=-400, le=340)] = 0  # a step is this power of two
     rows: Annotated[int, Meta(ge=0, le=_MOST_ROWS)] = 0  # that it was judged from
     wander_percent: Annotated[int, Meta(ge=0, le=100)] = 0
+    levels: Annotated[int, Meta(ge=0, le=MOST_LEVELS)] = 0  # see `count_levels`
 
     @classmethod
     def of(cls, field: Input, column: Floats) -> "Marginal":
@@ -43,26 +51,36 @@ class Marginal(Struct, frozen=True, array_like=True):
         quantiles = np.quantile(without_faults(known), _SHARES) if rows else SCORES
         exponent = frexp(spread.absolute_deviation / _STEPS_PER_DEVIATION)[1] - 1
         steps = np.round(np.ldexp(quantiles, -exponent)).astype(np.int64)
-        return cls(tuple(np.diff(steps, prepend=0).tolist()), exponent, rows, wandering)
+        rises = tuple(np.diff(steps, prepend=0).tolist())
+        return cls(rises, exponent, rows, wandering, count_levels(known))
+
+    @property
+    def quantiles(self) -> Floats:
+        """Of a number, at each of SCORES."""
+        return np.ldexp(np.cumsum(self.steps, dtype=float), self.exponent)
+
+    @property
+    def quartiles(self) -> Floats:
+        return np.interp([0.25, 0.75], _SHARES, self.quantiles)
 
     def suits(self, field: Input) -> bool:
         if field.kind == Kind.NUMBER:
-            return len(self.levels) == len(SCORES) and min(self.levels[1:]) >= 0
-        is_whole = len(self.levels) == len(field.categories) and min(self.levels, default=1) > 0
-        return is_whole and bool(self.levels) == (field.kind == Kind.CATEGORY)
+            return len(self.steps) == len(SCORES) and min(self.steps[1:]) >= 0
+        is_whole = len(self.steps) == len(field.categories) and min(self.steps, default=1) > 0
+        return is_whole and bool(self.steps) == (field.kind == Kind.CATEGORY)
 
     def with_categories(self, old: Input, new: Input) -> "Marginal":
         """Categories are matched by name, and a new one is taken to be as rare as the rarest."""
-        shares = dict(zip(old.categories, self.levels, strict=True))
-        levels = tuple(shares.get(each, min(self.levels)) for each in new.categories)
-        return Marginal(levels, 0, self.rows, self.wander_percent)
+        shares = dict(zip(old.categories, self.steps, strict=True))
+        steps = tuple(shares.get(each, min(self.steps)) for each in new.categories)
+        return Marginal(steps, 0, self.rows, self.wander_percent)
 
     def values(self, field: Input, scores: Floats) -> Floats:
         """Turn standard normal scores into values with this spread."""
-        totals = np.cumsum(self.levels, dtype=float)
         if field.kind == Kind.NUMBER:
-            return np.ldexp(np.interp(scores, SCORES, totals), self.exponent)
+            return np.interp(scores, SCORES, self.quantiles)
         if field.kind == Kind.TIME:
             return WEEK_S * scores  # which is all but even over the week
+        totals = np.cumsum(self.steps, dtype=float)
         edges = [NormalDist().inv_cdf(total / (totals[-1] + 1)) for total in totals[:-1]]
         return np.searchsorted(edges, scores).astype(float)

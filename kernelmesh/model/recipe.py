@@ -33,7 +33,7 @@ from kernelmesh.v1 import model_pb2
 
 _ARRAY = "recipe"
 _FACTORS, _FULL_LOADING = 16, 127
-_USUAL_RELEVANCE = 16
+_FULL_RELEVANCE = 127
 _MOST_CORRELATED_ROWS = 2000
 _ROWS_SEED = 1 << 64  # apart from those that draw features
 _ASSUMED_ROWS = 500  # in the sample of a model file that does not say
@@ -41,8 +41,9 @@ _ASSUMED_ROWS = 500  # in the sample of a model file that does not say
 
 class Column(Struct, frozen=True, array_like=True):
     marginal: Marginal
-    # How fast the kernels vary along it, in sixteenths of the usual. At 0 it is ignored.
-    relevance: Annotated[int, Meta(ge=0, le=255)] = _USUAL_RELEVANCE
+    is_ignored: bool = False
+    # How steeply the target varies along it, beside the steepest input. 0 until that is learned.
+    relevance: Annotated[int, Meta(ge=0, le=_FULL_RELEVANCE)] = 0
     loadings: Annotated[bytes, Meta(max_length=_FACTORS)] = b""  # on each factor, as int8
 
 
@@ -93,7 +94,7 @@ class Recipe:
             correlations[np.ix_(numbers, numbers)] = found[: len(numbers), : len(numbers)]
         loadings = _factorise(correlations)
         columns = (
-            Column(each, _USUAL_RELEVANCE * (at in used), loadings[at].tobytes())
+            Column(each, at not in used, loadings=loadings[at].tobytes())
             for at, each in enumerate(marginals)
         )
         return cls(schema, tuple(columns), target)
@@ -134,7 +135,7 @@ class Recipe:
             column = replace(column, marginal=_revised(column.marginal, was, field, values))
             if values is not None and field.kind == Kind.NUMBER:
                 counts = is_counter(values[~np.isnan(values)])
-                column = replace(column, relevance=0 if counts else column.relevance)
+                column = replace(column, is_ignored=counts or column.is_ignored)
             columns.append(column)
         if given := [at for at, name in enumerate(schema.names) if name in sample]:
             loadings = _loadings(columns)
@@ -150,6 +151,16 @@ class Recipe:
         was = _target_of(self.schema) if self.schema.target == schema.target else None
         target = _revised(self.target, was, _target_of(schema), sample.get(schema.target))
         return Recipe(schema, tuple(columns), target, self.seed)
+
+    @property
+    def relevance(self) -> Floats:
+        """From 0 to 1 for each input, or all 0 until it is learned."""
+        return np.array([each.relevance for each in self.columns]) / _FULL_RELEVANCE
+
+    def with_relevance(self, relevance: Floats) -> "Recipe":
+        levels = np.round(_FULL_RELEVANCE * relevance).astype(int).tolist()
+        columns = (replace(c, relevance=r) for c, r in zip(self.columns, levels, strict=True))
+        return Recipe(self.schema, tuple(columns), self.target, self.seed)
 
     def draw(self, rows: int) -> Floats:
         """(rows, inputs) typical rows, always the same."""
@@ -175,7 +186,9 @@ class Recipe:
             rows=int(np.median([each.marginal.rows for each in inputs])),
             wander=np.array([each.marginal.wander_percent for each in inputs]) / 100,
             target_wander=target.wander_percent / 100,
-            relevance=np.array([each.relevance for each in inputs]) / _USUAL_RELEVANCE,
+            relevance=np.array([each.relevance for each in inputs]) / _FULL_RELEVANCE,
+            levels=np.array([each.marginal.levels for each in inputs]),
+            is_ignored=np.array([each.is_ignored for each in inputs]),
             seed=self.seed,
         )
 

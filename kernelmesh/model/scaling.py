@@ -20,6 +20,8 @@ _TURNS_PER_SECOND = 2 * np.pi / np.array([_DAY_S, WEEK_S])
 _FAULT_REACH = 12.0
 _CHASM = 10.0
 _FEWEST_LEVELS = 5
+MOST_LEVELS, _FEWEST_ROWS_A_LEVEL = 60, 4
+_RAREST_END, _MOST_UNEVEN = 0.4, 0.6  # of the mean rows at a level
 _FEWEST_ROWS_IN_ORDER, _FEWEST_ROWS_FOR_STEPS = 20, 6
 
 
@@ -76,16 +78,16 @@ class Scaler:
         self.gains = gains
 
     @classmethod
-    def fit(cls, schema: Schema, sample_inputs: Floats, unused: Mask | None = None) -> "Scaler":
-        """`unused` marks the inputs to ignore, if the sample cannot show which count rows."""
+    def fit(cls, schema: Schema, sample_inputs: Floats, is_ignored: Mask | None = None) -> "Scaler":
+        """`is_ignored` marks the inputs that count rows, if the sample cannot show that."""
         scaler = cls(schema, np.zeros(0), np.zeros(0))
         columns = scaler.expand(sample_inputs).T
         numbers = columns[: len(scaler.numbers)]
         spreads = [Spread.of(column) for column in numbers]
         # A row id or a clock only ever leaves the range that was learned, so it gets no weight.
         ignored = np.array([is_counter(column[~np.isnan(column)]) for column in numbers], bool)
-        if unused is not None:
-            ignored = unused[scaler.numbers]
+        if is_ignored is not None:
+            ignored = is_ignored[scaler.numbers]
         gains = np.array([1 / spread.deviation for spread in spreads])
         if ignored.sum() < scaler.width:
             gains[ignored] = 0.0
@@ -148,6 +150,18 @@ def without_faults(column: Floats) -> Floats:
     tail = max(1, len(values) // 50) if len(values) >= 5 else 0
     reach = max(median - values[tail], values[-1 - tail] - median)
     return values[np.abs(values - median) <= _FAULT_REACH * reach] if reach > 0 else values
+
+
+def count_levels(column: Floats) -> int:
+    """How many values a column takes if it is like an hour or a weekday, and otherwise 0.
+
+    Such a column has few values, all about as common, so the sample shows its whole range.
+    """
+    counts = np.unique(column[~np.isnan(column)], return_counts=True)[1]
+    if not 2 < len(counts) <= min(MOST_LEVELS, counts.sum() / _FEWEST_ROWS_A_LEVEL):
+        return 0
+    has_tails = min(counts[0], counts[-1]) < _RAREST_END * counts.mean()
+    return 0 if has_tails or counts.std() > _MOST_UNEVEN * counts.mean() else len(counts)
 
 
 def _before_chasm(values: Floats) -> Floats:

@@ -7,6 +7,7 @@ from typing import Any
 
 from kernelmesh.learners.base import Method, NodeContext, Pooling
 from kernelmesh.learners.settings import settings_of
+from kernelmesh.member.advising import Adviser
 from kernelmesh.member.centre import Centre
 from kernelmesh.member.generation import Derived, Generation, derive
 from kernelmesh.member.journal import Entry
@@ -65,10 +66,11 @@ class Network:
         if topology in WITH_CENTRE:
             self.members.append(Centre(model, method, timing, rngs[-1], derive_from))
         self.stopped: set[Member] = set()
-        self.archives: dict[Node, list[tuple[Entry, Schema]]] = {node: [] for node in self.nodes}
+        self.archives: dict[Node, list[tuple[Entry, Schema]]] = {}
+        self._advisers: dict[Node, Adviser] = {}
         self._to_refit: dict[Node, None] = {}
         for node in self.nodes:
-            node.generations.observers.append(partial(self._to_refit.setdefault, node))
+            self._serve(node)
         self._far_ends: dict[Link, tuple[Member, Link]] = {}
         self._replicas: dict[Endpoint, Replica] = {}
         self.air: Air | None = None
@@ -80,9 +82,13 @@ class Network:
         self.run_for(2 * timing.announce_s)
 
     def learn(self, node: Node, batch: Batch) -> Outcome:
-        """As a service does: archive the rows, and then learn them."""
+        """As a service does: archive the rows, learn them, and perhaps look for better features."""
         self.archives[node].append((Entry(batch), node.model.schema))
-        return node.learn(batch, self.now)
+        outcome = node.learn(batch, self.now)
+        if (search := self._advisers[node].due_search()) and (recipe := search()):
+            node.generations.refit(recipe, self.now)
+            self._deliver()
+        return outcome
 
     def link(self, dialler: Member, acceptor: Member) -> None:
         near, far = (
@@ -100,6 +106,19 @@ class Network:
         for link in member.replica.links.open:
             peer, far = self._far_ends[link]
             peer.replica.disconnect(far, self.now)
+
+    def wipe(self, index: int) -> None:
+        """Restart a node of a mesh under the same name, with an empty disk."""
+        old = self.nodes[index]
+        self.stop(old)
+        context, generations = NodeContext(old.name, Random(1)), old.generations
+        new = Node(old.founding, generations.method, context, derive_from=generations.derive)
+        self.nodes[index] = new
+        self._serve(new)
+        new.replica.restart(self.now)
+        for peer in self.members:
+            self.link(new, peer)
+        self.members.insert(index, new)
 
     def payload_bits(self) -> int:
         return sum(member.replica.origin.payload_bits for member in (*self.members, *self.stopped))
@@ -145,12 +164,17 @@ class Network:
             else:
                 return
 
+    def _serve(self, node: Node) -> None:
+        """Give a node what its service would."""
+        self.archives[node], self._advisers[node] = [], Adviser(node)
+        node.generations.observers.append(partial(self._to_refit.setdefault, node))
+
     def _refit(self, node: Node) -> list[Replica]:
         if not node.needs_refit:  # the last one ended by making a generation
             return []
         refit = Refit(node)
         if refit.needs_archive:
-            refit.learn(self.archives.get(node, ()))
+            refit.learn(self.archives[node])
         refit.finish(self.now)
         return [node.replica, *self._deliver()] if node not in self.stopped else []
 

@@ -19,6 +19,7 @@ from kernelmesh.service.transports.address import Address
 from kernelmesh.service.transports.datagrams.options import Datagrams, node_datagram_options
 from kernelmesh.service.transports.datagrams.serving import serving_datagrams
 from kernelmesh.service.transports.server import serving
+from kernelmesh_node.advising import advising
 from kernelmesh_node.intake import Intake
 from kernelmesh_node.rpc import NodeRpc
 
@@ -109,6 +110,7 @@ async def _serve(
         intake.serving(),
         serving_datagrams(service, datagrams),
         serving(NodeRpc(service, intake)),
+        advising(service, node),
     ]
     # Their libraries take memory and time to load, so each loads only when asked for.
     if http:

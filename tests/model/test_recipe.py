@@ -100,7 +100,8 @@ def test_errors_in_the_last_bits_do_not_grow(method, schema, monkeypatch):
     there = model_of_recipe(method, recipe, "{}")
     for name, array in here.arrays.items():
         difference = np.abs(there.arrays[name].astype(float) - array)
-        assert difference.max(initial=0) <= 1e-5 * np.abs(array).max(initial=0), name
+        # An array of zeros holds nothing but rounding errors.
+        assert difference.max(initial=0) <= 1e-5 * np.abs(array).max(initial=1e-9), name
 
 
 def test_a_model_from_a_recipe_is_as_good_as_one_from_its_sample():

@@ -2,6 +2,8 @@
 
 import pytest
 
+from kernelmesh.learners.consensus import METHOD
+from kernelmesh.schema.batch import Batch
 from tests.support.fleet import eventually, kernelmesh, make_batch, make_model, wait_for_agreement
 
 
@@ -16,6 +18,18 @@ def test_a_late_node_with_no_data_predicts_with_the_shared_model(fleet, has_cent
     wait_for_agreement(*fleet.processes)
     assert late.status().samples == 0
     assert late.error_on(make_batch(300, seed=3)) < 0.1
+
+
+def test_a_fleet_whose_model_file_is_far_off_refits_itself(fleet):
+    sample = make_batch(300)
+    far_off = Batch(100 * sample.inputs, 100 * sample.labels)
+    fleet.use_model(METHOD.build_model(make_model().schema, far_off, {}))
+    a = fleet.add("a")
+    b = fleet.add("b", peers=[a])
+    a.learn(make_batch(1000, seed=1))
+    eventually(lambda: b.status().generation == 1)
+    a.learn(make_batch(3000, seed=2))
+    eventually(lambda: b.error_on(make_batch(300, seed=3)) < 0.1)
 
 
 def test_another_model_file_is_refused_and_both_ends_name_both(fleet):

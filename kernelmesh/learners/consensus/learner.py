@@ -1,12 +1,21 @@
 """A consensus node: it serves rows, reviews them in blocks, and publishes what has changed."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from kernelmesh import stored
 from kernelmesh.arrays import Floats
-from kernelmesh.learners.base import Estimate, Examples, Gauge, Learner, NodeContext, Progress
+from kernelmesh.learners.base import (
+    Estimate,
+    Examples,
+    Gauge,
+    Learner,
+    NodeContext,
+    Progress,
+    Search,
+)
 from kernelmesh.learners.consensus.correction import Correction
 from kernelmesh.learners.consensus.health import Health
 from kernelmesh.learners.consensus.loss import Huber
@@ -18,10 +27,12 @@ from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.publisher import Publisher
 from kernelmesh.learners.consensus.ranges import Ranges
 from kernelmesh.learners.consensus.receipts import keys_of
+from kernelmesh.learners.consensus.refitting import better_recipe
 from kernelmesh.learners.consensus.regimes import Rows
 from kernelmesh.learners.consensus.stand_in import statistics_of
 from kernelmesh.learners.consensus.state import State
 from kernelmesh.model.file import Model
+from kernelmesh.schema.batch import Batch
 from kernelmesh.wire.update import Contribution, Increment
 
 # Steps come this many times as often while the stream drifts, and up to this many at a site unlike
@@ -40,7 +51,7 @@ _LAGGED = (LAST_RESIDUAL + MEAN_RESIDUAL) / 2
 
 class Consensus(Learner):
     def __init__(self, model: Model, context: NodeContext) -> None:
-        self._problem = Problem.of(model)
+        self._model, self._problem = model, Problem.of(model)
         self._settings, self._name = self._problem.settings, context.name
         self._shared = nothing_shared(self._problem)
         self._adopt(State.start(self._problem))
@@ -132,6 +143,15 @@ class Consensus(Learner):
             state.add_stand_in(stand_in, regime=0, lasting=1)
             state.health = Health(examples.fleet.loss / self._problem.loss.scale**2)
             state.schedule.catch_up()
+
+    def search(self, rows: Batch) -> Search | None:
+        state, fleet = self.state, self._shared.fleet
+        # A broken sensor must not set the fleet's scales, and a disputed change must be decided.
+        is_usual = state.health.loss <= _USUAL_LOSS * fleet.loss
+        is_agreed = fleet.vote <= 0 and 2 * state.regimes.present.statistics.samples > len(rows)
+        if not self._settings.refits or (fleet.weight and not (is_usual and is_agreed)):
+            return None
+        return partial(better_recipe, self._model, self._shared, rows)
 
     def gauges(self) -> list[Gauge]:
         regimes, fleet = self.state.regimes, self._shared.fleet

@@ -26,7 +26,7 @@ _FLEET_BIAS = 0.3
 _PRIOR_ROWS = 4
 # Labels that are merely noisier are no change, up to about this share of the target's variance.
 _HARMLESS_VARIANCE = 0.15
-_FEWEST_TO_RECONCILE = 32
+_FEWEST_TO_RECONCILE = 16
 _RECONCILABLE = 1.0  # variances a sample, that a joint fit may add
 _FEWEST_SAMPLES = 16  # with fewer, a node takes the fleet's word for the regime
 
@@ -225,15 +225,19 @@ class Monitor:
             if fewer < _FEWEST_TO_RECONCILE:
                 continue
             penalty, both = self._lenient_penalty(fleets), fleets.statistics + other.statistics
-            joint, harm = both.fit(shared.slow, penalty, shared.slow), 0.0
-            for each in (fleets, other):
-                alone = each.statistics.fit(joint, penalty, joint)
-                harm += each.statistics.squared_distance(joint, alone, penalty)
+            joint = both.fit(shared.slow, penalty, shared.slow)
+            # What a second fit gains on all the samples together is only what the ridge held back.
+            *apart, together = (
+                each.squared_distance(joint, each.fit(joint, penalty, joint), penalty)
+                for each in (fleets.statistics, other.statistics, both)
+            )
+            harm = sum(apart) - together
             least, most = sorted([fleets.variance, other.variance])
             variance = self._loss.unit_variance(
                 np.zeros((1, 1)), max(least, min(most, _HARMLESS_VARIANCE))
             )
-            if harm < _RECONCILABLE * fewer * variance:
+            # If that is much, the shared model suits none of them, and would spoil the node's own.
+            if harm < _RECONCILABLE * fewer * variance and together < both.weight * variance:
                 fleets.statistics, fleets.own = both, joint
                 fleets.variance = max(fleets.variance, other.variance)
                 place = int(self.present is not other and self.present is not fleets)

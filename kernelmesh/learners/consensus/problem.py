@@ -9,10 +9,12 @@ from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Singles
 from kernelmesh.draws import Draws, NumpyDraws
 from kernelmesh.learners.consensus.loss import Loss, fit_target, loss_for
 from kernelmesh.learners.consensus.settings import ConsensusSettings
+from kernelmesh.learners.consensus.tryout import FEWEST_FOR_RELEVANCE, Tryout
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.model.basis import fit_basis
 from kernelmesh.model.features import Features, Hints, fit_features
 from kernelmesh.model.file import Model
+from kernelmesh.model.kernels import FEW_INPUTS
 from kernelmesh.model.quantiles import TARGET_RANGE
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
@@ -28,14 +30,18 @@ class ProblemArrays(ArrayGroup):
     prior: Floats  # (coordinates,) precisions
     target: Floats  # the centre of each output or of all, and then the scale
     straighten: Singles | None = None  # (1 + plain terms, coordinates): see `_straighten`
+    relevance: Floats | None = None  # (inputs,) as found in the sample
 
 
 def prepare(
     schema: Schema, sample: Batch, settings: ConsensusSettings, hints: Hints | None = None
 ) -> Arrays:
-    """Nothing is fitted to the labels: they give only a centre and a scale."""
+    """The labels give a centre, a scale, and which inputs matter. No weight is kept from them."""
+    relevance = (
+        _find_relevance(schema, sample, settings) if settings.kernels and not hints else None
+    )
     rng = Draws(settings.seed + hints.seed) if hints else NumpyDraws(settings.seed)
-    arrays = fit_features(schema, sample.inputs, rng, settings.kernels, hints)
+    arrays = fit_features(schema, sample.inputs, rng, settings.kernels, hints, relevance)
     features = Features(schema, arrays)
     basis, prior = fit_basis(features, sample.inputs, rng, hints)
     target = fit_target(len(schema.classes), sample.labels[~np.isnan(sample.labels)])
@@ -45,7 +51,24 @@ def prepare(
     has_line = features.plain.stop > features.plain.start and rows >= _FEWEST_FOR_TREND
     has_trend = has_line and not schema.classes
     straighten = _straighten(features, basis, sample.inputs) if has_trend else None
-    return arrays | ProblemArrays(basis, prior, target, straighten).to_arrays()
+    return arrays | ProblemArrays(basis, prior, target, straighten, relevance).to_arrays()
+
+
+def _find_relevance(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Floats | None:
+    """None if the inputs are few enough for the usual kernels, or the labels tell nothing."""
+    labelled = sample[np.flatnonzero(~np.isnan(sample.labels))]
+    if len(schema.inputs) <= FEW_INPUTS or len(labelled) < FEWEST_FOR_RELEVANCE:
+        return None
+
+    def features_with(relevance: Floats | None) -> Features:
+        rng = NumpyDraws(settings.seed)
+        return Features(schema, fit_features(schema, sample.inputs, rng, relevance=relevance))
+
+    tryout = Tryout(schema, labelled)
+    # The first fit's kernels are spread over every input, so a second sees more clearly.
+    features = features_with(tryout.relevance(features_with(None)))
+    has_signal = tryout.held_out_errors(features).mean() < tryout.targets.var(axis=0).sum()
+    return tryout.relevance(features) if has_signal else None
 
 
 def _straighten(features: Features, basis: Singles, inputs: Floats) -> Singles:

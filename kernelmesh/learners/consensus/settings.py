@@ -22,6 +22,7 @@ class ConsensusSettings(Settings, frozen=True, kw_only=True):
     highest: Annotated[float | None, Meta(description="no prediction is above this")] = None
 
     kernels: Annotated[bool, Meta(description="without them, the model is linear")] = True
+    refits: Annotated[bool, Meta(description="the fleet may change its own features")] = True
     early_ridge: Annotated[float, _amount("the ridge starts this many times higher")] = 9.0
     early_growth: Annotated[float, _amount("a young node's extra wait between steps")] = 0.5
     relaxation: Annotated[float, _amount("added to ADMM's gain while nodes take turns")] = 2.5

@@ -1,6 +1,6 @@
 """Field trials: what real fleets meet, and the result that is right."""
 
-from kernelmesh_research.trials import doubts, extremes, recovery, references, seasons
+from kernelmesh_research.trials import doubts, extremes, recovery, references, refits, seasons
 from kernelmesh_research.trials.trial import Trial
 
 TRIALS: dict[str, Trial] = {
@@ -9,4 +9,5 @@ TRIALS: dict[str, Trial] = {
     **extremes.TRIALS,
     **seasons.TRIALS,
     **doubts.TRIALS,
+    **refits.TRIALS,
 }

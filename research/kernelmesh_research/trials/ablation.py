@@ -9,6 +9,7 @@ from kernelmesh_research.trials.trial import Check, Setting
 # Each setting that turns a mechanism off at 0, and the trials that should then fail.
 SHOWN_BY = {
     "kernels": ("a steady stream",),
+    "refits": ("few inputs matter",),
     "early_ridge": ("a wide stream",),
     "early_growth": ("a steady stream",),
     "relaxation": ("a steady stream",),

@@ -2,13 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from random import Random
 
 import numpy as np
 
-from kernelmesh.learners.base import Estimate, NodeContext
+from kernelmesh.learners.base import Estimate
 from kernelmesh.learners.consensus import METHOD
-from kernelmesh.member.node import Node
 from kernelmesh.model.file import Model
 from kernelmesh.replication.link.timing import Timing
 from kernelmesh.schema.batch import Batch
@@ -69,7 +67,7 @@ class SimulatedFleet(Fleet):
         self._nodes = self.network.nodes
 
     def learn(self, node: int, batch: Batch) -> Estimate:
-        estimate = self._nodes[node].learn(batch, self.network.now).estimate
+        estimate = self.network.learn(self._nodes[node], batch).estimate
         self.network.run_for(0.06 if self._nodes[-1] is not self.network.members[-1] else 0.001)
         return estimate
 
@@ -92,13 +90,7 @@ class SimulatedFleet(Fleet):
         self.network.members[-1].replica.retire(self._nodes[node].name, self.network.now)
 
     def wipe(self, node: int) -> None:
-        old = self._nodes[node]
-        self.network.stop(old)
-        self._nodes[node] = new = Node(old.model, METHOD, NodeContext(old.name, Random(1)))
-        new.replica.restart(self.network.now)
-        for peer in self.network.members:
-            self.network.link(new, peer)
-        self.network.members.insert(node, new)
+        self.network.wipe(node)
 
 
 def suspects(network: Network) -> set[int]:

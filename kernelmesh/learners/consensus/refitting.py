@@ -1,0 +1,140 @@
+"""Whether other features would predict better. See docs/design/generations.md."""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from kernelmesh.arrays import Floats
+from kernelmesh.draws import Draws
+from kernelmesh.learners.consensus.pooling import Shared
+from kernelmesh.learners.consensus.problem import Problem
+from kernelmesh.learners.consensus.ranges import LEVELS_PER_INPUT, RANGE_SCALE
+from kernelmesh.learners.consensus.tryout import FEWEST_FOR_RELEVANCE, Tryout
+from kernelmesh.model.features import Features, fit_features
+from kernelmesh.model.file import Model
+from kernelmesh.model.kernels import FEW_INPUTS
+from kernelmesh.model.marginal import Marginal
+from kernelmesh.model.recipe import Recipe
+from kernelmesh.model.scaling import without_faults
+from kernelmesh.schema.batch import Batch
+from kernelmesh.schema.schema import Kind
+
+_DRAWN_ROWS = 500
+_BLOCKS = 16
+_FEWEST_DESCRIBED = 50  # rows, below which a column's description is a guess
+# A column has moved, or its description is wrong, if it is off by this many whole ranges.
+_MOVED, _WRONG = 0.5, 1.5
+_LOST = 1.0  # a loss, in the target's variances
+_SAME_RELEVANCE = 0.9  # a cosine
+_LEAST_COVERED = 0.5  # of the fleet's range, for a node's rows to stand for it
+
+
+class _Gain(NamedTuple):
+    share: float  # of the error
+    evidence: float  # in standard errors
+
+    def exceeds(self, other: "_Gain") -> bool:
+        return self.share > other.share and self.evidence > other.evidence
+
+
+# What a candidate must gain. One node's rows understate what right scales are worth to the whole
+# fleet, so it is enough that those do no clear harm.
+_TO_CORRECT, _TO_ADD_RELEVANCE, _TO_CHANGE = _Gain(-np.inf, -3.5), _Gain(0, 0), _Gain(0.2, 3.5)
+
+
+def better_recipe(model: Model, shared: Shared, rows: Batch) -> Recipe | None:
+    """The recipe for a next generation, if one is worth its cost.
+
+    `rows` are this node's latest labelled ones, in time order.
+    """
+    problem, recipe = Problem.of(model), Recipe.of_model(model)
+    features, tryout = problem.features, Tryout(problem.schema, rows)
+    sample = _fleet_sample(recipe, features, shared, rows)
+    described = recipe.revised(problem.schema, sample | {problem.schema.target: rows.labels})
+    inputs, target = _misfits(recipe, described)
+    # One site's labels may be a small part of the fleet's, so the fleet's loss must bear them out.
+    is_lost = not shared.fleet.weight or shared.fleet.loss > _LOST
+    if (is_lost and target > _WRONG) or 2 * np.count_nonzero(inputs > _WRONG) > len(inputs):
+        candidate, needed = described, _TO_CORRECT
+    else:
+        candidate = replace(described, target=recipe.target)
+        has_news, needed = bool((inputs > _MOVED).any()), _TO_CHANGE
+        if len(recipe.columns) > FEW_INPUTS and len(rows) >= FEWEST_FOR_RELEVANCE:
+            old, new = recipe.relevance, features.relevance(tryout.inputs, shared.slow_weights)
+            candidate = candidate.with_relevance(new)
+            has_news |= old @ new <= _SAME_RELEVANCE * np.linalg.norm(old) * np.linalg.norm(new)
+            needed = needed if old.any() else _TO_ADD_RELEVANCE
+        if not has_news:
+            return None
+    before, after = (_errors(each, problem, tryout) for each in (recipe, candidate))
+    return candidate if _gain(before, after).exceeds(needed) else None
+
+
+def _errors(recipe: Recipe, problem: Problem, tryout: Tryout) -> Floats:
+    schema, drawn = problem.schema, recipe.draw(_DRAWN_ROWS)
+    # Every recipe gets the same random draws, so that luck cancels.
+    arrays = fit_features(schema, drawn, Draws(0), problem.settings.kernels, recipe.hints(schema))
+    return tryout.held_out_errors(Features(schema, arrays))
+
+
+def _gain(before: Floats, after: Floats) -> _Gain:
+    gains = before - after
+    # Neighbours in time err alike, so the evidence is counted in blocks.
+    blocks = np.array([each.mean() for each in np.array_split(gains, _BLOCKS)])
+    error = blocks.std(ddof=1) / _BLOCKS**0.5 + 1e-12
+    return _Gain(gains.mean() / (before.mean() + 1e-12), gains.mean() / error)
+
+
+def _fleet_sample(
+    recipe: Recipe, features: Features, shared: Shared, rows: Batch
+) -> dict[str, Floats]:
+    """This node's inputs, stretched where other sites have seen much more, by name."""
+    schema = recipe.schema
+    sample = dict(zip(schema.names, rows.inputs.T, strict=True))
+    (per_unit, *_), zero = RANGE_SCALE
+    # Ranges are rounded outward, so a level less is surely covered. The lowest says nothing.
+    levels = shared.ranges.reshape(LEVELS_PER_INPUT, -1)[:2]
+    reaches = np.where(levels > 1, (levels - 1 - zero) / per_unit, -np.inf)
+    for column, at in enumerate(features.scaler.numbers):
+        name, old = schema.names[at], recipe.columns[at].marginal
+        values = without_faults(sample[name])
+        if not len(values) or values[0] == values[-1] or _has_levels_for(old, values):
+            del sample[name]
+            continue
+        median = features.medians[column]
+        gain = features.gains[column] * features.standard_gains[column]
+        low, high = np.arcsinh((values[[0, -1]] - median) * gain)
+        ends = np.array([min(low, -reaches[0, column]), max(high, reaches[1, column])])
+        if high - low < _LEAST_COVERED * np.ptp(ends):
+            stretched = median + np.sinh(ends.clip(-70, 70)) / gain
+            sample[name] = np.interp(sample[name], values[[0, -1]], stretched)
+    return sample
+
+
+def _has_levels_for(old: Marginal, values: Floats) -> bool:
+    """A node that gets every twentieth hour sees six of them, and must not hide the others."""
+    lowest, highest = old.quantiles[[0, -1]]
+    margin = (highest - lowest) / 4
+    return old.levels > 0 and lowest - margin < values[0] and values[-1] < highest + margin
+
+
+def _misfits(old: Recipe, new: Recipe) -> tuple[Floats, float]:
+    """Of each number that is described anew, and of the target."""
+    inputs = [
+        _misfit(before.marginal, after.marginal)
+        for field, before, after in zip(old.schema.inputs, old.columns, new.columns, strict=True)
+        if field.kind == Kind.NUMBER and before.marginal != after.marginal and not after.is_ignored
+    ]
+    return np.array(inputs), 0.0 if old.schema.classes else _misfit(old.target, new.target)
+
+
+def _misfit(old: Marginal, new: Marginal) -> float:
+    """How far one's quartiles are from the other's median, in that other's whole ranges."""
+    if min(old.rows, new.rows) < _FEWEST_DESCRIBED:
+        return np.inf if new.rows >= _FEWEST_DESCRIBED else 0.0
+    return max(
+        np.abs(one.quartiles - np.median(other.quantiles)).max() / whole
+        for one, other in ((old, new), (new, old))
+        for whole in [np.ptp(other.quantiles) or np.inf]
+    )

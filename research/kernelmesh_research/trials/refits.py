@@ -1,0 +1,58 @@
+"""Model files that suit the stream badly, so that the fleet must find better features itself."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+
+from kernelmesh.schema.batch import Batch
+from kernelmesh_research.trials.fleet import SimulatedFleet
+from kernelmesh_research.trials.trial import Check, Setting, Trial, error, relabel
+
+_NODES = 4
+
+
+def _late_error_and_refits(setting: Setting, sample: Batch, batch: Batch) -> tuple[float, int]:
+    fleet, late = setting.fleet(sample, _NODES), slice(len(batch) // 2, None)
+    assert isinstance(fleet, SimulatedFleet)
+    served = fleet.deal(batch, _NODES)
+    return error(served[late], batch[late]), fleet.network.nodes[0].generation
+
+
+def a_poor_sample(setting: Setting, rows: int, factor: float) -> Iterator[Check]:
+    sample, batch = setting.field(500), setting.field(4000)
+    poor = Batch(factor * sample.inputs[:rows], factor * sample.labels[:rows])
+    good_error, needless = _late_error_and_refits(setting, sample, batch)
+    poor_error, refits = _late_error_and_refits(setting, poor, batch)
+    yield Check("error, over that from a good sample", poor_error / good_error, 0, 1.1)
+    yield Check("refits", refits, 1, 2)
+    yield Check("refits from a good sample", needless, 0, 0)
+
+
+def few_inputs_matter(setting: Setting) -> Iterator[Check]:
+    """Three of twenty do, and the sample has too few labels to show which."""
+    field = setting.field(4500)
+    inputs = np.hstack([field.inputs, setting.rng.normal(size=(len(field), 17))])
+    sample, batch = Batch(inputs, field.labels)[:500], Batch(inputs, field.labels)[500:]
+    sample = relabel(sample, np.where(np.arange(500) < 100, sample.labels, np.nan))
+    late_error, refits = _late_error_and_refits(setting, sample, batch)
+    yield Check("error", late_error, 0, 0.29)
+    yield Check("refits", refits, 1, 2)
+
+
+def one_site_changes_its_units(setting: Setting) -> Iterator[Check]:
+    """Its inputs read a hundred times too high, and it has more rows than any other."""
+    fleet, odd = setting.fleet(setting.field(500), 3), setting.field(2000)
+    assert isinstance(fleet, SimulatedFleet)
+    batches = Batch(100 * odd.inputs, odd.labels), setting.field(1000), setting.field(1000)
+    fleet.stream(dict(enumerate(batches)))
+    yield Check("refits", fleet.network.nodes[0].generation, 0, 0)
+
+
+TRIALS: dict[str, Trial] = {
+    "ranges 100 times too wide": partial(a_poor_sample, rows=500, factor=100),
+    "ranges 100 times too narrow": partial(a_poor_sample, rows=500, factor=0.01),
+    "a sample of eight rows": partial(a_poor_sample, rows=8, factor=1),
+    "few inputs matter": few_inputs_matter,
+    "one site changes its units": one_site_changes_its_units,
+}
