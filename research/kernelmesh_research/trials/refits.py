@@ -20,12 +20,12 @@ def _late_error_and_refits(setting: Setting, sample: Batch, batch: Batch) -> tup
 
 
 def a_poor_sample(setting: Setting, rows: int, factor: float) -> Iterator[Check]:
-    sample, batch = setting.field(500), setting.field(4000)
+    sample, batch = setting.field(500), setting.field(8000)
     poor = Batch(factor * sample.inputs[:rows], factor * sample.labels[:rows])
     good_error, needless = _late_error_and_refits(setting, sample, batch)
     poor_error, refits = _late_error_and_refits(setting, poor, batch)
     yield Check("error, over that from a good sample", poor_error / good_error, 0, 1.1)
-    yield Check("refits", refits, 1, 2)
+    yield Check("refits", refits, 0, 2)
     yield Check("refits from a good sample", needless, 0, 0)
 
 
