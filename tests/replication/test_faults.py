@@ -28,7 +28,8 @@ def test_fleets_keep_their_promises(first):
 
 
 def test_fleets_keep_their_promises_over_datagrams():
-    for seed in range(100):
+    # In the last, the member that is quicker to answer cannot be heard by the one that asks.
+    for seed in (*range(100), 982):
         run_seed(seed, datagrams=True)
 
 

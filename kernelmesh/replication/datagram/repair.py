@@ -92,8 +92,9 @@ class Repair:
             self._answer(*self._unanswered.pop(0), now)
 
     def take_back(self, record: bytes) -> None:
-        self._queue.pop(record, None)
         self._slot.note_heard(record)
+        if self._queue.pop(record, None) is not None:
+            self._slot.note_beaten(record)
 
     def read_listing(self, theirs: Listing, sender: bytes, is_asked: bool, now: float) -> None:
         ours = self._listing(theirs.bucket, theirs.asked, now)

@@ -10,6 +10,7 @@ from collections import deque
 # Among 20 members, these balance when two or three speak.
 _GROWTH, _DECAY = 1.3, 1.05
 _REMEMBERED = 32
+_MOST_BEATEN = 4  # times, with one record
 
 
 class Slot:
@@ -17,14 +18,21 @@ class Slot:
         self._seconds = self._shortest_s = shortest_s
         self._longest_s = longest_s
         self._sent: deque[bytes] = deque(maxlen=_REMEMBERED)
+        self._beaten: deque[bytes] = deque(maxlen=_REMEMBERED)
 
     def wait_s(self, slots: float) -> float:
-        # Even if it then stays silent, or it would lose for ever to one that the asker cannot hear.
+        # Even if it then stays silent, or it would never be first again.
         self._seconds = max(self._seconds / _DECAY, self._shortest_s)
         return self._seconds * slots
 
     def note_sent(self, record: bytes) -> None:
         self._sent.append(record)
+
+    def note_beaten(self, record: bytes) -> None:
+        """Another sent it first. If that recurs, the asker cannot hear that one."""
+        self._beaten.append(record)
+        if self._beaten.count(record) >= _MOST_BEATEN:
+            self._seconds = self._shortest_s
 
     def note_heard(self, record: bytes) -> None:
         if record in self._sent:
