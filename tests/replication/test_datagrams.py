@@ -330,7 +330,7 @@ def test_an_idle_node_sends_its_centre_under_200_bytes_an_hour_and_catches_up_wh
         busy.feed()
         world.run_for(HOUR_S / 10)
     assert 0 < busiest_hour(idle) < 200
-    assert min(later - at for (at, _), (later, _) in pairwise(idle.sent)) > HOUR_S / 2
+    assert min(later - at for (at, _), (later, _) in pairwise(idle.sent)) > HOUR_S
     busy.feed()
     world.run_for(1)
     idle.feed()

@@ -40,7 +40,7 @@ class Medium:
     # the most what an idle fleet sends.
     shortest_s: float = 2.0
     longest_s: float = 600.0
-    # An idle node calls its centre this often, and so holds a model that is at most this old.
+    # An idle node calls its centre at most this often, and so holds a model about this old.
     idle_s: float = 3600.0
     radio: LoRa | None = None
 

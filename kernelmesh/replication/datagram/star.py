@@ -77,7 +77,7 @@ class Spoke(Endpoint):
         self._is_unanswered, self._differences = False, differences or []
         if differences is None:
             self._retry_s = self.medium.shortest_s
-            self._call_at = now + self.medium.idle_s * self.rng.uniform(0.75, 1)
+            self._call_at = now + self.medium.idle_s * self.rng.uniform(1, 1.25)
             self.keeper.note_delivered(now)
         elif self._retry_s <= 2 * self.medium.shortest_s:
             # A difference that persists is asked about ever more rarely.
