@@ -47,9 +47,7 @@ class Replica(Keeper):
         cache: UpdateCache | None = None,
     ) -> None:
         """`role` is the one that it takes on a link, unless `connect` is given another."""
-        super().__init__(
-            name, model_digest, timing.metered() if bytes_per_hour else timing, rng, cache
-        )
+        super().__init__(name, model_digest, timing, rng, cache)
         self.role = role
         self.links = Links(self)
         self.budget = self.links.budget
@@ -136,9 +134,8 @@ class Replica(Keeper):
         self._subscribers = kept | dict.fromkeys(range(first, first + len(poolings)), Subscriber())
 
     def limit_bytes(self, bytes_per_hour: int) -> None:
-        """The budget binds nodes. A centre only spares them answers that they can do without."""
         check_budget(bytes_per_hour)
-        self.budget.bytes_per_hour = 0 if self.name == CENTRE else bytes_per_hour
+        self.links.limit_bytes(bytes_per_hour)
 
     def publish_generation(self, rank: int, body: bytes, now: float) -> None:
         self.merge(GENERATION, rank, body, now)

@@ -43,6 +43,19 @@ def test_a_link_that_keeps_breaking_cannot_overspend_at_either_end():
     assert all(busiest_hour(device) <= 20_000 for device in devices)
 
 
+def test_a_budget_that_is_set_later_also_spares_the_answers():
+    world, (a, b) = fleet("line", 2)
+    for device in a, b:
+        device.member.replica.limit_bytes(100_000)
+    world.run_for(HOUR_S)
+    before = b.member.replica.frames_sent
+    for _ in range(20):
+        a.feed()
+        world.run_for(90)
+    assert samples_held(b)[a.name] == 20
+    assert b.member.replica.frames_sent - before < 10
+
+
 def test_a_budget_too_small_for_any_link_is_refused():
     with pytest.raises(InputError, match=r"bytes_per_hour=3000.*at least 10000"):
         make_member(bytes_per_hour=3000)

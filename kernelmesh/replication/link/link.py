@@ -64,6 +64,7 @@ class Link:
         self.frames_sent = 0
         self._frames_received = 0
         self._timing = timing
+        self.is_metered = False
         self._agenda = agenda
         self._incarnations: dict[str, int] = {}  # as last stated for each origin
         self._owes_refusal = False
@@ -164,7 +165,8 @@ class Link:
     def wake(self, now: float) -> None:
         self._agenda.ready[self] = None
         # Writes to a dead link succeed, so only an answer shows that the peer is there.
-        if now - self.heard_at >= self._timing.silence_s:
+        # Under a budget, updates are far apart, and answering each would double their cost.
+        if now - self.heard_at >= self._timing.silence_s and not self.is_metered:
             self._probe(now)
 
     def wake_by(self, time: float) -> None:

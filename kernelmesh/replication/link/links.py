@@ -31,6 +31,7 @@ class Links:
         self.open: dict[Link, None] = {}
         self.by_name: dict[str, list[Link]] = {}  # two members may each have dialled the other
         self._all: dict[Link, None] = {}  # those too that still await a Hello
+        self._is_metered = False
         self._keeper = keeper
         self._ledger = keeper.ledger
         self._timing = timing = keeper.timing
@@ -40,6 +41,13 @@ class Links:
         self.acknowledgements = Acknowledgements(
             keeper.unacknowledged, self.open, self.agenda, timing.acknowledge_s
         )
+
+    def limit_bytes(self, bytes_per_hour: int) -> None:
+        """The budget binds nodes. A centre only spares them answers that they can do without."""
+        self.budget.bytes_per_hour = 0 if self._keeper.name == CENTRE else bytes_per_hour
+        self._is_metered = bytes_per_hour > 0
+        for link in self._all:
+            link.is_metered = self._is_metered
 
     def can_afford(self, after_refusal: bool, now: float) -> bool:
         return self.budget.can_afford_link(after_refusal, self._hello_bytes, now)
@@ -51,7 +59,7 @@ class Links:
         has_no_source = self.routes.has_no_source if role == ROLE_PEER else lambda _: False
         outbox = Outbox(name, self._ledger, has_no_source)
         link = Link(role, dialled, certified_name, outbox, beat, self._timing, self.agenda, now)
-        self._all[link] = None
+        self._all[link], link.is_metered = None, self._is_metered
         if is_affordable:
             self._close_if_barred(link, now)
         else:

@@ -1,7 +1,6 @@
 """How long the link protocol waits. Times are seconds on the member's own monotonic clock."""
 
-import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +39,3 @@ class Timing:
             silence_s=min(usual.silence_s, heartbeat_s),
             answer_s=min(usual.answer_s, 5 * heartbeat_s),
         )
-
-    def metered(self) -> "Timing":
-        """Under a budget, updates are far apart, and answering each would double their cost."""
-        return replace(self, silence_s=math.inf)
