@@ -4,6 +4,7 @@ import math
 from random import Random
 
 from kernelmesh.learners.base import Search
+from kernelmesh.member.generation import REVISABLE_METHODS
 from kernelmesh.member.node import Node
 
 _FEWEST_ROWS = 64
@@ -22,19 +23,25 @@ class Adviser:
         node, participant = self._node, self._node.participant
         chances = range(self._chances, self._count_chances())
         self._chances = chances.stop
-        if not (chances and participant.recent and node.model.schema.has_one_prediction):
-            return None
-        if node.needs_refit or participant.incumbent or node.replica.origin.silenced:
+        if not (chances and participant.recent and self._may_propose()):
             return None
         participant.follow()
         progress = node.learner.progress()
         share = progress.own_samples / max(progress.samples, progress.own_samples)
-        if all(
-            Random(f"{node.name} {n}").random() >= share * _SEARCHES / _CHANCES for n in chances
-        ):
+        odds = share * _SEARCHES / _CHANCES
+        if not any(Random(f"{node.name} {each}").random() < odds for each in chances):
             return None
         rows = participant.recent.batch()
         return node.learner.search(rows) if len(rows) >= _FEWEST_ROWS else None
+
+    def _may_propose(self) -> bool:
+        node = self._node
+        is_changing = node.needs_refit or node.participant.incumbent
+        return (
+            node.model.method in REVISABLE_METHODS
+            and node.model.schema.has_one_prediction
+            and not (is_changing or node.replica.origin.silenced)
+        )
 
     def _count_chances(self) -> int:
         samples = self._node.learner.progress().own_samples

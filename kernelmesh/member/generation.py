@@ -21,6 +21,7 @@ from kernelmesh.model.file import Model
 from kernelmesh.model.recipe import Recipe
 from kernelmesh.replication.link.budget import check_budget
 
+REVISABLE_METHODS = DEFAULT_METHOD, WATCH_METHOD
 _ID_BITS = 32
 _STREAM_BLOCKS = (1 << 31) // MAX_OUTPUTS - 1
 _MOST_ANCESTORS = 16
@@ -70,7 +71,7 @@ def derive(founding: Model, method: Method, generation: Generation) -> Derived:
     """Raises InputError unless a node could run it."""
     model = founding
     if generation.number:
-        if method.name not in (DEFAULT_METHOD, WATCH_METHOD):
+        if method.name not in REVISABLE_METHODS:
             raise InputError(
                 f"{method.name} runs as it was published, and cannot be revised or forget; make "
                 "a new model file, and start the fleet again"

@@ -150,3 +150,9 @@ def test_a_plot_names_its_methods_and_keeps_the_targets_name_as_text(tmp_path):
     assert all(text in drawn for text in ("rf-admm", "last-label", r"cost $\nosuch$"))
     with pytest.raises(InputError, match=r"end its name in \.png"):
         plot_results(results, tmp_path / "plot.txt")
+
+
+def test_nodes_alone_keep_the_features_that_they_were_given():
+    stream = ripple(1200, nodes=2)
+    result = run("local", replace(stream, sample=stream.batch[:8]), {})
+    assert late_error(result) < 0.1
