@@ -28,8 +28,9 @@ def test_fleets_keep_their_promises(first):
 
 
 def test_fleets_keep_their_promises_over_datagrams():
-    # In the last, the member that is quicker to answer cannot be heard by the one that asks.
-    for seed in (*range(100), 982):
+    # In 982 the member that is quicker to answer cannot be heard by the one that asks. In 3534,
+    # three clones outbid each other in a ring.
+    for seed in (*range(100), 982, 3534):
         run_seed(seed, datagrams=True)
 
 

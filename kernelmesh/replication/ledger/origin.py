@@ -1,5 +1,6 @@
 """A member's right to publish under its name, and the updates that it makes."""
 
+from collections import Counter
 from random import Random
 
 from kernelmesh.errors import PeerError
@@ -7,6 +8,8 @@ from kernelmesh.replication.ledger.incarnation import LAST_INCARNATION, TAG_BITS
 from kernelmesh.replication.ledger.ledger import Key, Ledger, Version
 from kernelmesh.replication.ledger.names import MEMBERSHIP, retirement_notice
 from kernelmesh.wire.update import Contribution, Increment
+
+_MOST_CONTESTS = 2  # with one process
 
 
 class Origin:
@@ -21,6 +24,7 @@ class Origin:
         # Drawn anew by each process, so that copies of one state take different incarnations.
         self._tag, self._nobody = rng.getrandbits(TAG_BITS), rng.getrandbits(TAG_BITS)
         self._started_at = 0.0
+        self._contests: Counter[int] = Counter()  # by the rival's tag
         self._inherited: set[tuple[int, int]] = set()  # streams and earlier incarnations
         self.incarnation = Bid(1, self._tag, self._nobody, 0).incarnation
 
@@ -99,7 +103,10 @@ class Origin:
 
     def _contest(self, rival: Bid, age: int) -> None:
         # An earlier life of this device cannot have seen this process's tag. Only a clone can.
-        if rival.outbid_tag == self._tag and rival.age >= age:
+        # Three clones may outbid each other in a ring, but then the same one keeps coming back.
+        self._contests[rival.tag] += 1
+        is_clone = rival.outbid_tag == self._tag or self._contests[rival.tag] > _MOST_CONTESTS
+        if is_clone and rival.age >= age:
             self._lost_name = (
                 f"another device is also called {self.name}, so this one has stopped publishing; "
                 "give it its own name and an empty state directory"
