@@ -9,12 +9,11 @@ from kernelmesh.arrays import ArrayGroup, Arrays, Floats, Singles
 from kernelmesh.draws import Draws, NumpyDraws
 from kernelmesh.learners.consensus.loss import Loss, fit_target, loss_for
 from kernelmesh.learners.consensus.settings import ConsensusSettings
-from kernelmesh.learners.consensus.tryout import FEWEST_FOR_RELEVANCE, Tryout
+from kernelmesh.learners.consensus.tryout import Tryout, wants_relevance
 from kernelmesh.learners.settings import settings_of
 from kernelmesh.model.basis import fit_basis
 from kernelmesh.model.features import Features, Hints, fit_features
 from kernelmesh.model.file import Model
-from kernelmesh.model.kernels import FEW_INPUTS
 from kernelmesh.model.quantiles import TARGET_RANGE
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
@@ -55,9 +54,9 @@ def prepare(
 
 
 def _find_relevance(schema: Schema, sample: Batch, settings: ConsensusSettings) -> Floats | None:
-    """None if the inputs are few enough for the usual kernels, or the labels tell nothing."""
+    """None if the usual kernels will do, or the labels tell nothing."""
     labelled = sample[np.flatnonzero(~np.isnan(sample.labels))]
-    if len(schema.inputs) <= FEW_INPUTS or len(labelled) < FEWEST_FOR_RELEVANCE:
+    if not wants_relevance(schema, len(labelled)):
         return None
 
     def features_with(relevance: Floats | None) -> Features:

@@ -10,10 +10,9 @@ from kernelmesh.draws import Draws
 from kernelmesh.learners.consensus.pooling import Shared
 from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.ranges import LEVELS_PER_INPUT, RANGE_SCALE
-from kernelmesh.learners.consensus.tryout import FEWEST_FOR_RELEVANCE, Tryout
+from kernelmesh.learners.consensus.tryout import Tryout, wants_relevance
 from kernelmesh.model.features import Features, fit_features
 from kernelmesh.model.file import Model
-from kernelmesh.model.kernels import FEW_INPUTS
 from kernelmesh.model.marginal import Marginal
 from kernelmesh.model.recipe import Recipe
 from kernelmesh.model.scaling import without_faults
@@ -60,7 +59,7 @@ def better_recipe(model: Model, shared: Shared, rows: Batch) -> Recipe | None:
     else:
         candidate = replace(described, target=recipe.target)
         has_news, needed = bool((inputs > _MOVED).any()), _TO_CHANGE
-        if len(recipe.columns) > FEW_INPUTS and len(rows) >= FEWEST_FOR_RELEVANCE:
+        if wants_relevance(problem.schema, len(rows)):
             old, new = recipe.relevance, features.relevance(tryout.inputs, shared.slow_weights)
             candidate = candidate.with_relevance(new)
             has_news |= old @ new <= _SAME_RELEVANCE * np.linalg.norm(old) * np.linalg.norm(new)

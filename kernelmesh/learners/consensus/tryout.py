@@ -4,15 +4,22 @@ import numpy as np
 
 from kernelmesh.arrays import Floats
 from kernelmesh.model.features import Features
+from kernelmesh.model.kernels import FEW_INPUTS
 from kernelmesh.model.scaling import Spread, without_faults
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.schema import Schema
 
-FEWEST_FOR_RELEVANCE = 200  # rows
+_FEWEST_FOR_RELEVANCE = 200  # rows
 _MOST_ROWS = 800
 _FOLDS = 4
 # With one ridge only, a noisy target would favour whichever features are smoother.
 _RIDGES = (0.5, 8.0)
+
+
+def wants_relevance(schema: Schema, rows: int) -> bool:
+    """Few inputs need none, and many classes have no bits to spare for more features."""
+    is_wide = len(schema.inputs) > FEW_INPUTS
+    return is_wide and len(schema.classes) <= 2 and rows >= _FEWEST_FOR_RELEVANCE
 
 
 class Tryout:
