@@ -10,7 +10,7 @@ from kernelmesh.errors import InputError
 from kernelmesh.learners.base import Doubt
 from kernelmesh.learners.registry import live_method
 from kernelmesh.learners.watch.checks import clamped_sums
-from kernelmesh.learners.watch.pooling import WatchPooling
+from kernelmesh.learners.watch.pooling import Figures, WatchPooling
 from kernelmesh.member.roster import fleet_rows
 from kernelmesh.schema.batch import Batch
 from kernelmesh.sim.network import Network
@@ -313,6 +313,14 @@ def test_a_fleet_tells_a_fault_from_an_event_and_gives_a_newcomer_its_normal(top
     assert nodes[0].problems[0].startswith("an event")
     assert gauges(nodes[2])["fleet_event", ""] == 1
     assert suspects() == set()
+
+
+@pytest.mark.parametrize(("alarming", "is_suspect"), [(1, False), (5, False), (6, True)])
+def test_a_gateway_is_suspect_only_if_most_of_its_sites_alarm(alarming, is_suspect):
+    pooling = WatchPooling(watch_model())
+    vector = np.zeros(pooling.layout.blocks, np.int64)
+    gateways = [Contribution(Figures(1000, 10, count), vector) for count in (alarming, 0)]
+    assert [each.suspect for each in pooling.standings(tuple(gateways))] == [is_suspect, False]
 
 
 def test_a_newcomer_to_a_fleet_of_unlike_sites_raises_no_alarm():

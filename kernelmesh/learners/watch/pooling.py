@@ -70,7 +70,8 @@ class WatchPooling(Pooling[Summary]):
         are_faults = len(contributions) > 1 and not is_event(total.alarming, total.sites)
         standings = []
         for each in map(_figures, contributions):
-            is_faulty = are_faults and each.alarming > 0
+            # A gateway is not at fault for a few of its sites, which have alarms of their own.
+            is_faulty = are_faults and 2 * each.alarming > each.sites
             reason = f"{each.alarming} of its {each.sites} sites alarm" if is_faulty else ""
             share = each.described / max(total.described, 1)
             standings.append(Standing(each.readings, share, is_faulty, reason))
