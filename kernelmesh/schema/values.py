@@ -174,11 +174,11 @@ class Values:
         )
 
     def time(self, value: object) -> float:
-        return _seconds(self.key(value))
+        return _seconds(self._word_key(value))
 
     def instant(self, value: object) -> float:
         """As `time`, but in UTC where the value gives its zone."""
-        key = self.key(value)
+        key = self._word_key(value)
         return _seconds(key) - (utc_offset(key) if isinstance(key, str) else 0.0)
 
     def blank_missing(self, numbers: Floats, coded: bool | NDArray[np.bool_] = True) -> Floats:
@@ -190,6 +190,10 @@ class Values:
         for code in self.codes:
             missing |= (numbers == code) & coded
         return np.where(missing, np.nan, numbers) if np.count_nonzero(missing) else numbers
+
+    def _word_key(self, value: object) -> float | str | None:
+        """As `key`, but true and false are words, and not the first seconds of 1970."""
+        return self.key(spell(value) if isinstance(value, bool | np.bool_) else value)
 
 
 class Choices:

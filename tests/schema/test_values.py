@@ -72,7 +72,7 @@ def test_a_date_or_a_clock_alone(value, seconds):
     [
         ("01/02/2026", "day or the month first"),
         ("10.03.24", "date or a time of day"),
-        *((bad, "not a time") for bad in ("2026-02-30", "25:00", "09:61", "soon", 1e30)),
+        *((bad, "not a time") for bad in ("2026-02-30", "25:00", "09:61", "soon", 1e30, True)),
     ],
 )
 def test_doubtful_times_are_refused(value, words):
