@@ -11,7 +11,7 @@ from kernelmesh.cli.dialect_options import gather
 from kernelmesh.cli.model_options import read_dataset, report_dataset
 from kernelmesh.errors import InputError
 from kernelmesh.learners.registry import DEFAULT_METHOD, WATCH_METHOD
-from kernelmesh.schema.inference import NEVER_LABELLED
+from kernelmesh.schema.inference import has_labels_apart
 from kernelmesh.schema.schema import Kind
 from kernelmesh.schema.values import show_all
 from kernelmesh.series.joining import join_table
@@ -67,7 +67,9 @@ def read_for_job(
     times = [each.name for each in dataset.schema.inputs if each.kind == Kind.TIME]
     if plan.is_series and not reading.time and len(times) == 1:
         return read_for_job(path, targets, plan, replace(reading, time=times[0]), **options)
-    if is_apart := bool(reading.time) and _has_labels_apart(dataset, targets[1:]):
+    others = [find_name(asked, dataset.schema.names) for asked in targets[1:]]
+    is_apart = bool(reading.time) and has_labels_apart(dataset.schema, dataset.left_out, others)
+    if is_apart:
         options |= {"labels_apart": True, "unlabelled": True}
         dataset = read_dataset(path, target, reading, **options)
     try:
@@ -78,13 +80,6 @@ def read_for_job(
     except InputError:
         report_dataset(dataset)  # How the file was read may be the cause.
         raise
-
-
-def _has_labels_apart(dataset: Dataset, other_targets: Sequence[str]) -> bool:
-    """Whether the file has readings, and none of them on a row with a label."""
-    measured = [each.name for each in dataset.schema.inputs if each.kind != Kind.TIME]
-    targets = {find_name(asked, measured) for asked in other_targets}
-    return NEVER_LABELLED.reason in dataset.left_out.values() and targets.issuperset(measured)
 
 
 def _with_keys(dataset: Dataset, reading: Reading, site: str | None) -> Dataset:

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -11,9 +12,10 @@ from kernelmesh.errors import InputError
 from kernelmesh.samples import Samples, tabulate
 from kernelmesh.schema.batch import Batch
 from kernelmesh.schema.encoding import Encoder
-from kernelmesh.schema.inference import infer_schema
+from kernelmesh.schema.inference import has_labels_apart, infer_schema
 from kernelmesh.schema.schema import Schema
 from kernelmesh.schema.values import Column, show_all
+from kernelmesh.series.joining import join_table
 from kernelmesh.series.planning import Plan
 
 log = logging.getLogger(__name__)
@@ -45,7 +47,8 @@ def read_sample(
     if lacking := [name for name in (time, site) if name and name not in columns]:
         raise InputError(f"the sample has no {show_all(lacking)}; it has {show_all(columns)}")
     keys = (site, time) if plan.is_series else (site,)
-    inference = infer_schema(
+    infer = partial(
+        infer_schema,
         {name: column for name, column in columns.items() if not name or name not in keys},
         target,
         missing=missing,
@@ -53,6 +56,9 @@ def read_sample(
         keeps_counters=True,
         needs_inputs=not plan.forecast,
     )
+    inference = infer()
+    if is_apart := bool(time) and has_labels_apart(inference.schema, inference.left_out):
+        inference = infer(labels_apart=True)
     for name, reason in inference.left_out.items():
         log.warning("%r is left out: %s", name, reason)
     for note in inference.notes:
@@ -61,4 +67,5 @@ def read_sample(
     batch, _, rejections, _ = Encoder(schema).columns(columns)
     if not (np.isfinite(batch.labels).any() if target else len(batch)):
         raise InputError(f"the sample has no usable row: {rejections[0].reason}")
-    return plan.apply(schema, batch)
+    schema, batch = plan.apply(schema, batch)
+    return schema, join_table(schema, batch) if is_apart else batch

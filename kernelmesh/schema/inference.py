@@ -2,7 +2,7 @@
 
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -110,6 +110,14 @@ def infer_schema(
         for code, names in suspects.items()
     ]
     return Inference(schema, left_out, notes + _likely_typos(counts | {target: classes}))
+
+
+def has_labels_apart(
+    schema: Schema, left_out: Mapping[str, str], other_targets: Collection[str | None] = ()
+) -> bool:
+    """Whether a table has readings, and none of them on a row with a label."""
+    measured = (each.name for each in schema.inputs if each.kind != Kind.TIME)
+    return NEVER_LABELLED.reason in left_out.values() and set(measured) <= set(other_targets)
 
 
 def _are_present(column: Column, values: Values) -> list[bool]:

@@ -96,6 +96,18 @@ def test_an_hourly_reference_teaches_readings_by_the_minute_however_its_zone_is_
     assert learner.predict_many(asked).mean() == pytest.approx(24, abs=2)
 
 
+def test_a_sample_in_memory_may_have_its_labels_on_rows_of_their_own():
+    rows = []
+    for hour, level in enumerate(np.random.default_rng(0).uniform(4, 20, 100)):
+        start = START + HOUR * hour
+        rows += [{"time": start + 1800 * half, "raw": level + (-1) ** half} for half in (0, 1)]
+        rows.append({"time": start, "target": 2 * level})
+    learner = Learner.from_samples(rows, time="time")
+    learner.learn_many(rows)
+    asked = [{"raw": raw, "time": START + HOUR * 100} for raw in (6, 18)]
+    assert learner.predict_many(asked) == pytest.approx([12, 36], abs=2)
+
+
 def model_of(schema, sample):
     return build_model(live_method("consensus"), schema, sample, {})
 
