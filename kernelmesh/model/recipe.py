@@ -153,6 +153,21 @@ class Recipe:
         return Recipe(schema, tuple(columns), target, self.seed)
 
     @property
+    def unscaled(self) -> list[int]:
+        """The numbers of which no value has been seen, as when one is added with no sample."""
+        pairs = enumerate(zip(self.schema.inputs, self.columns, strict=True))
+        return [at for at, (field, c) in pairs if field.kind == Kind.NUMBER and not c.marginal.rows]
+
+    def with_scales_from(self, other: "Recipe") -> "Recipe":
+        """Take its scales for the `unscaled` inputs, and its account of how inputs go together."""
+        unscaled = self.unscaled
+        columns = (
+            new if at in unscaled else replace(old, loadings=new.loadings)
+            for at, (old, new) in enumerate(zip(self.columns, other.columns, strict=True))
+        )
+        return Recipe(self.schema, tuple(columns), self.target, self.seed)
+
+    @property
     def relevance(self) -> Floats:
         """From 0 to 1 for each input, or all 0 until it is learned."""
         return np.array([each.relevance for each in self.columns]) / _FULL_RELEVANCE

@@ -56,6 +56,8 @@ def better_recipe(model: Model, shared: Shared, rows: Batch) -> Recipe | None:
     is_lost = not shared.fleet.weight or shared.fleet.loss > _LOST
     if (is_lost and target > _WRONG) or 2 * np.count_nonzero(inputs > _WRONG) > len(inputs):
         candidate, needed = described, _TO_CORRECT
+    elif described.unscaled != recipe.unscaled:
+        candidate, needed = recipe.with_scales_from(described), _TO_CORRECT
     else:
         candidate = replace(described, target=recipe.target)
         has_news, needed = bool((inputs > _MOVED).any()), _TO_CHANGE
@@ -90,15 +92,23 @@ def _fleet_sample(
 ) -> dict[str, Floats]:
     """This node's inputs, stretched where other sites have seen much more, by name."""
     schema = recipe.schema
-    sample = dict(zip(schema.names, rows.inputs.T, strict=True))
+    # The quantiles of a few values would give those values away.
+    sample = {
+        name: column
+        for name, column in zip(schema.names, rows.inputs.T, strict=True)
+        if np.count_nonzero(~np.isnan(column)) >= _FEWEST_DESCRIBED
+    }
     (per_unit, *_), zero = RANGE_SCALE
     # Ranges are rounded outward, so a level less is surely covered. The lowest says nothing.
     levels = shared.ranges.reshape(LEVELS_PER_INPUT, -1)[:2]
     reaches = np.where(levels > 1, (levels - 1 - zero) / per_unit, -np.inf)
     for column, at in enumerate(features.scaler.numbers):
         name, old = schema.names[at], recipe.columns[at].marginal
+        # With no scale yet, the fleet's range includes its estimates for the older rows.
+        if name not in sample or not old.rows:
+            continue
         values = without_faults(sample[name])
-        if not len(values) or values[0] == values[-1] or _has_levels_for(old, values):
+        if values[0] == values[-1] or _has_levels_for(old, values):
             del sample[name]
             continue
         median = features.medians[column]
