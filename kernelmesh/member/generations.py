@@ -108,9 +108,11 @@ class Generations(Subscriber):
         if not dry_run:
             self._propose(generation, None, ["forget samples"], now)
 
-    def refit(self, recipe: Recipe, now: float) -> None:
+    def refit(self, recipe: Recipe, now: float, dry_run: bool = False) -> None:
         """The fleet's own refit is not made again if a rival wins."""
-        self._publish(self.latest.following(recipe=recipe.to_bytes()), now)
+        self._check(generation := self.latest.following(recipe=recipe.to_bytes()))
+        if not dry_run:
+            self._publish(generation, now)
 
     def adopt(self, rank: int, body: bytes) -> None:
         try:

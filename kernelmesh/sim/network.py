@@ -84,9 +84,9 @@ class Network:
     def learn(self, node: Node, batch: Batch) -> Outcome:
         """As a service does: archive the rows, learn them, and perhaps look for better features."""
         self.archives[node].append((Entry(batch), node.model.schema))
-        outcome = node.learn(batch, self.now)
-        if (search := self._advisers[node].due_search()) and (recipe := search()):
-            node.generations.refit(recipe, self.now)
+        outcome, adviser = node.learn(batch, self.now), self._advisers[node]
+        if (search := adviser.due_search(self.now)) and (recipe := search()):
+            adviser.propose(recipe, self.now)
             self._deliver()
         return outcome
 
