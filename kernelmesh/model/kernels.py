@@ -30,6 +30,7 @@ _MIXED_WAVES, _MIXED_AMPLITUDE = 32, 0.4
 _MIXED_PHASE_FREQUENCY, _MIXED_FREQUENCY = 0.35, 0.8
 # Inputs with few levels may change the target from one level to the next, alone or in pairs.
 _LEVEL_WAVES_ALONE, _LEVEL_WAVES = 12, 48
+_MANY_WITH_LEVELS = 0.5  # of the columns, from which their kernel has its full strength
 _FINEST_LEVELS = 12  # to tell apart, over an input's range
 # Once the fleet knows which inputs matter, it adds kernels on those: on all at once, and on pairs.
 _RELEVANT_FREQUENCIES, _RELEVANT_AMPLITUDE = np.geomspace(0.4, 4.0, 60), 1.4
@@ -56,7 +57,7 @@ def draw_waves(
     if (is_timing := scaler.is_phase & ~scaler.is_measured).any():
         kernels += _draw_time_kernels(scaler.is_measured, is_timing, rng)
     if levels.any():
-        kernels.append(_draw_level_kernel(levels, rng))
+        kernels.append(_draw_level_kernel(levels, int(scaler.is_measured.sum()), rng))
     if relevance.any():
         kernels += _draw_relevant_kernels(relevance, rng)
     frequencies = np.hstack([kernel.frequencies for kernel in kernels])
@@ -97,13 +98,15 @@ def _draw_time_kernels(others: Mask, phases: Mask, rng: Draws) -> list[_Kernel]:
     return [_Kernel(alone, _TIME_AMPLITUDE), _Kernel(mixed, _MIXED_AMPLITUDE)]
 
 
-def _draw_level_kernel(levels: Integers, rng: Draws) -> _Kernel:
+def _draw_level_kernel(levels: Integers, columns: int, rng: Draws) -> _Kernel:
     count = _LEVEL_WAVES if np.count_nonzero(levels) > 1 else _LEVEL_WAVES_ALONE
     # Even levels lie √12 / levels deviations apart, and this wave turns by half between them.
     highest = np.pi * np.minimum(levels, _FINEST_LEVELS)[:, None] / 12**0.5
     is_chosen = _choose_pairs((levels > 0).astype(float), count, rng)
     frequencies = is_chosen * highest * (2 * rng.uniform(len(levels), count) - 1)
-    return _Kernel(frequencies, weights=(1 + np.square(frequencies).sum(axis=0)) ** -0.5)
+    # Among many columns, a few with levels are unlikely to explain much.
+    deviation = min(np.count_nonzero(levels) / (_MANY_WITH_LEVELS * columns), 1.0)
+    return _Kernel(frequencies, deviation, (1 + np.square(frequencies).sum(axis=0)) ** -0.5)
 
 
 def _draw_relevant_kernels(relevance: Floats, rng: Draws) -> list[_Kernel]:
