@@ -24,6 +24,9 @@ _BLOCKS = 16
 _FEWEST_DESCRIBED = 50  # rows, below which a column's description is a guess
 # A column has moved, or its description is wrong, if it is off by this many whole ranges.
 _MOVED, _WRONG = 0.5, 1.5
+# A spell of a column that wanders by this many percent shows little of its range. The whole may be
+# this many times as wide, or what the spell would reach at its pace in this many rows.
+_WANDERING, _LEAST_UNSEEN, _LONG_SPELL = 25, 16, 4000
 _LOST = 1.0  # a loss, in the target's variances
 _SAME_RELEVANCE = 0.9  # a cosine
 _LEAST_COVERED = 0.5  # of the fleet's range, for a node's rows to stand for it
@@ -139,11 +142,16 @@ def _misfits(old: Recipe, new: Recipe) -> tuple[Floats, float]:
 
 
 def _misfit(old: Marginal, new: Marginal) -> float:
-    """How far one's quartiles are from the other's median, in that other's whole ranges."""
+    """How far the old description is too wide, too narrow or off centre."""
     if min(old.rows, new.rows) < _FEWEST_DESCRIBED:
         return np.inf if new.rows >= _FEWEST_DESCRIBED else 0.0
-    return max(
-        np.abs(one.quartiles - np.median(other.quantiles)).max() / whole
-        for one, other in ((old, new), (new, old))
-        for whole in [np.ptp(other.quantiles) or np.inf]
-    )
+    too_wide = _distance(old, new)
+    if new.wander_percent > _WANDERING:
+        too_wide /= max(_LEAST_UNSEEN, _LONG_SPELL / new.rows)
+    return max(too_wide, _distance(new, old))
+
+
+def _distance(one: Marginal, other: Marginal) -> float:
+    """From one's quartiles to the other's median, in that other's whole ranges."""
+    distance = np.abs(one.quartiles - np.median(other.quantiles)).max()
+    return float(distance / (np.ptp(other.quantiles) or np.inf))

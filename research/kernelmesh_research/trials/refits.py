@@ -29,6 +29,18 @@ def a_poor_sample(setting: Setting, rows: int, factor: float) -> Iterator[Check]
     yield Check("refits from a good sample", needless, 0, 0)
 
 
+def slow_inputs(setting: Setting) -> Iterator[Check]:
+    """A node's first rows show a sliver of each input's range, and yet the sample was right."""
+    turns = np.arange(12_000)[:, None] / [1440, 2300, 5100] + setting.rng.uniform(size=3)
+    a, b, c = inputs = 1.4 * np.sin(2 * np.pi * turns.T)
+    stream = Batch(inputs.T.copy(), np.sin(2 * a) + b * c + setting.rng.normal(0, 0.1, len(a)))
+    sample, batch = stream[np.arange(0, 10_000, 20)], stream[10_000:]
+    yield Check("refits", _late_error_and_refits(setting, sample, batch)[1], 0, 0)
+    too_wide = Batch(100 * sample.inputs, 100 * sample.labels)
+    refits = _late_error_and_refits(setting, too_wide, batch)[1]
+    yield Check("refits from ranges 100 times too wide", refits, 1, 3)
+
+
 def few_inputs_matter(setting: Setting) -> Iterator[Check]:
     """Three of twenty do, and the sample has too few labels to show which."""
     field = setting.field(4500)
@@ -53,6 +65,7 @@ TRIALS: dict[str, Trial] = {
     "ranges 100 times too wide": partial(a_poor_sample, rows=500, factor=100),
     "ranges 100 times too narrow": partial(a_poor_sample, rows=500, factor=0.01),
     "a sample of eight rows": partial(a_poor_sample, rows=8, factor=1),
+    "inputs that vary slowly": slow_inputs,
     "few inputs matter": few_inputs_matter,
     "one site changes its units": one_site_changes_its_units,
 }
