@@ -1,6 +1,8 @@
 """The bytes that a node writes to its disk for each sample, snapshots included. Linux only."""
 
+import sqlite3
 import tempfile
+from contextlib import closing
 
 import numpy as np
 import psutil
@@ -26,6 +28,13 @@ def written(node):
     return psutil.Process(node.popen.pid).io_counters().write_bytes
 
 
+def archived(node):
+    """The file's size would count snapshots too, which do not grow with the samples."""
+    with closing(sqlite3.connect(node.state / "state.db")) as database:
+        query = "SELECT sum(pgsize) FROM dbstat WHERE name = 'archive'"
+        return database.execute(query).fetchone()[0]
+
+
 def measure(size, messages):
     with running_fleet() as fleet:
         schema = Schema(tuple(Input(f"x{index}") for index in range(INPUTS)), "y")
@@ -40,7 +49,7 @@ def measure(size, messages):
         node.stub.Retire(RetireRequest(name="gone", force=True))  # which takes a snapshot
         snapshot = written(node) - during
         node.stop()
-        kept = (node.state / "state.db").stat().st_size
+        kept = archived(node)
     samples = size * messages
     print(
         f"{size:>5} rows a message: {(during - before) / samples:,.0f} bytes written and "
