@@ -27,7 +27,7 @@ from kernelmesh.learners.consensus.problem import Problem
 from kernelmesh.learners.consensus.publisher import Publisher
 from kernelmesh.learners.consensus.ranges import Ranges
 from kernelmesh.learners.consensus.receipts import keys_of
-from kernelmesh.learners.consensus.refitting import better_recipe
+from kernelmesh.learners.consensus.refitting import better_recipe, is_lost
 from kernelmesh.learners.consensus.regimes import Rows
 from kernelmesh.learners.consensus.stand_in import statistics_of
 from kernelmesh.learners.consensus.state import State
@@ -149,7 +149,9 @@ class Consensus(Learner):
         # A broken sensor must not set the fleet's scales, and a disputed change must be decided.
         is_usual = state.health.loss <= _USUAL_LOSS * fleet.loss
         is_agreed = fleet.vote <= 0 and 2 * state.regimes.present.statistics.samples > len(rows)
-        if not self._settings.refits or (fleet.weight and not (is_usual and is_agreed)):
+        # Wrong scales can themselves keep nodes from ever agreeing.
+        may_search = is_usual and (is_agreed or is_lost(self._shared))
+        if not self._settings.refits or (fleet.weight and not may_search):
             return None
         return partial(better_recipe, self._model, self._shared, rows)
 

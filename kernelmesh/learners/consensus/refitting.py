@@ -43,6 +43,12 @@ class _Gain(NamedTuple):
 # What a candidate must gain. One node's rows understate what right scales are worth to the whole
 # fleet, so it is enough that those do no clear harm.
 _TO_CORRECT, _TO_ADD_RELEVANCE, _TO_CHANGE = _Gain(-np.inf, -3.5), _Gain(0, 0), _Gain(0.2, 3.5)
+_TO_SHOW_EFFECT = _Gain(0, 2)  # over the labels' mean
+
+
+def is_lost(shared: Shared) -> bool:
+    """Whether most nodes would do better to ignore the shared model."""
+    return not shared.fleet.weight or shared.fleet.loss > _LOST
 
 
 def better_recipe(model: Model, shared: Shared, rows: Batch) -> Recipe | None:
@@ -56,8 +62,10 @@ def better_recipe(model: Model, shared: Shared, rows: Batch) -> Recipe | None:
     described = recipe.revised(problem.schema, sample | {problem.schema.target: rows.labels})
     inputs, target = _misfits(recipe, described)
     # One site's labels may be a small part of the fleet's, so the fleet's loss must bear them out.
-    is_lost = not shared.fleet.weight or shared.fleet.loss > _LOST
-    if (is_lost and target > _WRONG) or 2 * np.count_nonzero(inputs > _WRONG) > len(inputs):
+    is_target_wrong = is_lost(shared) and target > _WRONG
+    if is_target_wrong or 2 * np.count_nonzero(inputs > _WRONG) > len(inputs):
+        if not _shows_an_effect(described, problem, tryout):
+            return None
         candidate, needed = described, _TO_CORRECT
     elif described.unscaled != recipe.unscaled:
         candidate, needed = recipe.with_scales_from(described), _TO_CORRECT
@@ -73,6 +81,11 @@ def better_recipe(model: Model, shared: Shared, rows: Batch) -> Recipe | None:
             return None
     before, after = (_errors(each, problem, tryout) for each in (recipe, candidate))
     return candidate if _gain(before, after).exceeds(needed) else None
+
+
+def _shows_an_effect(recipe: Recipe, problem: Problem, tryout: Tryout) -> bool:
+    """A fast sensor's first rows may differ only by its noise, which says nothing of its range."""
+    return _gain(tryout.errors_of_mean(), _errors(recipe, problem, tryout)).exceeds(_TO_SHOW_EFFECT)
 
 
 def _errors(recipe: Recipe, problem: Problem, tryout: Tryout) -> Floats:

@@ -47,6 +47,10 @@ class Tryout:
             trials.append(np.square(fits - self.targets).sum(axis=1))
         return min(trials, key=np.sum)
 
+    def errors_of_mean(self) -> Floats:
+        """Each row's squared error, if the inputs are ignored."""
+        return np.square(self.targets - self.targets.mean(axis=0)).sum(axis=1)
+
     def relevance(self, features: Features) -> Floats:
         """Of each input, to a fit to all the rows."""
         rows = self._rows(features)

@@ -5,6 +5,7 @@ from functools import partial
 
 import numpy as np
 
+from kernelmesh.arrays import Floats
 from kernelmesh.schema.batch import Batch
 from kernelmesh_research.trials.fleet import SimulatedFleet
 from kernelmesh_research.trials.trial import Check, Setting, Trial, error, relabel
@@ -29,6 +30,21 @@ def a_poor_sample(setting: Setting, rows: int, factor: float) -> Iterator[Check]
     yield Check("refits from a good sample", needless, 0, 0)
 
 
+def a_sample_in_other_units(setting: Setting) -> Iterator[Check]:
+    """Every reading is thousands of deviations away, so the nodes' first fits all disagree."""
+
+    def rows(count: int) -> Batch:
+        scores = setting.rng.normal(size=(count, 14)) + 2 * setting.rng.normal(size=(count, 1))
+        labels = scores[:, 0] - scores[:, 1] + setting.rng.normal(size=count) > 0
+        return Batch(4000 + 30 * scores, labels.astype(float))
+
+    unseen, batch = rows(500), rows(3000)
+    fleet = setting.fleet(Batch(0.01 * unseen.inputs, unseen.labels), 10, classes=2)
+    for turn, start in enumerate(range(0, len(batch), 4)):
+        fleet.learn(turn % 10, batch[start : start + 4])
+    yield Check("share of wrong answers", error(fleet.predict(0, unseen), unseen), 0, 0.3)
+
+
 def slow_inputs(setting: Setting) -> Iterator[Check]:
     """A node's first rows show a sliver of each input's range, and yet the sample was right."""
     turns = np.arange(12_000)[:, None] / [1440, 2300, 5100] + setting.rng.uniform(size=3)
@@ -39,6 +55,18 @@ def slow_inputs(setting: Setting) -> Iterator[Check]:
     too_wide = Batch(100 * sample.inputs, 100 * sample.labels)
     refits = _late_error_and_refits(setting, too_wide, batch)[1]
     yield Check("refits from ranges 100 times too wide", refits, 1, 3)
+
+
+def fast_readings(setting: Setting) -> Iterator[Check]:
+    """Read every second, a node's first rows differ by little but the sensors' noise."""
+
+    def rows_at(seconds: Floats) -> Batch:
+        a, b, c = inputs = 1.4 * np.sin(2 * np.pi * seconds / [[86_400], [138_000], [306_000]])
+        noise = setting.rng.normal(0, [0.05, 0.05, 0.05, 0.1], (len(seconds), 4))
+        return Batch(inputs.T + noise[:, :3], np.sin(2 * a) + b * c + noise[:, 3])
+
+    sample, batch = rows_at(np.linspace(0, 600_000, 500)), rows_at(600_000 + np.arange(2000.0))
+    yield Check("refits", _late_error_and_refits(setting, sample, batch)[1], 0, 0)
 
 
 def few_inputs_matter(setting: Setting) -> Iterator[Check]:
@@ -65,7 +93,9 @@ TRIALS: dict[str, Trial] = {
     "ranges 100 times too wide": partial(a_poor_sample, rows=500, factor=100),
     "ranges 100 times too narrow": partial(a_poor_sample, rows=500, factor=0.01),
     "a sample of eight rows": partial(a_poor_sample, rows=8, factor=1),
+    "a sample in other units": a_sample_in_other_units,
     "inputs that vary slowly": slow_inputs,
+    "readings every second": fast_readings,
     "few inputs matter": few_inputs_matter,
     "one site changes its units": one_site_changes_its_units,
 }
