@@ -63,9 +63,8 @@ def better_recipe(model: Model, shared: Shared, rows: Batch) -> Recipe | None:
     inputs, target = _misfits(recipe, described)
     # One site's labels may be a small part of the fleet's, so the fleet's loss must bear them out.
     is_target_wrong = is_lost(shared) and target > _WRONG
-    if is_target_wrong or 2 * np.count_nonzero(inputs > _WRONG) > len(inputs):
-        if not _shows_an_effect(described, problem, tryout):
-            return None
+    is_correction = is_target_wrong or 2 * np.count_nonzero(inputs > _WRONG) > len(inputs)
+    if is_correction:
         candidate, needed = described, _TO_CORRECT
     elif described.unscaled != recipe.unscaled:
         candidate, needed = recipe.with_scales_from(described), _TO_CORRECT
@@ -79,13 +78,11 @@ def better_recipe(model: Model, shared: Shared, rows: Batch) -> Recipe | None:
             needed = needed if old.any() else _TO_ADD_RELEVANCE
         if not has_news:
             return None
-    before, after = (_errors(each, problem, tryout) for each in (recipe, candidate))
-    return candidate if _gain(before, after).exceeds(needed) else None
-
-
-def _shows_an_effect(recipe: Recipe, problem: Problem, tryout: Tryout) -> bool:
-    """A fast sensor's first rows may differ only by its noise, which says nothing of its range."""
-    return _gain(tryout.errors_of_mean(), _errors(recipe, problem, tryout)).exceeds(_TO_SHOW_EFFECT)
+    after = _errors(candidate, problem, tryout)
+    # A fast sensor's first rows may differ only by its noise, which says nothing of its range.
+    if is_correction and not _gain(tryout.errors_of_mean(), after).exceeds(_TO_SHOW_EFFECT):
+        return None
+    return candidate if _gain(_errors(recipe, problem, tryout), after).exceeds(needed) else None
 
 
 def _errors(recipe: Recipe, problem: Problem, tryout: Tryout) -> Floats:
