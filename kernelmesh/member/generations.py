@@ -191,7 +191,6 @@ class Generations(Subscriber):
         self.proposals.made = [*self.proposals.made, proposal][-_MOST_PROPOSALS:]
 
     def _publish(self, generation: Generation, now: float) -> None:
-        self._check(generation)
         self._replica.publish_generation(generation.rank, stored.encode(generation), now)
 
     def _check(self, generation: Generation) -> None:
