@@ -26,7 +26,7 @@ def a_poor_sample(setting: Setting, rows: int, factor: float) -> Iterator[Check]
     good_error, needless = _late_error_and_refits(setting, sample, batch)
     poor_error, refits = _late_error_and_refits(setting, poor, batch)
     yield Check("error, over that from a good sample", poor_error / good_error, 0, 1.1)
-    yield Check("refits", refits, 0, 2)
+    yield Check("refits", refits, 1, 2)
     yield Check("refits from a good sample", needless, 0, 0)
 
 
